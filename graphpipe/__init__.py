@@ -1,0 +1,57 @@
+"""Partition web-scale graphs on Spark, and read the result for GNN training.
+
+The public names are those in `__all__`. Every other module may change between releases.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from graphpipe.errors import GraphpipeError, InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from graphpipe.reading.run import Run
+
+__version__ = "0.1.0"
+__all__ = ["GraphpipeError", "InputError", "open", "partition"]
+
+
+def open(output: str | os.PathLike[str], run_id: str | None = None) -> Run:
+    """Open the latest published run in an output folder, or a complete run by its id.
+
+    This needs neither Spark nor Java.
+    """
+    from graphpipe.reading.run import Run
+
+    return Run(output, run_id)
+
+
+def partition(
+    spark: SparkSession,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Run the job on the caller's session, and open the result.
+
+    `settings` are those of the YAML file, and win over `config`. Wherever they take a table,
+    a DataFrame will do. `quiet` hides the progress and the summary.
+    """
+    import warnings
+
+    from graphpipe.config import load_settings
+    from graphpipe.pipeline import run_job
+    from graphpipe.summary import summary
+
+    outcome = run_job(spark, load_settings(settings, config), quiet)
+    if quiet:
+        for warning in outcome.manifest["warnings"]:
+            warnings.warn(warning, stacklevel=2)
+    else:
+        print(summary(outcome), file=sys.stderr)
+    return open(str(outcome.output), outcome.manifest["run_id"])

@@ -1,0 +1,1 @@
+"""Steps over blocks of NumPy arrays, run in this process or as Spark tasks."""

@@ -1,0 +1,123 @@
+"""Sorting and grouping of integer arrays."""
+
+import numpy as np
+
+from graphpipe.blocks.compiled import kernel
+
+Arrays = dict[str, np.ndarray]
+
+
+def sort_order(*keys: np.ndarray) -> np.ndarray:
+    """Return the stable order of rows by non-negative integer keys, the first most significant.
+
+    NumPy sorts values several times faster than it argsorts them. So each pass packs as many
+    bits of the keys as fit above a row's position, and sorts those words.
+    """
+    count = len(keys[0])
+    if count < 2:
+        return np.arange(count)
+    position_bits = (count - 1).bit_length()
+    order = None
+    for digits in _digits(keys, 63 - position_bits):
+        words = np.zeros(count, np.int64)
+        for key, low, skip, width, shift in digits:
+            words |= (((key.astype(np.int64, copy=False) - low) >> skip) & (2**width - 1)) << shift
+        if order is not None:
+            words = words[order]
+        words <<= position_bits
+        words |= np.arange(count)
+        words.sort()
+        words &= 2**position_bits - 1
+        order = words if order is None else order[words]
+    return np.arange(count) if order is None else order
+
+
+def _digits(
+    keys: tuple[np.ndarray, ...], room: int
+) -> list[list[tuple[np.ndarray, int, int, int, int]]]:
+    """Share the keys' bits among passes, least significant first."""
+    passes: list[list[tuple[np.ndarray, int, int, int, int]]] = []
+    used = room
+    for key in reversed(keys):
+        low = int(key.min())
+        bits, skip = (int(key.max()) - low).bit_length(), 0
+        while skip < bits:
+            if used == room:
+                passes.append([])
+                used = 0
+            width = min(bits - skip, room - used)
+            passes[-1].append((key, low, skip, width, used))
+            skip, used = skip + width, used + width
+    return passes
+
+
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """Mark the rows that differ from the row before."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the value and the length of each run of equal values."""
+    starts = np.flatnonzero(run_starts(values))
+    return values[starts], np.diff(starts, append=len(values))
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct values, and where each value stands among them."""
+    order = sort_order(values)
+    ordered = values[order]
+    starts = run_starts(ordered)
+    codes = np.empty(len(values), np.int32)
+    codes[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return ordered[starts], codes
+
+
+def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
+    """Turn n sizes into n + 1 offsets, always 64-bit."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+def take(columns: Arrays, rows: np.ndarray | slice) -> Arrays:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+@kernel
+def group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order of rows by group, and each group's bounds in that order."""
+    bounds = np.zeros(count + 1, np.int64)
+    for g in groups:
+        bounds[g + 1] += 1
+    cursor = np.empty(count, np.int64)
+    for g in range(count):
+        cursor[g] = bounds[g]
+        bounds[g + 1] += bounds[g]
+    order = np.empty(len(groups), np.int64)
+    for i in range(len(groups)):
+        order[cursor[groups[i]]] = i
+        cursor[groups[i]] += 1
+    return order, bounds
+
+
+@kernel
+def _sum_rows(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, values.shape[1]), np.int64)
+    for i in range(len(groups)):
+        for q in range(values.shape[1]):
+            sums[groups[i], q] += values[i, q]
+    return sums
+
+
+def sum_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Add up integers, or rows of integers, by group. Exact, unlike `np.bincount`."""
+    rows = values[:, None] if values.ndim == 1 else values
+    sums = _sum_rows(groups.astype(np.int64, copy=False), rows, count)
+    return sums[:, 0] if values.ndim == 1 else sums

@@ -1,0 +1,68 @@
+"""The command line: parse it, call one command, and turn errors into exit statuses."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from graphpipe import __version__
+from graphpipe.errors import GraphpipeError
+from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, Settings
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    from graphpipe import commands  # Its imports are slow, and --help needs none of them.
+
+    try:
+        getattr(commands, options.pop("command"))(**options)
+    except GraphpipeError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "graphpipe", description="Partition graphs on Spark for GNN training.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, folder: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        if folder:
+            added.add_argument("output", metavar="DIR", help="The job's output folder.")
+        return added
+
+    _add_settings(command("partition", "Partition a graph from Delta tables into CSR shards."))
+    demo = command("demo", "Generate a small graph and partition it.")
+    demo.add_argument("folder", metavar="DIR", nargs="?", default="graphpipe-demo")
+    publish = command("publish", "Publish a run that was left complete.", folder=True)
+    publish.add_argument("--run-id", metavar="ID", required=True)
+    verify = command("verify", "Check a run's files and invariants, without Spark.", folder=True)
+    verify.add_argument("--run-id", metavar="ID", help="By default, the latest run.")
+    command("setup", "Add the Delta and GraphFrames jars to this environment's Spark.")
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    """Make a flag of every setting. Values stay text: the settings check and convert them."""
+    parser.add_argument("--config", metavar="FILE", help="YAML with any settings. Flags win.")
+    for name, (_, metavar, text) in (PLAIN_EDGES | PLAIN_NODES).items():
+        parser.add_argument(_flag(name), metavar=metavar, help=text)
+    for name, field in Settings.model_fields.items():
+        if field.annotation is bool:
+            switch = "store_true" if name.startswith("no_") else argparse.BooleanOptionalAction
+            parser.add_argument(_flag(name), action=switch, default=None, help=field.description)
+        elif field.description:
+            plain = field.is_required() or field.default is None
+            text = field.description + ("" if plain else f" (default: {field.default})")
+            parser.add_argument(_flag(name), metavar=field.title, help=text)
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")

@@ -1,0 +1,107 @@
+"""Read settings from YAML and arguments, and say plainly what is wrong with them."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+
+from graphpipe.errors import InputError
+from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
+from graphpipe.storage import Location
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text, so that `007` and `off` reach the models as they were typed."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value!r} is set twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with Location.parse(path).stream() as stream:
+            content = yaml.load(stream.read(), _TextLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the settings in {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no settings. Write lines such as 'parts: 8'.")
+    values = {str(key).replace("-", "_"): value for key, value in content.items()}
+    if len(values) < len(content):
+        raise InputError(f"{path} sets something twice, once with '-' and once with '_'.")
+    return values
+
+
+def load_settings(
+    arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None
+) -> Settings:
+    """Arguments win over the file. `None` means not given."""
+    layers = [read_config(config) if config else {}, arguments]
+    values = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    shorthand = _expand_shorthand(values)
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(problem, shorthand) for problem in error.errors()]
+        raise InputError("\n".join(problems)) from None
+
+
+def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:
+    """Fold a plain graph's settings into `edges` and `nodes`, and return where each went."""
+    if "edges" not in values:
+        raise InputError("No edges are given. Pass --edges TABLE, or list them in --config.")
+    shorthand: dict[tuple[Any, ...], str] = {}
+    typed = isinstance(values["edges"], list | tuple)
+    edge_keys = [key for key in PLAIN_EDGES if key in values and not (typed and key == "edges")]
+    if typed and edge_keys:
+        raise InputError(
+            f"{edge_keys[0]} is for a single edge table. Set it in each entry of edges."
+        )
+    if not typed:
+        values["edges"] = [{PLAIN_EDGES[key][0]: values.pop(key) for key in edge_keys}]
+        shorthand |= {("edges", 0, PLAIN_EDGES[key][0]): key for key in edge_keys}
+    if node_keys := [key for key in PLAIN_NODES if key in values]:
+        nodes = values.get("nodes", {})
+        if not isinstance(nodes, dict) or set(nodes) - {"node"}:
+            raise InputError(f"{node_keys[0]} is for a plain graph. Set it in each entry of nodes.")
+        entry = nodes["node"] if isinstance(nodes.get("node"), dict) else {}
+        values["nodes"] = {
+            "node": entry | {PLAIN_NODES[key][0]: values.pop(key) for key in node_keys}
+        }
+        shorthand |= {("nodes", "node", PLAIN_NODES[key][0]): key for key in node_keys}
+    return shorthand
+
+
+def _explain(problem: Mapping[str, Any], shorthand: dict[tuple[Any, ...], str]) -> str:
+    place = problem["loc"]
+    name = shorthand.get(place[:3]) or ".".join(str(key) for key in place if key != "[key]")
+    if problem["type"] == "missing":
+        flag = f" Pass --{name.replace('_', '-')}." if len(place) == 1 else ""
+        return f"The setting {name} is missing.{flag}"
+    if problem["type"] == "extra_forbidden":
+        known = [*Settings.model_fields, *PLAIN_EDGES, *PLAIN_NODES]
+        if len(place) > 1:
+            known = list((EdgeSource if place[0] == "edges" else NodeSource).model_fields)
+        close = difflib.get_close_matches(str(place[-1]).lower(), known, 1)
+        hint = (
+            f"Did you mean {close[0]}?" if close else f"There are: {', '.join(sorted(set(known)))}."
+        )
+        return f"There is no setting {name}. {hint}"
+    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    value = problem["input"]
+    shown = f" {value!r}" if isinstance(value, str | int | float) and "@" not in str(value) else ""
+    return f"Bad {name}{shown}: {reason}."

@@ -1,0 +1,42 @@
+"""A generated web-like graph, for the demo and the benchmarks."""
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from graphpipe.storage import Location
+
+_EDGES = 200_000
+_EDGES_PER_PAGE = 12
+_SITE = 100
+_SITES_PER_TOPIC = 20
+
+
+def _uniform(stream: int) -> Column:
+    """Draw from the row's `id`, so that the graph is the same on any cluster."""
+    return F.pmod(F.xxhash64("id", F.lit(stream)), 2**40) / 2**40
+
+
+def _scrambled(page: Column) -> Column:
+    return F.xxhash64(page.cast("long"))
+
+
+def web_edges(spark: SparkSession, edges: int) -> DataFrame:
+    """Pages link within their site (75%), within its topic (15%), or to popular pages."""
+    pages = edges // _EDGES_PER_PAGE
+    src, reach = F.floor(_uniform(0) * pages), _uniform(1)
+    group = F.when(reach < 0.75, _SITE).otherwise(_SITE * _SITES_PER_TOPIC)
+    near = F.least(src - src % group + F.floor(_uniform(2) ** 2 * group), F.lit(pages - 1))
+    popular = F.floor(F.pow(F.lit(pages), _uniform(3))) * 7919 % pages
+    dst = F.when(reach < 0.9, near).otherwise(popular)
+    return spark.range(edges).select(_scrambled(src).alias("src"), _scrambled(dst).alias("dst"))
+
+
+def web_pages(spark: SparkSession, edges: int) -> DataFrame:
+    return spark.range(edges // _EDGES_PER_PAGE).select(_scrambled(F.col("id")).alias("id"))
+
+
+def write_demo_graph(spark: SparkSession, folder: Location) -> None:
+    """Write the Delta tables `edges` and `vertices`. What is already there is left alone."""
+    for name, frame in {"edges": web_edges, "vertices": web_pages}.items():
+        if not (folder / name).exists():
+            frame(spark, _EDGES).write.format("delta").save((folder / name).spark)

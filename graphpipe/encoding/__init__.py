@@ -1,0 +1,1 @@
+"""From the user's ids in DataFrames to the packed graph."""

@@ -1,0 +1,13 @@
+"""The errors that graphpipe raises on purpose. Each message gives a cause and a remedy."""
+
+
+class GraphpipeError(Exception):
+    """A failure that needs no stack trace to be understood."""
+
+    exit_status = 1
+
+
+class InputError(GraphpipeError, ValueError):
+    """Bad options or bad input. Nothing that is published has changed."""
+
+    exit_status = 2

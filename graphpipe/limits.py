@@ -1,0 +1,14 @@
+"""Limits of size. They come from packing a vertex, its part and its type into one int64."""
+
+ID_BITS = 40
+PART_BITS = 15
+TYPE_BITS = 7
+
+ID_MASK = (1 << ID_BITS) - 1
+PART_MASK = (1 << PART_BITS) - 1
+TYPE_MASK = (1 << TYPE_BITS) - 1
+
+MAX_PARTS = PART_MASK
+MAX_TYPES = 1 << TYPE_BITS
+MAX_VERTICES = 1 << (ID_BITS - 1)
+"""Half the id space, because hashing fills the blocks unevenly."""

@@ -1,0 +1,1 @@
+"""Give every vertex an owner. Knows blocks and runners, and nothing of Spark SQL."""

@@ -1,0 +1,155 @@
+"""Relieve overfull parts, in any number of quantities.
+
+`excess` holds each part's load minus its limit. A move helps if it lowers the total
+overload, even if it overfills its target a little in another quantity.
+"""
+
+import numpy as np
+
+from graphpipe.blocks.compiled import inline, kernel, mix
+from graphpipe.partitioner.kernels.moves import connect
+
+ANYWHERE = -1
+OFFERS_PER_VERTEX = 3
+_PROBES = 64
+_NOISE = 1e-12
+
+
+@inline
+def relief(load: np.ndarray, excess: np.ndarray, scales: np.ndarray) -> float:
+    total = 0.0
+    for q in range(len(scales)):
+        total += min(load[q], max(excess[q], 0)) * scales[q]
+    return total
+
+
+@inline
+def _harm(load: np.ndarray, excess: np.ndarray, scales: np.ndarray) -> float:
+    total = 0.0
+    for q in range(len(scales)):
+        total += min(load[q], max(excess[q] + load[q], 0)) * scales[q]
+    return total
+
+
+@inline
+def _cost(loss: float, helped: float) -> float:
+    return loss / helped if loss > 0 else loss * helped
+
+
+@inline
+def rank_targets(
+    part: int,
+    load: np.ndarray,
+    ties: np.ndarray,
+    touched: np.ndarray,
+    count: int,
+    excess: np.ndarray,
+    scales: np.ndarray,
+    targets: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """Fill in a vertex's two cheapest neighbouring targets, and the cost of going anywhere."""
+    stay, freed = ties[part], relief(load, excess[part], scales)
+    costs[2] = _cost(stay, freed)
+    for i in range(count):
+        other = touched[i]
+        tie, ties[other] = ties[other], 0.0
+        helped = freed - _harm(load, excess[other], scales)
+        if other != part and helped > _NOISE:
+            cost = _cost(stay - tie, helped)
+            if cost < costs[0]:
+                targets[1], costs[1] = targets[0], costs[0]
+                targets[0], costs[0] = other, cost
+            elif cost < costs[1]:
+                targets[1], costs[1] = other, cost
+
+
+@kernel
+def reliefs(
+    own: np.ndarray, loads: np.ndarray, excess: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    result = np.empty(len(own), np.float64)
+    for v in range(len(own)):
+        result[v] = relief(loads[v], excess[own[v]], scales)
+    return result
+
+
+@kernel
+def offer_moves(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    ghost_parts: np.ndarray,
+    rows: np.ndarray,
+    own: np.ndarray,
+    loads: np.ndarray,
+    excess: np.ndarray,
+    scales: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return targets for some rows, with their loss in cut weight per overload removed."""
+    ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
+    targets = np.full((len(rows), OFFERS_PER_VERTEX), ANYWHERE, np.int64)
+    costs = np.full((len(rows), OFFERS_PER_VERTEX), np.inf, np.float64)
+    for r in range(len(rows)):
+        v = rows[r]
+        count = connect(indptr[v], indptr[v + 1], columns, weights, ghost_parts, ties, touched)
+        rank_targets(own[v], loads[v], ties, touched, count, excess, scales, targets[r], costs[r])
+    return targets, costs
+
+
+@kernel
+def shortlist(
+    order: np.ndarray, own: np.ndarray, freed: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
+    """Keep, in order, just enough vertices to free what is `wanted` from each part."""
+    found = np.zeros(len(wanted), np.float64)
+    kept, count = np.empty(len(order), np.int64), 0
+    for v in order:
+        if found[own[v]] < wanted[own[v]]:
+            found[own[v]] += min(freed[v], wanted[own[v]] / 16)
+            kept[count] = v
+            count += 1
+    return kept[:count]
+
+
+@inline
+def _roomiest(
+    part: int, load: np.ndarray, excess: np.ndarray, scales: np.ndarray, seed: int
+) -> int:
+    """Probe some parts for the one that this load harms least and then suits best."""
+    best, best_harm, best_fill = part, np.inf, np.inf
+    for probe in range(min(len(excess), _PROBES)):
+        other = probe if len(excess) <= _PROBES else mix(probe, seed) % len(excess)
+        harm, fill = _harm(load, excess[other], scales), 0.0
+        for q in range(len(scales)):
+            fill += load[q] * excess[other, q] * scales[q] * scales[q]
+        if other != part and (harm < best_harm or (harm == best_harm and fill < best_fill)):
+            best, best_harm, best_fill = other, harm, fill
+    return best
+
+
+@kernel
+def settle(
+    order: np.ndarray,
+    targets: np.ndarray,
+    own: np.ndarray,
+    loads: np.ndarray,
+    start: np.ndarray,
+    scales: np.ndarray,
+    seed: int,
+) -> np.ndarray:
+    """Take offers in order for as long as they help, and return each vertex's new part."""
+    excess, result = start.copy(), own.copy()
+    for offer in order:
+        v, target = offer // OFFERS_PER_VERTEX, targets[offer]
+        freed = relief(loads[v], excess[own[v]], scales)
+        if result[v] != own[v] or freed == 0:
+            continue
+        if target == ANYWHERE:
+            target = _roomiest(own[v], loads[v], excess, scales, seed + offer)
+        if target != own[v] and freed - _harm(loads[v], excess[target], scales) > _NOISE:
+            result[v] = target
+            for q in range(len(scales)):
+                excess[own[v], q] -= loads[v, q]
+                excess[target, q] += loads[v, q]
+    return result

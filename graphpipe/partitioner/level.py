@@ -1,0 +1,91 @@
+"""One level of the hierarchy: a weighted symmetric graph, cut into CSR blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpipe.blocks.arrays import Arrays, sort_order
+from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.packed import locate
+from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.partitioner.kernels.csr import build_csr, row_sums
+
+
+@dataclass(frozen=True)
+class Level:
+    """A block holds `indptr`, `columns` and `weights`, and each vertex's `loads` and `volume`.
+
+    `loads` has a column per balanced quantity; the first counts original vertices.
+    Columns index `ghosts`, the dense ids of the block's distinct neighbours.
+    Weights are whole numbers, so their sums do not depend on the order of adding.
+    """
+
+    data: Dataset
+    vertices: int
+    arcs: int
+    volume: int
+
+    @property
+    def blocks(self) -> int:
+        return self.data.writers
+
+    @classmethod
+    def of(cls, data: Dataset, sums: np.ndarray) -> "Level":
+        """Make a level from the summed results of `save_block`."""
+        return cls(data, *map(int, sums))
+
+
+def csr(block: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return block["indptr"], block["columns"], block["weights"]
+
+
+def share(number: int, block: Arrays, values: np.ndarray, mail: Dataset) -> None:
+    """Send a value per vertex to just the blocks that have the vertex as a neighbour."""
+    mail.send_grouped(number, block["send_bounds"], value=values.take(block["send"]))
+
+
+def shared(number: int, mail: Dataset) -> np.ndarray:
+    """Return the value of each of a block's ghosts."""
+    return mail.receive(number)["value"]
+
+
+def send_arcs(
+    writer: int,
+    tails: np.ndarray,
+    heads: np.ndarray,
+    weights: np.ndarray,
+    blocks: int,
+    mail: Dataset,
+) -> None:
+    home, position = locate(tails, blocks)
+    mail.send(writer, home, blocks, pair=position << ID_BITS | heads, weight=weights)
+
+
+def save_block(number: int, data: Dataset, arcs: Dataset, loads: np.ndarray) -> np.ndarray:
+    """Build a block from the arcs mailed to it, and return its vertices, arcs and volume."""
+    inbox = arcs.receive(number)
+    order = sort_order(*locate(inbox["pair"] & ID_MASK, data.writers))
+    pairs, weights = inbox.pop("pair")[order], inbox.pop("weight")[order].astype(np.float64)
+    del order
+    rows, neighbors = (pairs >> ID_BITS).astype(np.int32), pairs & ID_MASK
+    del pairs
+    homes = locate(neighbors, data.writers)[0].astype(np.int32)
+    indptr, columns, weights, ghosts, touches = build_csr(
+        rows, neighbors, homes, weights, len(loads)
+    )
+    # The graph is symmetric, so the rows that touch a block are that block's ghosts from here.
+    touches.sort()
+    weights = weights.astype(np.float32)
+    volume = row_sums(indptr, weights)
+    data.save(
+        number,
+        indptr=indptr,
+        columns=columns,
+        weights=weights,
+        ghosts=ghosts.copy(),
+        send=touches.astype(np.int32),
+        send_bounds=np.searchsorted(touches, np.arange(data.writers + 1) << 32),
+        loads=loads,
+        volume=volume,
+    )
+    return np.array([len(loads), len(columns), volume.sum()])

@@ -1,0 +1,1 @@
+"""Delta tables, the identity of a run, and publishing it."""

@@ -1,0 +1,1 @@
+"""Open a run without Spark or Java."""

@@ -1,0 +1,71 @@
+"""One part's files, as NumPy arrays."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphpipe.errors import GraphpipeError
+from graphpipe.reading.types import Types
+from graphpipe.shards.layout import FileRecords
+from graphpipe.storage import Location
+
+
+class PartFiles:
+    """Type names must be resolved already."""
+
+    def __init__(self, folder: Location, number: int, records: FileRecords, types: Types) -> None:
+        self.folder, self.number, self.records, self.types = folder, number, records, types
+        self._mapped: dict[str, np.ndarray] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_mapped": {}}  # Pickling a mapped array would copy it.
+
+    def path(self, name: str) -> str:
+        file = self.folder / name
+        if (size := file.size()) != self.records[name]["size"]:
+            fault = "missing" if size is None else "cut short or changed"
+            raise GraphpipeError(
+                f"{file} is {fault}. Copy the part again, or run graphpipe verify."
+            )
+        return file.path
+
+    def map(self, name: str) -> np.ndarray:
+        """Map a file anew, copy-on-write: pages are shared, and writes never reach the file."""
+        return np.asarray(np.load(self.path(name), mmap_mode="c"))
+
+    def array(self, name: str) -> np.ndarray:
+        """Return a mapping that is kept, for code that only reads."""
+        if name not in self._mapped:
+            self._mapped[name] = self.map(name)
+        return self._mapped[name]
+
+    def ids(self, node_type: str) -> pa.ChunkedArray:
+        return pq.ParquetFile(self.path(f"nodes/{node_type}/ids.parquet")).read()["id"]
+
+    def first(self, node_type: str) -> int:
+        return int(self.types.offsets(node_type)[self.number])
+
+    def owned(self, node_type: str) -> int:
+        return int(self.types.offsets(node_type)[self.number + 1]) - self.first(node_type)
+
+    def mirrors(self, node_type: str) -> np.ndarray:
+        return self.array(f"nodes/{node_type}/mirrors.npy")
+
+    def local_count(self, node_type: str) -> int:
+        return self.owned(node_type) + len(self.mirrors(node_type))
+
+    def to_global(self, node_type: str, local: np.ndarray) -> np.ndarray:
+        result = local.astype(np.int64) + self.first(node_type)
+        far = local >= self.owned(node_type)
+        result[far] = self.mirrors(node_type)[local[far] - self.owned(node_type)]
+        return result
+
+    def row_ids(self, edge_type: str) -> np.ndarray:
+        """Return the local id of each CSR row."""
+        owned = np.arange(self.owned(self.types.rows(edge_type)))
+        return np.concatenate([owned, self.array(f"edges/{edge_type}/hub_rows.npy")])
+
+    def entry_rows(self, edge_type: str) -> np.ndarray:
+        """Return the local id of the row of each stored edge."""
+        lengths = np.diff(self.array(f"edges/{edge_type}/indptr.npy"))
+        return np.repeat(self.row_ids(edge_type), lengths)

@@ -1,0 +1,143 @@
+"""A complete run."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphpipe.errors import InputError
+from graphpipe.reading.arrays import choose, tensor
+from graphpipe.reading.files import PartFiles
+from graphpipe.reading.part import Part
+from graphpipe.reading.types import Types
+from graphpipe.shards import layout
+from graphpipe.storage import Location
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Run:
+    """Only the manifest is read at first. Get a run from `graphpipe.open`."""
+
+    def __init__(self, output: str | os.PathLike[str], run_id: str | None = None) -> None:
+        self._output = Location.parse(output)
+        self.manifest = layout.read_manifest(self._output, run_id)
+        self._types = Types(self.manifest)
+        self._opened: dict[int, PartFiles] = {}
+
+    def __repr__(self) -> str:
+        return f"<graphpipe run {self.run_id} in {self._output}: {self.num_parts} parts>"
+
+    @property
+    def run_id(self) -> str:
+        return str(self.manifest["run_id"])
+
+    @property
+    def num_parts(self) -> int:
+        return int(self.manifest["parts"])
+
+    @property
+    def node_types(self) -> list[str]:
+        return list(self._types.nodes)
+
+    @property
+    def edge_types(self) -> list[tuple[str, str, str]]:
+        return [self._types.triple(name) for name in self._types.edges]
+
+    def num_vertices(self, node_type: str | None = None) -> int:
+        return int(self._types.offsets(node_type)[-1])
+
+    def _files(self, part: int) -> PartFiles:
+        if not 0 <= part < self.num_parts:
+            raise InputError(f"There is no part {part}. Parts run from 0 to {self.num_parts - 1}.")
+        if part not in self._opened:
+            name = layout.part_name(part)
+            folder = layout.run_folder(self._output, self.run_id) / name
+            self._opened[part] = PartFiles(folder, part, self.manifest["files"][name], self._types)
+        return self._opened[part]
+
+    def part(self, number: int) -> Part:
+        return Part(self._files(int(number)))
+
+    @functools.cached_property
+    def degree_tensor(self) -> Any:
+        """The out-degrees: `degrees()`, read on first use and kept."""
+        return self.degrees()
+
+    def degrees(self, *, side: str = "out", by: str = "edge_type") -> Any:
+        """Return int64 degrees by global id, from every part's files.
+
+        A plain graph gives one tensor. Any other gives a dict by edge type, or with
+        `by="node_type"` one of each node type's totals.
+        """
+        parts = [self._files(part) for part in range(self.num_parts)]
+        degrees = {}
+        for name in self._types.edges:
+            self._types.end(name, side)
+            pieces = [files.map(f"edges/{name}/{side}_degree.npy") for files in parts]
+            degrees[name] = np.concatenate(pieces)
+        return shaped_degrees(self._types, degrees, side, by)
+
+    def user_ids(self, global_ids: Any, node_type: str | None = None) -> pa.Array:
+        """Return the user's id for each global id. Reads only the parts that own them."""
+        name = self._types.node(node_type)
+        wanted = self._checked(global_ids, name)
+        owners = self._types.owners(name, wanted)
+        found = [pa.array([], self._types.nodes[name]["id_type"])]
+        for files in map(self._files, np.unique(owners).tolist()):
+            found += files.ids(name).take(wanted[owners == files.number] - files.first(name)).chunks
+        return pa.concat_arrays(found).take(np.argsort(np.argsort(owners, kind="stable")))
+
+    def global_ids(self, user_ids: Any, node_type: str | None = None) -> torch.Tensor:
+        """Return the global id for each of the user's ids. Scans one part at a time."""
+        name = self._types.node(node_type)
+        wanted = _typed_ids(user_ids, self._types.nodes[name]["id_type"])
+        result = np.full(len(wanted), -1)
+        for files in map(self._files, range(self.num_parts)):
+            local = pc.index_in(wanted, value_set=files.ids(name)).fill_null(-1).to_numpy()
+            result[local >= 0] = local[local >= 0].astype(np.int64) + files.first(name)
+        if len(unknown := np.flatnonzero(result < 0)):
+            shown = wanted.take(unknown[:5]).to_pylist()
+            raise InputError(
+                f"{len(unknown):,} ids are not {name} vertices of this run, such as {shown}."
+            )
+        return tensor(result)
+
+    def owners(self, global_ids: Any, node_type: str | None = None) -> torch.Tensor:
+        """Return the part that owns each global id."""
+        name = self._types.node(node_type)
+        return tensor(self._types.owners(name, self._checked(global_ids, name)))
+
+    def _checked(self, global_ids: Any, node_type: str) -> np.ndarray:
+        ids = np.asarray(global_ids.cpu() if hasattr(global_ids, "cpu") else global_ids).reshape(-1)
+        count = self.num_vertices(node_type)
+        if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= count):
+            raise InputError(f"Global ids of {node_type} are integers from 0 to {count - 1}.")
+        return ids.astype(np.int64, copy=False)
+
+
+def shaped_degrees(types: Types, degrees: dict[str, np.ndarray], side: str, by: str) -> Any:
+    """Key degrees by edge type as `Run.degrees` promises."""
+    result: dict[Any, np.ndarray]
+    if choose(by, ["edge_type", "node_type"], "grouping") == "edge_type":
+        result = {types.triple(name): values for name, values in degrees.items()}
+    else:
+        result = {name: np.zeros(node["count"], np.int64) for name, node in types.nodes.items()}
+        for name, values in degrees.items():
+            result[types.end(name, side)] += values
+    tensors = {key: tensor(values) for key, values in result.items()}
+    return next(iter(tensors.values())) if types.is_plain else tensors
+
+
+def _typed_ids(ids: Any, id_type: str) -> pa.Array:
+    values = pa.array(ids.cpu().numpy() if hasattr(ids, "cpu") else ids)
+    is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+    if len(values) and not (is_text if id_type == "string" else pa.types.is_integer(values.type)):
+        raise InputError(f"This node type's ids are {id_type}, and those given are {values.type}.")
+    return values.cast(id_type)

@@ -1,0 +1,48 @@
+"""A run's node and edge types, as its manifest gives them."""
+
+import numpy as np
+
+from graphpipe.reading.arrays import choose
+from graphpipe.shards.layout import SIDES, Manifest
+
+EdgeTypeName = str | tuple[str, str, str] | None
+"""`src__relation__dst`, or the three as a tuple, or None where a run has one edge type."""
+
+
+class Types:
+    def __init__(self, manifest: Manifest) -> None:
+        self.nodes, self.edges = manifest["node_types"], manifest["edge_types"]
+        self.row_side: str = manifest["direction"]
+        self.column_side = "out" if self.row_side == "in" else "in"
+        self._offsets = {name: np.array(node["offsets"]) for name, node in self.nodes.items()}
+
+    @property
+    def is_plain(self) -> bool:
+        return len(self.nodes) == len(self.edges) == 1
+
+    def node(self, name: str | None) -> str:
+        return choose(name, list(self.nodes), "node type")
+
+    def edge(self, name: EdgeTypeName) -> str:
+        joined = "__".join(name) if isinstance(name, tuple) else name
+        return choose(joined, list(self.edges), "edge type")
+
+    def triple(self, name: EdgeTypeName) -> tuple[str, str, str]:
+        entry = self.edges[self.edge(name)]
+        return entry["src"], entry["relation"], entry["dst"]
+
+    def end(self, name: EdgeTypeName, side: str) -> str:
+        """Return the node type that has `in` or `out` degrees in an edge type."""
+        return self.triple(name)[2 if choose(side, list(SIDES), "side") == "in" else 0]
+
+    def rows(self, name: EdgeTypeName) -> str:
+        return self.end(name, self.row_side)
+
+    def columns(self, name: EdgeTypeName) -> str:
+        return self.end(name, self.column_side)
+
+    def offsets(self, name: str | None) -> np.ndarray:
+        return self._offsets[self.node(name)]
+
+    def owners(self, name: str | None, global_ids: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets(name), global_ids, side="right") - 1

@@ -1,0 +1,106 @@
+"""The graph's node and edge types, in one fixed order, as the settings define them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from graphpipe.errors import InputError
+from graphpipe.limits import MAX_TYPES
+from graphpipe.settings import EdgeSource, NodeSource, Settings
+
+
+@dataclass(frozen=True)
+class EdgeType:
+    src: str
+    relation: str
+    dst: str
+    source: int
+    """The edge source whose rows it stores."""
+    undirected: bool
+    reverse_of: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.src}__{self.relation}__{self.dst}"
+
+    def node_type(self, side: str) -> str:
+        """Return the node type that has `in` or `out` degrees in this edge type."""
+        return self.dst if side == "in" else self.src
+
+
+@dataclass(frozen=True)
+class Schema:
+    nodes: dict[str, NodeSource]
+    sources: list[EdgeSource]
+    edge_types: list[EdgeType]
+    """The first is the first source's own type, and so on. Reverse types follow them."""
+    direction: str
+    balance: list[str]
+
+    @property
+    def node_types(self) -> list[str]:
+        return list(self.nodes)
+
+    @property
+    def quantities(self) -> list[str]:
+        """What is counted per part: vertices, edges, and whatever else is balanced."""
+        return list(dict.fromkeys(["vertices", "edges", *self.balance]))
+
+    def ends(self, edge_type: EdgeType) -> tuple[str, str]:
+        """Return the node types of the rows and of the columns."""
+        ends = edge_type.dst, edge_type.src
+        return ends if self.direction == "in" else (ends[1], ends[0])
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Schema":
+        if settings.method != "hash" and settings.driver_edges < settings.parts:
+            raise InputError(
+                "The driver must hold at least a vertex per part. Raise --driver-edges."
+            )
+        sources = sorted(settings.edges, key=lambda source: source.type)
+        forward = [
+            EdgeType(*source.type, number, settings.undirected and source.type[0] == source.type[2])
+            for number, source in enumerate(sources)
+        ]
+        edge_types = forward + [
+            EdgeType(edge.dst, source.reverse, edge.src, edge.source, edge.undirected, edge.name)
+            for edge, source in zip(forward, sources, strict=True)
+            if source.reverse
+        ]
+        nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
+        _check_names("edge", [edge.name for edge in edge_types])
+        _check_names("node", list(nodes))
+        return cls(nodes, sources, edge_types, settings.direction, _balance(settings, list(nodes)))
+
+
+def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:
+    for name, source in listed.items():
+        if name not in used and (source.table is None or used - set(listed)):
+            raise InputError(
+                f"No edge type has the node type {name!r}; they have {', '.join(sorted(used))}. "
+                "Correct the name. To keep a type with no edges, give it a table and list "
+                "all types."
+            )
+        if source.table is None and source != NodeSource():
+            raise InputError(
+                f"The node type {name!r} has settings but no vertex table. Give it one."
+            )
+    return {name: listed.get(name, NodeSource()) for name in sorted(used | set(listed))}
+
+
+def _check_names(kind: str, names: list[str]) -> None:
+    if len(names) > MAX_TYPES:
+        raise InputError(f"There are {len(names)} {kind} types, and the most is {MAX_TYPES}.")
+    # Types name folders, and some filesystems ignore letter case.
+    for name, count in Counter(name.lower() for name in names).items():
+        if count > 1:
+            raise InputError(
+                f"The {kind} type {name} is defined {count} times. Rename or merge them."
+            )
+
+
+def _balance(settings: Settings, node_types: list[str]) -> list[str]:
+    known = list(dict.fromkeys(["vertices", "edges", *node_types]))
+    wanted = settings.balance or ["vertices", "edges"]
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"Cannot balance {unknown[0]!r}. Choose among {', '.join(known)}.")
+    return [name for name in known if name in wanted]

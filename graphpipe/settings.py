@@ -1,0 +1,168 @@
+"""Every setting of a run. Flags, YAML keys and Python arguments all come from these models."""
+
+from __future__ import annotations
+
+import os
+import re
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from graphpipe.limits import MAX_PARTS
+
+_TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+_SECRET_IN_URI = re.compile(r"://[^/@]*:[^@]*@")
+
+
+def _type_name(name: str) -> str:
+    if not _TYPE_NAME.fullmatch(name) or len(name) > 64:
+        raise ValueError("use up to 64 ASCII letters and digits, with single '_' or '-' between")
+    return name
+
+
+def _path(value: Any) -> Any:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(text, str) and _SECRET_IN_URI.search(text):
+        raise ValueError(
+            "take the credentials out of the URI; Spark and Arrow have settings for them"
+        )
+    return text
+
+
+def _table(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.path.abspath(value)
+    if not (isinstance(value, str) and value) and not hasattr(value, "sparkSession"):
+        raise ValueError("give a Delta table's path or name, or from Python a Spark DataFrame")
+    return _path(value)
+
+
+def _folder(text: str) -> str:
+    if not text or re.search(r"[\[\]{}*?\\]", text):
+        raise ValueError("give a path without [ ] { } * ? or \\, which Spark reads as a pattern")
+    return text
+
+
+def _run_id(text: str) -> str:
+    from graphpipe.shards.layout import checked_run_id  # Keeps Arrow out of `--help`.
+
+    return checked_run_id(text)
+
+
+def _moment(value: Any) -> datetime:
+    moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str(value))
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _hub_degree(value: Any) -> Any:
+    if value in ("auto", "off"):
+        return value
+    if not str(value).replace("_", "").isdecimal():
+        raise ValueError("give auto, off or a whole number")
+    return int(value)
+
+
+def _names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+TypeName = Annotated[str, AfterValidator(_type_name)]
+Table = Annotated[
+    Any,
+    AfterValidator(_table),
+    PlainSerializer(lambda table: table if isinstance(table, str) else "<DataFrame>"),
+]
+Folder = Annotated[str, BeforeValidator(_path), AfterValidator(_folder)]
+Version = Annotated[int, Field(ge=0)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Source(Model):
+    table: Table | None = None
+    version: Version | None = None
+    where: str | None = None
+
+
+class NodeSource(Source):
+    id: str = "id"
+
+
+class EdgeSource(Source):
+    type: tuple[TypeName, TypeName, TypeName] = ("node", "to", "node")
+    table: Table
+    src: str = "src"
+    dst: str = "dst"
+    reverse: TypeName | None = None
+
+
+def _option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
+    return Field(default, title=metavar, description=description, **limits)
+
+
+class Settings(Model):
+    """A plain graph's shorthand is already folded into `nodes` and `edges`."""
+
+    nodes: dict[TypeName, Annotated[NodeSource, BeforeValidator(lambda entry: entry or {})]] = {}
+    edges: list[EdgeSource] = Field(min_length=1)
+
+    output: Folder = _option(..., "DIR", "The output folder: a path or URI.")
+    parts: int = _option(..., "K", "How many parts to make.", ge=1, le=MAX_PARTS)
+    run_id: Annotated[str, AfterValidator(_run_id)] | None = _option(
+        None, "ID", "The run's name. By default it comes from the fingerprint."
+    )
+    as_of: Annotated[datetime, BeforeValidator(_moment)] | None = _option(
+        None, "TIME", "The moment the run stands for, in ISO 8601; UTC if no zone. By default, now."
+    )
+    no_publish: bool = _option(False, "", "Stop when the run is complete.")
+    undirected: bool = _option(
+        False, "", "Within a node type, store each distinct pair once in each direction."
+    )
+    direction: Literal["in", "out"] = _option(
+        "in", "in|out", "in: a CSR row is a target and lists its sources. out: the reverse."
+    )
+    method: Literal["label-propagation", "hash"] = _option(
+        "label-propagation", "NAME", "label-propagation, or the baseline hash."
+    )
+    hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = _option(
+        "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split."
+    )
+    imbalance: float = _option(
+        0.05, "X", "How far a part may exceed the mean.", ge=0, allow_inf_nan=False
+    )
+    balance: Annotated[Names, Field(min_length=1)] | None = _option(
+        None, "LIST", "What to balance: vertices, edges, node types. By default, vertices,edges."
+    )
+    driver_edges: int = _option(
+        5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1
+    )
+    seed: int = _option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
+    null_endpoints: Literal["refuse", "drop"] = _option(
+        "refuse", "refuse|drop", "What to do with an edge that has a null end."
+    )
+    unknown_vertices: Literal["refuse", "drop", "add"] = _option(
+        "refuse", "refuse|drop|add", "What to do with an edge to a vertex that its table lacks."
+    )
+    edge_table: bool = _option(False, "", "Also write each edge with its part to Delta.")
+    work_dir: Folder | None = _option(
+        None, "DIR", "Scratch space that all executors share. By default, _work in the output."
+    )
+
+
+PLAIN_EDGES = {
+    "edges": ("table", "TABLE", "The edges: a Delta table's path, URI or catalog name."),
+    "src": ("src", "COLUMN", "The column of sources. (default: src)"),
+    "dst": ("dst", "COLUMN", "The column of targets. (default: dst)"),
+    "where": ("where", "SQL", "Keep the edges for which this condition holds."),
+    "edges_version": ("version", "N", "The edge table's version. By default, the newest."),
+}
+PLAIN_NODES = {
+    "vertices": ("table", "TABLE", "A vertex table, which adds isolated vertices."),
+    "id": ("id", "COLUMN", "The vertex table's id column. (default: id)"),
+    "vertices_version": ("version", "N", "The vertex table's version. By default, the newest."),
+}
+"""The shorthand for a plain graph: the key that each fills in, its metavar and its help."""

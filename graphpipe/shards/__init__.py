@@ -1,0 +1,1 @@
+"""The shard format: its writers and its check."""

@@ -1,0 +1,70 @@
+"""Names in the output folder, and the manifest's version. Readers and writers share them."""
+
+import re
+from typing import Any
+
+from graphpipe.errors import InputError
+from graphpipe.storage import Location
+
+FORMAT_VERSION = 1
+SIDES = ("in", "out")
+_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+Manifest = dict[str, Any]
+FileRecords = dict[str, dict[str, Any]]
+"""The `size` and `sha256` of files, by their path within a part's folder."""
+
+
+def checked_run_id(run_id: str) -> str:
+    if not _RUN_ID.fullmatch(run_id) or run_id.lower() == "latest":
+        raise InputError(
+            f"{run_id!r} cannot name a run. Use up to 128 letters, digits, '.', '_' and '-', "
+            "start with a letter or digit, and avoid 'latest'."
+        )
+    return run_id
+
+
+def run_folder(output: Location, run_id: str) -> Location:
+    return output / "shards" / checked_run_id(run_id)
+
+
+def manifest_file(output: Location, run_id: str) -> Location:
+    return run_folder(output, run_id) / "manifest.json"
+
+
+def part_name(part: int) -> str:
+    return f"part-{part:05}"
+
+
+def latest_run_id(output: Location) -> str | None:
+    latest = output / "LATEST"
+    return latest.read_text().strip() if latest.exists() else None
+
+
+def complete_run_ids(output: Location) -> list[str]:
+    names = (output / "shards").names()
+    return [name for name in names if (output / "shards" / name / "manifest.json").exists()]
+
+
+def read_manifest(output: Location, run_id: str | None = None) -> Manifest:
+    """Read the manifest of a complete run; by default, of the latest published one."""
+    name = latest_run_id(output) if run_id in (None, "latest") else run_id
+    if name is None or not manifest_file(output, name).exists():
+        wanted = "published run" if name is None else f"complete run {name!r}"
+        if found := complete_run_ids(output):
+            remedy = f"Name one of its complete runs: {', '.join(found[-10:])}."
+        else:
+            remedy = "Give the folder that was the job's --output."
+        raise InputError(f"{output} has no {wanted}. {remedy}")
+    file = manifest_file(output, name)
+    try:
+        manifest: Manifest = file.read_json()
+        version = int(manifest["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is damaged ({error}). Restore it or run the job again.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"Run {name!r} has format version {version}, and this graphpipe reads up to "
+            f"{FORMAT_VERSION}. Upgrade graphpipe."
+        )
+    return manifest

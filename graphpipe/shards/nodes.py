@@ -1,0 +1,65 @@
+"""Write what each part knows of its owned vertices: ids, hubs and degrees."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from graphpipe.blocks.arrays import offsets_of, runs
+from graphpipe.shards.files import PartWriter
+from graphpipe.shards.layout import FileRecords, part_name
+from graphpipe.storage import Location
+
+RESULT_SCHEMA = "part int, files string, hubs long"
+
+
+@dataclass(frozen=True)
+class NodeFiles:
+    """The files of one node type, and the columns that fill them."""
+
+    folder: Location
+    name: str
+    id_type: str
+    owned: np.ndarray
+    degrees: dict[str, str]
+    """The column of each degree file."""
+
+    def write_parts(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Write whole parts from rows sorted by global id, and yield `RESULT_SCHEMA`."""
+        for part, slices in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
+            files, hubs = self.write_part(part, (batch for _, batch in slices))
+            row = {"part": pa.array([part], pa.int32()), "files": [json.dumps(files)]}
+            yield pa.record_batch(row | {"hubs": [hubs]})
+
+    def write_part(self, part: int, batches: Iterable[pa.RecordBatch]) -> tuple[FileRecords, int]:
+        writer, count = PartWriter(self.folder / part_name(part)), self.owned[part]
+        folder, first, hub_count = f"nodes/{self.name}", 0, 0
+        with contextlib.ExitStack() as stack:
+            kind = pa.type_for_alias(self.id_type)
+            ids = stack.enter_context(writer.ids(f"{folder}/ids.parquet", kind))
+            hubs = stack.enter_context(writer.array(f"{folder}/hubs.npy"))
+            degrees = [
+                (column, stack.enter_context(writer.array(file, length=count)))
+                for file, column in self.degrees.items()
+            ]
+            for batch in batches:
+                ids(batch["id"])
+                is_hub = batch["is_hub"].to_numpy(zero_copy_only=False)
+                hubs(first + np.flatnonzero(is_hub))
+                for column, append in degrees:
+                    append(batch[column].to_numpy())
+                first, hub_count = first + len(batch), hub_count + int(is_hub.sum())
+            if first != count:
+                raise RuntimeError(f"Part {part} got {first} {self.name} vertices, not {count}")
+        return writer.records, hub_count
+
+
+def _by_part(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    for batch in batches:
+        parts, lengths = runs(batch["part"].to_numpy())
+        for part, start, length in zip(parts, offsets_of(lengths), lengths, strict=False):
+            yield int(part), batch.slice(start, length)

@@ -1,0 +1,1 @@
+"""Tables in; checked, staged frames out."""

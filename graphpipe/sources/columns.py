@@ -1,0 +1,50 @@
+"""Find the user's columns and check their types."""
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from graphpipe.errors import InputError
+from graphpipe.sources.delta import cause
+
+_LONG_DIGITS = 18
+
+
+def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.DataType]:
+    """Match exactly, or else in any letter case. The name is never parsed."""
+    fields = frame.schema.fields
+    found = [f for f in fields if f.name == name] or [
+        f for f in fields if f.name.lower() == name.lower()
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"{table} has {'several columns' if found else 'no column'} named {name!r}. Its "
+            f"columns are {', '.join(frame.columns)}. Name the right one in the settings."
+        )
+    return F.col("`" + found[0].name.replace("`", "``") + "`"), found[0].dataType
+
+
+def id_column(frame: DataFrame, name: str, table: str) -> tuple[Column, str, str]:
+    """Return a column of ids, `int64` or `string`, and words for it in an error."""
+    column, kind = find_column(frame, name, table)
+    words = f"{name} of {table} is {kind.simpleString()}"
+    whole = isinstance(kind, T.DecimalType) and not kind.scale and kind.precision <= _LONG_DIGITS
+    if whole or isinstance(kind, T.IntegralType):
+        return column.cast("long"), "int64", words
+    if isinstance(kind, T.StringType | T.VarcharType | T.CharType):
+        # Ids are equal only if their bytes are, whatever the column's collation.
+        return column.cast("binary").cast("string"), "string", words
+    raise InputError(f"Ids must be integers or strings, but {words}. Cast it to bigint or string.")
+
+
+def filtered(frame: DataFrame, condition: str | None, table: str) -> DataFrame:
+    if condition is None:
+        return frame
+    try:
+        return frame.where(condition)
+    except PySparkException as error:
+        raise InputError(
+            f"The filter {condition!r} does not work on {table}: {cause(error)}. "
+            f"Its columns are {', '.join(frame.columns)}."
+        ) from None

@@ -1,0 +1,121 @@
+"""Copy the inputs into the work folder, and refuse or set aside rows that cannot be stored.
+
+Old versions of a Delta table can vanish, so nothing later reads the table itself.
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.errors import InputError
+from graphpipe.schema import Schema
+from graphpipe.sources.delta import cause
+from graphpipe.sources.inputs import Input, Inputs
+from graphpipe.spark.work import Work
+
+_EXAMPLES = 5
+_DATA_ERROR = "22"
+"""The class of SQLSTATE for a failed cast, a division by zero and the like."""
+
+
+@dataclass
+class Staged:
+    """The names of frames in the work folder."""
+
+    edges: list[str] = field(default_factory=list)
+    """Per source. An undirected source has each distinct pair once, the lower id first."""
+    rows: list[int] = field(default_factory=list)
+    nodes: dict[str, str] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
+    """Frames of `edge_type`, `src`, `dst` and `reason`, and how many rows each has."""
+
+
+def examples(frame: DataFrame) -> str:
+    rows = frame.limit(_EXAMPLES).collect()
+    return ", ".join(repr(row[0] if len(row) == 1 else tuple(row)) for row in rows)
+
+
+def freeze_frames(work: Work, inputs: Inputs) -> tuple[Inputs, dict[str, str]]:
+    """Copy the caller's DataFrames, which may differ on each read, and hash their rows."""
+    tables, hashes = dict(inputs.tables), {}
+    for key, table in inputs.tables.items():
+        if table.pin is None:
+            cells = [c for name in table.frame.columns for c in (F.col(name), F.isnull(name))]
+            sums = {
+                f"h{n}": F.sum(F.xxhash64(F.lit(n), *cells).cast("decimal(38)")) for n in (0, 1)
+            }
+            measured = _copy(work, f"given/{key}", table, **sums)
+            hashes[key] = "".join(f"{measured[name] % 2**64:016x}" for name in sums)
+            tables[key] = dataclasses.replace(table, frame=work.read(f"given/{key}"))
+    return dataclasses.replace(inputs, tables=tables), hashes
+
+
+def stage_inputs(work: Work, schema: Schema, inputs: Inputs, null_endpoints: str) -> Staged:
+    staged, rows = Staged(), F.count(F.lit(1))
+    null_end = F.col("src").isNull() | F.col("dst").isNull()
+    for edge in schema.edge_types[: len(schema.sources)]:
+        table, name = inputs.tables[f"edges/{edge.name}"], f"staged/edges/{edge.name}"
+        counts = _copy(work, name, table, rows=rows, nulls=F.count_if(null_end))
+        edges = work.read(name)
+        if counts["nulls"] and null_endpoints == "refuse":
+            raise InputError(
+                f"{table.title} has {counts['nulls']:,} edges with a null end, such as "
+                f"{examples(edges.where(null_end))}. Mend them, or pass --null-endpoints drop."
+            )
+        if counts["nulls"]:
+            set_aside(work, staged, edges.where(null_end), edge.name, "null_endpoint")
+            edges = edges.where(~null_end)
+        if edge.undirected:
+            work.size_shuffles(counts["rows"])
+            edges = distinct_pairs(edges)
+        if counts["nulls"] or edge.undirected:
+            name = f"clean/{edge.name}"
+            counts = work.keep(name, edges, rows=rows)
+        staged.edges.append(name)
+        staged.rows.append(counts["rows"])
+    for node_type, source in schema.nodes.items():
+        if source.table is not None:
+            table, name = inputs.tables[f"nodes/{node_type}"], f"staged/nodes/{node_type}"
+            counts = _copy(work, name, table, rows=rows, nulls=F.count_if(F.isnull("id")))
+            if counts["nulls"]:
+                raise InputError(
+                    f"{table.title} has {counts['nulls']:,} rows with a null id. Remove them, "
+                    "or filter them out with this node type's `where`."
+                )
+            staged.nodes[node_type] = name
+            staged.rows.append(counts["rows"])
+    return staged
+
+
+def distinct_pairs(edges: DataFrame) -> DataFrame:
+    low, high = F.least("src", "dst"), F.greatest("src", "dst")
+    return edges.select(low.alias("src"), high.alias("dst")).distinct()
+
+
+def set_aside(work: Work, staged: Staged, edges: DataFrame, edge_type: str, reason: str) -> None:
+    name = f"dropped/{edge_type}/{reason}"
+    rows = edges.select(
+        F.lit(edge_type).alias("edge_type"),
+        F.col("src").cast("string"),
+        F.col("dst").cast("string"),
+        F.lit(reason).alias("reason"),
+    )
+    staged.dropped[name] = work.keep(name, rows, rows=F.count(F.lit(1)))["rows"]
+
+
+def _copy(work: Work, name: str, table: Input, **measures: Column) -> dict[str, int]:
+    try:
+        return work.keep(name, table.frame, **measures)
+    except (PySparkException, Py4JJavaError) as error:
+        if "FAILED_READ_FILE" in str(error) and table.pin:
+            raise InputError(
+                f"A file of version {table.pin.version} of {table.title} is missing or damaged; "
+                "the version may have been vacuumed. Read a newer one under a new --run-id."
+            ) from None
+        if isinstance(error, PySparkException) and (error.getSqlState() or "")[:2] == _DATA_ERROR:
+            raise InputError(f"Reading {table.title} failed: {cause(error)}.") from None
+        raise

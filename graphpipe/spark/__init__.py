@@ -1,0 +1,1 @@
+"""Finding, starting and tuning Spark, and the work folder."""

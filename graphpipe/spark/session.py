@@ -1,0 +1,108 @@
+"""Start a Spark session that has Delta, or borrow one and give it back unchanged."""
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.logger import PySparkLogger
+from pyspark.sql import SparkSession
+
+from graphpipe.errors import GraphpipeError
+from graphpipe.spark.jars import PACKAGES, missing_jars, require_java
+
+_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_LOCAL_MEMORY = "3g"
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.python.unix.domain.socket.enabled": "true",  # Over TCP each task waits 40 ms more.
+    "spark.sql.adaptive.enabled": "false",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+_JOB_SETTINGS = {
+    "spark.sql.shuffle.partitions": "8",  # Until `Work.size_shuffles` knows better.
+    # A broadcast passes through the driver, which must not hold the vertices.
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
+}
+
+
+def start_session() -> SparkSession:
+    """Join the JVM of `spark-submit`, or start a local one on loopback."""
+    if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
+        _prepare_local_launch()
+    SparkContext._ensure_initialized()
+    _require_delta_jar()
+    conf = SparkConf()
+    if conf.get("spark.master", "local").startswith("local"):
+        for key, value in _LOCAL_DEFAULTS.items():
+            conf.setIfMissing(key, value)
+    extensions = [name for name in conf.get("spark.sql.extensions", "").split(",") if name]
+    if not any("delta" in name.lower() for name in extensions):
+        conf.set("spark.sql.extensions", ",".join([*extensions, _EXTENSION]))
+    conf.setIfMissing("spark.sql.catalog.spark_catalog", _CATALOG)
+    conf.setIfMissing("spark.log.level", "ERROR")
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).disabled = True  # They dump errors that we explain.
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _prepare_local_launch() -> None:
+    """Memory and jars must be on the JVM's command line; from Python they come too late."""
+    require_java()
+    logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    arguments = [
+        *("--name", "graphpipe", "--master", os.environ.get("GRAPHPIPE_MASTER", "local[*]")),
+        *("--conf", "spark.ui.showConsoleProgress=false"),
+        *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
+        *("--driver-java-options", f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging}"),
+    ]
+    if jars := missing_jars():
+        arguments += ["--driver-class-path", os.pathsep.join(map(str, jars))]
+    given = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+    os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(arguments)} {given}"
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = os.environ["PYSPARK_DRIVER_PYTHON"] = sys.executable
+
+
+def _require_delta_jar() -> None:
+    jvm = SparkContext._jvm
+    assert jvm is not None
+    try:
+        jvm.Thread.currentThread().getContextClassLoader().loadClass("io.delta.tables.DeltaTable")
+    except Py4JJavaError:
+        raise GraphpipeError(
+            "This Spark has no Delta Lake. Run `graphpipe setup` once to add it, or pass\n"
+            f"  --packages {PACKAGES}\nto spark-submit."
+        ) from None
+
+
+@contextlib.contextmanager
+def borrowed(spark: SparkSession) -> Iterator[None]:
+    """Tune a session for the job, then restore its settings and what it has cached."""
+    if not hasattr(spark, "_jsc") or "connect" in type(spark).__module__:
+        raise GraphpipeError("graphpipe needs a classic Spark session, not Spark Connect.")
+    _require_delta_jar()
+    before = {key: spark.conf.get(key, None) for key in _JOB_SETTINGS}
+    cached = set(spark._jsc.getPersistentRDDs())
+    try:
+        for key, value in _JOB_SETTINGS.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, old in before.items():
+            if old is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, old)
+        for number, rdd in dict(spark._jsc.getPersistentRDDs()).items():
+            if number not in cached and (rdd.name() or "").startswith("Delta"):
+                rdd.unpersist(False)  # Delta caches the state of each table that it opens.

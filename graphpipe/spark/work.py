@@ -1,0 +1,78 @@
+"""The work folder, through which stages hand over."""
+
+import contextlib
+from collections.abc import Iterator
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql.types import StructType
+
+from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.storage import Location
+
+_ROWS_PER_TASK = 2_000_000
+
+
+class Work:
+    def __init__(self, spark: SparkSession, folder: Location) -> None:
+        self.spark, self.folder = spark, folder
+        self._schemas: dict[str, StructType] = {}
+
+    @contextlib.contextmanager
+    def cleared(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Never hide the job's own error.
+                self.folder.remove()
+
+    def check_shared(self) -> None:
+        """Fail early, and clearly, unless an executor can run our code and see the folder."""
+        marker = self.folder / "marker"
+        try:
+            marker.write_text("")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder.parent}: {error}. "
+                "Choose another --output or --work-dir."
+            ) from None
+        try:
+            seen = self.spark.sparkContext.parallelize([marker], 1).map(Location.exists).collect()
+        except Py4JJavaError as error:
+            if "ModuleNotFoundError" not in str(error):
+                raise
+            raise GraphpipeError(
+                "Spark's Python workers cannot import graphpipe or its dependencies. Install it "
+                "on the executors, and point PYSPARK_PYTHON at that environment."
+            ) from None
+        if not seen[0]:
+            raise InputError(
+                f"Executors cannot see {self.folder.parent}. Give --output and --work-dir on "
+                "storage that the whole cluster shares."
+            )
+
+    def keep(self, name: str, frame: DataFrame, **measures: Column) -> dict[str, int]:
+        """Write a frame, which is the one way that lineage is cut. Measure it on the way."""
+        observation = Observation()
+        if measures:
+            frame = frame.observe(observation, *(c.alias(key) for key, c in measures.items()))
+        writer = frame.write.mode("overwrite").option("parquet.enable.dictionary", False)
+        writer.parquet((self.folder / name).spark, compression="lz4_raw")
+        self._schemas[name] = frame.schema
+        return {key: int(value or 0) for key, value in observation.get.items()} if measures else {}
+
+    def read(self, name: str) -> DataFrame:
+        reader = self.spark.read
+        if name in self._schemas:
+            reader = reader.schema(self._schemas[name])
+        return reader.parquet((self.folder / name).spark)
+
+    def size_shuffles(self, rows: int) -> None:
+        """Give shuffles enough partitions for this many rows, in whole waves of tasks."""
+        cores = self.spark.sparkContext.defaultParallelism
+        waves = max(1, -(-rows // (_ROWS_PER_TASK * cores)))
+        self.spark.conf.set("spark.sql.shuffle.partitions", waves * cores)
+
+    @property
+    def tasks(self) -> int:
+        return int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)

@@ -1,0 +1,1 @@
+"""Degrees, skew statistics and salted joins."""

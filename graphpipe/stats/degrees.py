@@ -1,0 +1,121 @@
+"""Exact degrees of every vertex, and the checks that fall out of counting them.
+
+The frame of a node type has `id`, and for each source that touches the type a count named
+by `end_column`. Degrees of stored edge types, reverse and undirected too, are sums of those.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.errors import InputError
+from graphpipe.schema import EdgeType, Schema
+from graphpipe.sources.inputs import Inputs
+from graphpipe.sources.stage import Staged, examples, set_aside
+from graphpipe.spark.work import Work
+from graphpipe.stats.salting import Salting, salted_join, with_spread
+
+_LISTED = "listed"
+
+
+def end_column(source: int, end: str) -> str:
+    return f"{end}_{source}"
+
+
+def degree(edge: EdgeType, side: str) -> Column:
+    if edge.undirected:
+        return F.col(end_column(edge.source, "src")) + F.col(end_column(edge.source, "dst"))
+    at_source = (side == "out") != bool(edge.reverse_of)
+    return F.col(end_column(edge.source, "src" if at_source else "dst"))
+
+
+def total_degree(schema: Schema, node_type: str, *sides: str) -> Column:
+    """Sum a node type's degrees over all edge types."""
+    terms = [degree(e, s) for e in schema.edge_types for s in sides if e.node_type(s) == node_type]
+    return functools.reduce(operator.add, terms, F.lit(0).cast("long"))
+
+
+def count_ends(ends: dict[str, DataFrame]) -> DataFrame:
+    """Count, for every id, how often it occurs in each of some frames of `id`."""
+    tagged = [frame.select("id", F.lit(n).alias("end")) for n, frame in enumerate(ends.values())]
+    counts = [F.count_if(F.col("end") == n).alias(name) for n, name in enumerate(ends)]
+    return functools.reduce(DataFrame.unionAll, tagged).groupBy("id").agg(*counts)
+
+
+def count_degrees(work: Work, schema: Schema, inputs: Inputs, staged: Staged, unknown: str) -> None:
+    """Keep `degrees/<node type>`. Dropping edges to unknown vertices updates `staged`."""
+    work.size_shuffles(2 * sum(staged.rows))
+    lacking = [name for name in schema.nodes if _count(work, schema, inputs, staged, name, unknown)]
+    if lacking and unknown == "drop":
+        _drop_unknown(work, schema, staged, lacking)
+        for name in schema.nodes:
+            _count(work, schema, inputs, staged, name, unknown)
+
+
+def _ends(
+    work: Work, schema: Schema, staged: Staged, node_type: str
+) -> Iterable[tuple[str, DataFrame]]:
+    for edge, name in zip(schema.edge_types, staged.edges, strict=False):
+        edges = work.read(name)
+        if edge.src == node_type:
+            yield end_column(edge.source, "src"), edges.select(F.col("src").alias("id"))
+        if edge.undirected:  # A self-loop is stored once, so it counts once.
+            edges = edges.where(F.col("src") != F.col("dst"))
+        if edge.dst == node_type:
+            yield end_column(edge.source, "dst"), edges.select(F.col("dst").alias("id"))
+    if node_type in staged.nodes:
+        yield _LISTED, work.read(staged.nodes[node_type])
+
+
+def _count(
+    work: Work, schema: Schema, inputs: Inputs, staged: Staged, node_type: str, unknown: str
+) -> int:
+    """Return how many vertices the edges name and the type's table lacks."""
+    name, frame = f"degrees/{node_type}", count_ends(dict(_ends(work, schema, staged, node_type)))
+    if node_type not in staged.nodes:
+        work.keep(name, frame)
+        return 0
+    twice, absent = F.col(_LISTED) > 1, F.col(_LISTED) == 0
+    found = work.keep(name, frame, twice=F.count_if(twice), absent=F.count_if(absent))
+    table = inputs.tables[f"nodes/{node_type}"].title
+    if found["twice"]:
+        raise InputError(
+            f"{table} has {found['twice']:,} ids more than once, such as "
+            f"{examples(work.read(name).where(twice).select('id'))}. Keep one row for each."
+        )
+    if found["absent"] and unknown == "refuse":
+        raise InputError(
+            f"The edges name {found['absent']:,} vertices that {table} lacks, such as "
+            f"{examples(work.read(name).where(absent).select('id'))}. Add them, or pass "
+            "--unknown-vertices add or --unknown-vertices drop."
+        )
+    return found["absent"]
+
+
+def _drop_unknown(work: Work, schema: Schema, staged: Staged, lacking: list[str]) -> None:
+    for edge in schema.edge_types[: len(schema.sources)]:
+        ends = {
+            end: name for end, name in (("src", edge.src), ("dst", edge.dst)) if name in lacking
+        }
+        if not ends:
+            continue
+        edges = work.read(staged.edges[edge.source])
+        marked, rows = with_spread(edges), staged.rows[edge.source]
+        for end, node_type in ends.items():
+            vertices = work.read(f"degrees/{node_type}").select(
+                F.col("id").alias("key"),
+                (F.col(_LISTED) > 0).alias("value"),
+                F.col(end_column(edge.source, end)).alias("degree"),
+            )
+            marked = marked.withColumn(f"has_{end}", F.col(end))
+            marked = salted_join(marked, f"has_{end}", vertices, Salting(rows, work.tasks), rows)
+        known = functools.reduce(operator.and_, [F.col(f"has_{end}") for end in ends])
+        work.keep(f"marked/{edge.name}", marked.select(*edges.columns, known.alias("known")))
+        marked = work.read(f"marked/{edge.name}")
+        set_aside(work, staged, marked.where(~F.col("known")), edge.name, "unknown_vertex")
+        name = staged.edges[edge.source] = f"known/{edge.name}"
+        kept = work.keep(name, marked.where("known").drop("known"), rows=F.count(F.lit(1)))
+        staged.rows[edge.source] = kept["rows"]

@@ -1,0 +1,87 @@
+import networkx as nx
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse as sp
+
+from graphpipe.blocks.runners import InProcessRunner, SparkRunner
+from graphpipe.partitioner import multilevel
+from graphpipe.partitioner.cluster import Clustering, cluster
+from graphpipe.partitioner.contract import contract
+from graphpipe.partitioner.finest import finest_level
+from graphpipe.partitioner.goal import Goal
+from graphpipe.storage import Location
+from tests import graphs
+
+
+def matrix(level):
+    entries = []
+    for number in range(level.blocks):
+        block = level.data.load(number)
+        rows = np.repeat(np.arange(len(block["loads"])), np.diff(block["indptr"]))
+        ends = rows * level.blocks + number, block["ghosts"][block["columns"]]
+        entries.append((*ends, block["weights"]))
+    rows, columns, weights = map(np.concatenate, zip(*entries, strict=True))
+    return sp.csr_array((weights, (rows, columns)), shape=(level.vertices,) * 2)
+
+
+def test_contraction_is_the_quotient_graph_and_respects_its_caps():
+    runner, (src, dst) = InProcessRunner(), graphs.communities()
+    graph = graphs.pack(runner, src, dst, 3000, 4, hub_degree="off", block_size=20_000)
+    level = finest_level(runner, graph, Goal(4, (3000, len(src)), (True, True), 0.05, False, 99, 0))
+    job = Clustering(level, np.array([20, 10**6, 10**6]), seed=1)
+    step = contract(runner, level, cluster(runner, job), 20_000)
+    parents = graphs.by_vertex(step.parents, "parent")
+    merge = sp.csr_array((np.ones(3000), (np.arange(3000), parents)))
+    expected = (merge.T @ matrix(level) @ merge).toarray()
+    np.fill_diagonal(expected, 0)
+    assert level.blocks > 2
+    assert np.array_equal(matrix(step.coarse).toarray(), expected)
+    assert np.bincount(parents).max() <= 20
+    assert step.coarse.vertices < 1000
+
+
+def test_both_runners_give_the_same_assignment(spark, tmp_path):
+    src, dst = graphs.communities()
+    results = []
+    for runner in (InProcessRunner(), SparkRunner(spark.sparkContext, Location.parse(tmp_path))):
+        _, owners = graphs.solve(src, dst, 3000, 6, runner, driver_edges=3000, block_size=20_000)
+        assert owners.assignment.writers > 2
+        assert owners.passes > 10
+        results.append([graphs.by_vertex(owners.assignment, n).tolist() for n in ("part", "place")])
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [graphs.ring(40_000), graphs.communities(2000, 100_000, 2000), graphs.pairs([(0, 39_999)])],
+    ids=["ring", "dense", "isolated"],
+)
+def test_the_driver_never_holds_more_than_its_limit(edges, monkeypatch):
+    seen, solve = [], multilevel._solve
+
+    def spy(level, *arguments):
+        seen.append(max(level.vertices, level.arcs))
+        return solve(level, *arguments)
+
+    monkeypatch.setattr(multilevel, "_solve", spy)
+    graphs.solve(*edges, int(edges[0].max()) + 1, 8, driver_edges=200, block_size=50_000)
+    assert 0 < max(seen) <= 200
+
+
+def test_the_cut_agrees_with_networkx_and_is_near_the_planted_one():
+    graph = nx.planted_partition_graph(8, 200, 0.08, 0.001, seed=1)
+    src, dst = graphs.pairs(graph.edges)
+    owner, costs = graphs.outcome(src, dst, 1600, 8, hub_degree="off", driver_edges=2000)
+    parts = [set(np.flatnonzero(owner == part).tolist()) for part in range(8)]
+    assert costs["cut_edges"] == sum(nx.cut_size(graph, part) for part in parts)
+    assert costs["cut_edges"] <= 1.02 * sum(nx.cut_size(graph, p) for p in graph.graph["partition"])
+
+
+def test_a_real_web_graph_stays_under_its_ceiling(datasets):
+    edges = pq.read_table(datasets / "cnr-2000/edges.parquet")
+    shuffle = np.random.default_rng(0).permutation(325_557)
+    src, dst = (shuffle[edges[end].to_numpy()] for end in ("src", "dst"))
+    _, costs = graphs.outcome(src, dst, 325_557, 32, driver_edges=300_000)
+    assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
+    assert costs["messages"] / 325_557 <= 0.12

@@ -1,0 +1,55 @@
+import hashlib
+import json
+
+import numpy as np
+import pytest
+
+from graphpipe.cli import main
+
+EDGES = "edges/node__to__node"
+
+
+def test_a_whole_run_passes(made, capsys):
+    assert main(["verify", str(made.output)]) == 0
+    assert "is whole" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda file: file.unlink(),
+        lambda file: file.write_bytes(file.read_bytes()[:-1]),
+        lambda file: file.write_bytes((data := file.read_bytes())[:-1] + bytes([data[-1] ^ 1])),
+    ],
+    ids=["deleted", "cut short", "one bit flipped"],
+)
+def test_a_damaged_file_is_named(copy, capsys, damage):
+    file = copy / "shards/r/part-00002" / EDGES / "indices.npy"
+    damage(file)
+    assert main(["verify", str(copy)]) == 1
+    assert str(file) in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        (f"{EDGES}/indices.npy", lambda a: a[::-1], "indices.npy is out of order"),
+        (f"{EDGES}/indptr.npy", lambda a: a[:-1], "indptr.npy does not fit"),
+        (f"{EDGES}/out_degree.npy", lambda a: np.roll(a, 1), "out-degrees"),
+        (f"{EDGES}/hub_pieces.npy", lambda a: a[1:], "hub_pieces"),
+        ("nodes/node/hubs.npy", lambda a: a[:0], "non-hub is split"),
+        ("nodes/node/mirrors.npy", lambda a: a + 1000, "out of range"),
+    ],
+)
+def test_a_broken_invariant_is_found_even_with_right_checksums(copy, capsys, name, change, words):
+    run = copy / "shards/r"
+    part = max(run.glob("part-*"), key=lambda p: (p / EDGES / "hub_pieces.npy").stat().st_size)
+    np.save(part / name, change(np.load(part / name)))
+    manifest, data = json.loads((run / "manifest.json").read_text()), (part / name).read_bytes()
+    manifest["files"][part.name][name] = {
+        "size": len(data),
+        "sha256": hashlib.sha256(data).hexdigest(),
+    }
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    assert main(["verify", str(copy)]) == 1
+    assert words in capsys.readouterr().err

@@ -1,0 +1,75 @@
+"""Write inputs and read outputs with none of graphpipe's code."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable, write_deltalake
+
+import graphpipe
+
+PLAIN = "node__to__node"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+"""Tiny jobs never repay the optimising compiler."""
+
+
+def delta(path, mode="error", **columns):
+    write_deltalake(path, pa.table(columns), mode=mode)
+    return str(path)
+
+
+def table(output, name, run_id=None):
+    rows = DeltaTable(output / "tables" / name).to_pyarrow_dataset().to_table().to_pandas()
+    return rows if run_id is None else rows[rows.run_id == run_id]
+
+
+def partition(spark, output, **settings):
+    return graphpipe.partition(spark, output=output, quiet=True, **{"parts": 2} | settings)
+
+
+def checksums(run):
+    return run.manifest["files"]
+
+
+def stored_edges(output, run_id, edge_type=PLAIN):
+    """Return `(src id, dst id, part)` of every stored edge, in the order of the shards."""
+    folder = output / "shards" / run_id
+    manifest = json.loads((folder / "manifest.json").read_text())
+    entry, parts = manifest["edge_types"][edge_type], sorted(folder.glob("part-*"))
+    inward = manifest["direction"] == "in"
+    row_type, column_type = (entry["dst"], entry["src"])[:: 1 if inward else -1]
+
+    def owned(part, name):
+        return pq.ParquetFile(part / "nodes" / name / "ids.parquet").read()["id"].to_pylist()
+
+    everyone = {t: [i for part in parts for i in owned(part, t)] for t in (row_type, column_type)}
+
+    def local(part, name):
+        mirrors = np.load(part / "nodes" / name / "mirrors.npy")
+        return owned(part, name) + [everyone[name][i] for i in mirrors]
+
+    edges = []
+    for number, part in enumerate(parts):
+        indptr, indices, hub_rows = (
+            np.load(part / "edges" / edge_type / f"{name}.npy")
+            for name in ("indptr", "indices", "hub_rows")
+        )
+        rows, columns = local(part, row_type), local(part, column_type)
+        row_ids = [*range(len(owned(part, row_type))), *hub_rows]
+        for row, column in zip(np.repeat(row_ids, np.diff(indptr)), indices, strict=True):
+            ends = (columns[column], rows[row])
+            edges.append((*(ends if inward else ends[::-1]), number))
+    return edges
+
+
+def assert_stores(output, run, src, dst, edge_type=PLAIN):
+    stored = Counter(edge[:2] for edge in stored_edges(output, run.run_id, edge_type))
+    assert stored == Counter(zip(list(src), list(dst), strict=True))
+
+
+def assert_whole(output, run):
+    from graphpipe.cli import main
+
+    assert main(["verify", str(output), "--run-id", run.run_id]) == 0

@@ -1,0 +1,108 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from graphpipe import InputError
+from graphpipe.config import load_settings
+from graphpipe.publish.identity import fingerprint
+from graphpipe.schema import Schema
+from graphpipe.sources.delta import Pin
+
+BASE = {"edges": "lake/edges", "output": "out", "parts": 4}
+CLEAN = "edges: lake/zürich\noutput: out\nparts: 4\nhub_degree: off\nrun_id: 007\n"
+
+
+def from_text(tmp_path, data, **flags):
+    (tmp_path / "c.yaml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return load_settings(flags, tmp_path / "c.yaml")
+
+
+def test_yaml_values_mean_what_was_typed_and_flags_win(tmp_path):
+    settings = from_text(tmp_path, CLEAN + "as-of: 2026-03-01\nseed: 010\n", parts="8", seed=None)
+    assert (settings.hub_degree, settings.run_id, settings.seed) == ("off", "007", 10)
+    assert (settings.parts, settings.as_of) == (8, datetime(2026, 3, 1, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        f"\n# A\n{CLEAN}\n",
+    ],
+)
+def test_a_file_as_editors_save_it_gives_the_same_settings(tmp_path, data):
+    assert from_text(tmp_path, data) == from_text(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (CLEAN + "parts: 5\n", "'parts' is set twice"),
+        (CLEAN + "hub-degree: 5\n", "twice"),
+        (CLEAN.encode("latin-1"), "Cannot read the settings"),
+        ("My pipeline\n" + CLEAN, "line 2"),
+        ("", "holds no settings"),
+        (CLEAN + "Seed: 1\n", "Did you mean seed"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, data, words):
+    with pytest.raises(InputError, match=words):
+        from_text(tmp_path, data)
+
+
+def typed(*triple, **more):
+    return {"type": triple, "table": "lake/t", **more}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"partz": 3}, "no setting partz. Did you mean parts"),
+        ({"parts": None}, "parts is missing"),
+        ({"parts": 0}, "Bad parts 0"),
+        ({"parts": 40_000}, "32767"),
+        ({"imbalance": "nan"}, "Bad imbalance"),
+        ({"hub_degree": "-1"}, "auto, off or a whole number"),
+        ({"as_of": "yesterday"}, "Bad as_of"),
+        ({"balance": "vertices,users"}, "Cannot balance 'users'"),
+        ({"driver_edges": 3}, "Raise --driver-edges"),
+        ({"edges_version": -1}, "Bad edges_version"),
+        ({"id": "key"}, "no vertex table"),
+        *[({"run_id": n}, "cannot name a run") for n in ("latest", "..", "a/b", "x'y", "a\n", "")],
+        *[({"output": path}, "pattern") for path in ("out[1]", "out*", "{a,b}")],
+        *[({"edges": [typed("a", n, "b")]}, "Bad edges.0.type") for n in ("..", "x__y", "`", "_x")],
+        ({"nodes": {"a/b": {}}}, "Bad nodes.a/b"),
+        ({"edges": [typed("a", "r", "b", source="x")]}, "no setting edges.0.source"),
+        ({"edges": [typed("a", "r", "a", reverse="r")]}, "a__r__a is defined 2 times"),
+        ({"edges": [typed("a", "r", "b")], "src": "x"}, "each entry of edges"),
+        ({"edges": [typed("a", "r", "b")], "nodes": {"aa": {"table": "t"}}}, "node type 'aa'"),
+    ],
+)
+def test_bad_settings_are_named(settings, words):
+    with pytest.raises(InputError, match=words):
+        Schema.of(load_settings(BASE | settings))
+
+
+def test_credentials_in_a_uri_are_refused_without_being_shown():
+    with pytest.raises(InputError, match="credentials") as caught:
+        load_settings(BASE | {"output": "s3://key:hunter2@bucket/out"})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_fingerprint_covers_just_what_shapes_the_output():
+    def of(table_id="t", version=0, **changes):
+        settings = load_settings(BASE | changes)
+        return fingerprint(settings, Schema.of(settings), {"e": Pin("p", table_id, version)}, {})
+
+    same = {
+        "output": "o",
+        "run_id": "r",
+        "as_of": "2020-01-01",
+        "no_publish": True,
+        "work_dir": "w",
+    }
+    assert of() == of(**same, edges="moved/edges", balance="edges,vertices")
+    different = [of(), of(seed=1), of(parts=5), of(where="x"), of(version=1), of(table_id="u")]
+    assert len(set(different)) == len(different)
