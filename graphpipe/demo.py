@@ -9,6 +9,9 @@ _EDGES = 200_000
 _EDGES_PER_PAGE = 12
 _SITE = 100
 _SITES_PER_TOPIC = 20
+_CLASSES = 4
+_FEATURES = 16
+_HINT = 0.2
 
 
 def _uniform(stream: int) -> Column:
@@ -32,7 +35,19 @@ def web_edges(spark: SparkSession, edges: int) -> DataFrame:
 
 
 def web_pages(spark: SparkSession, edges: int) -> DataFrame:
-    return spark.range(edges // _EDGES_PER_PAGE).select(_scrambled(F.col("id")).alias("id"))
+    """A page's label is its topic. Its features give a faint hint, and its links say more."""
+    label = F.floor(F.col("id") / (_SITE * _SITES_PER_TOPIC)) % _CLASSES
+    hints = [
+        _uniform(5 + i) + F.when(label == i % _CLASSES, _HINT).otherwise(0)
+        for i in range(_FEATURES)
+    ]
+    split = F.when(_uniform(4) < 0.1, "train").when(_uniform(4) < 0.2, "val").otherwise("test")
+    return spark.range(edges // _EDGES_PER_PAGE).select(
+        _scrambled(F.col("id")).alias("id"),
+        F.array(*hints).cast("array<float>").alias("features"),
+        label.alias("label"),
+        split.alias("split"),
+    )
 
 
 def write_demo_graph(spark: SparkSession, folder: Location) -> None:

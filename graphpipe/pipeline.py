@@ -25,6 +25,7 @@ from graphpipe.shards import layout
 from graphpipe.shards.edges import Destination
 from graphpipe.shards.writer import write_shards
 from graphpipe.sources.inputs import Inputs, open_inputs
+from graphpipe.sources.nodes import node_attributes
 from graphpipe.sources.stage import freeze_frames, stage_inputs
 from graphpipe.spark.session import borrowed
 from graphpipe.spark.work import Work
@@ -67,6 +68,8 @@ class _Job:
         with self.progress.stage("open"):
             done = settings.run_id and layout.manifest_file(output, settings.run_id).exists()
             inputs = open_inputs(self.work.spark, schema, {} if done else attempt.pins)
+            settings = settings.model_copy(update={"nodes": inputs.nodes})
+            schema = Schema.of(settings)
             identity.check_id_types(self.work.spark, output, inputs.id_types)
             self.work.check_shared()
             inputs, hashes = freeze_frames(self.work, inputs)
@@ -83,7 +86,9 @@ class _Job:
 
         attempt.record(inputs.pins)
         try:
-            body = self._build(inputs, run_id)
+            body = dataclasses.replace(self, settings=settings, schema=schema)._build(
+                inputs, run_id
+            )
         except InputError:
             attempt.forget()  # The next attempt must see the mended input.
             raise
@@ -108,9 +113,12 @@ class _Job:
         work, settings, schema, stage = self.work, self.settings, self.schema, self.progress.stage
         runner = SparkRunner(work.spark.sparkContext, work.folder / "blocks")
         with stage("stage"):
-            staged = stage_inputs(work, schema, inputs, settings.null_endpoints)
+            staged = stage_inputs(work, settings, schema, inputs)
         with stage("degrees"):
             count_degrees(work, schema, inputs, staged, settings.unknown_vertices)
+            nodes = {
+                n: node_attributes(work, settings, schema, inputs, staged, n) for n in schema.nodes
+            }
             profile = profile_degrees(work, schema)
         with stage("ids"):
             encoded = encode(work, runner, settings, schema, staged, profile)
@@ -125,9 +133,11 @@ class _Job:
             folder = layout.run_folder(self.output, run_id)
             folder.remove()  # What a failed attempt left.
             edge_rows = work.folder / "edge-rows" if settings.edge_table else None
-            names = [edge.name for edge in schema.edge_types]
-            to = Destination(folder, schema.node_types, names, edge_rows)
-            shards = write_shards(work, runner, schema, graph, owners.assignment, goal.parts, to)
+            attributes = {e.name: staged.edge_attributes[e.source] for e in schema.edge_types}
+            to = Destination(folder, schema.node_types, attributes, edge_rows)
+            shards = write_shards(
+                work, runner, schema, graph, owners.assignment, goal.parts, nodes, to
+            )
         with stage("tables"):
             frames = {f"vertices/{n}": tables.vertices_table(work, schema, n) for n in schema.nodes}
             frames["parts"] = tables.parts_table(work.spark, shards.parts)
@@ -139,13 +149,14 @@ class _Job:
                     frames[f"edges/{edge.name}"] = rows
             tables.write_tables(work.spark, self.output, run_id, frames)
 
+        attributes = attributes | {name: node.stored for name, node in nodes.items()}
         edges, vertex = owners.heaviest
         heaviest = (name_vertex(work, schema, vertex), edges) if edges > goal.limits[1] else None
         return {
             "hash_cut": yardstick,
             "dropped_edges": sum(staged.dropped.values()),
             "warnings": balance_warnings(schema, goal, shards, settings.method, heaviest),
-            **describe_shards(schema, inputs.id_types, encoded, shards, owners.passes),
+            **describe_shards(schema, inputs.id_types, attributes, encoded, shards, owners.passes),
         }
 
     def _goal(self, encoded: Encoded) -> Goal:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from graphpipe.attributes import TRAIN
 from graphpipe.errors import InputError
 from graphpipe.limits import MAX_TYPES
 from graphpipe.settings import EdgeSource, NodeSource, Settings
@@ -45,6 +46,9 @@ class Schema:
         """What is counted per part: vertices, edges, and whatever else is balanced."""
         return list(dict.fromkeys(["vertices", "edges", *self.balance]))
 
+    def counts_training(self, quantity: str) -> bool:
+        return quantity == TRAIN and any(source.split for source in self.nodes.values())
+
     def ends(self, edge_type: EdgeType) -> tuple[str, str]:
         """Return the node types of the rows and of the columns."""
         ends = edge_type.dst, edge_type.src
@@ -69,7 +73,7 @@ class Schema:
         nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        return cls(nodes, sources, edge_types, settings.direction, _balance(settings, list(nodes)))
+        return cls(nodes, sources, edge_types, settings.direction, _balance(settings, nodes))
 
 
 def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:
@@ -80,7 +84,8 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
                 "Correct the name. To keep a type with no edges, give it a table and list "
                 "all types."
             )
-        if source.table is None and source != NodeSource():
+        ratios = source.split if isinstance(source.split, dict) else None
+        if source.table is None and source != NodeSource(split=ratios):
             raise InputError(
                 f"The node type {name!r} has settings but no vertex table. Give it one."
             )
@@ -98,9 +103,12 @@ def _check_names(kind: str, names: list[str]) -> None:
             )
 
 
-def _balance(settings: Settings, node_types: list[str]) -> list[str]:
-    known = list(dict.fromkeys(["vertices", "edges", *node_types]))
-    wanted = settings.balance or ["vertices", "edges"]
+def _balance(settings: Settings, nodes: dict[str, NodeSource]) -> list[str]:
+    usual = ["vertices", "edges", *([TRAIN] if any(n.split for n in nodes.values()) else [])]
+    # A table that is not open yet may turn out to have a split column.
+    unopened = any(n.table is not None and n.features is None for n in nodes.values())
+    known = list(dict.fromkeys([*usual, *([TRAIN] if unopened else []), *nodes]))
+    wanted = settings.balance or usual
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f"Cannot balance {unknown[0]!r}. Choose among {', '.join(known)}.")
     return [name for name in known if name in wanted]

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from graphpipe.limits import MAX_PARTS
+from graphpipe.limits import MAX_PARTS, MAX_SPLITS
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+_FILE_NAME = re.compile(r"\w[\w .-]{0,63}")
 _SECRET_IN_URI = re.compile(r"://[^/@]*:[^@]*@")
 
 
@@ -64,7 +65,34 @@ def _hub_degree(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    return re.split(r"\s*,\s*", value.strip()) if isinstance(value, str) and value else value or []
+
+
+def file_names(names: list[str]) -> list[str]:
+    """Check the names of features or splits, each of which names a file."""
+    for name in names:
+        if not _FILE_NAME.fullmatch(name):
+            raise ValueError(f"in {name!r}, use up to 64 letters, digits, spaces, '_', '-' and '.'")
+    if len({name.lower() for name in names}) < len(names):
+        raise ValueError(f"two of {', '.join(names)} differ at most in letter case")
+    return names
+
+
+def _split(value: Any) -> Any:
+    """Take a column's name, or ratios as a mapping or as `train=0.8,test=0.2`."""
+    if isinstance(value, str) and "=" not in value:
+        return value
+    try:
+        pairs = [p.split("=") for p in _names(value)] if isinstance(value, str) else value.items()
+        ratios = {str(name).strip(): float(ratio) for name, ratio in pairs}
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError("give a column, or ratios such as train=0.8,test=0.2") from None
+    file_names([str(name).strip() for name, _ in pairs])
+    if not 0 < len(ratios) <= MAX_SPLITS:
+        raise ValueError(f"give 1 to {MAX_SPLITS} ratios")
+    if not (all(ratio >= 0 for ratio in ratios.values()) and sum(ratios.values()) <= 1 + 1e-9):
+        raise ValueError("ratios must not be negative, or add up to more than 1")
+    return ratios
 
 
 TypeName = Annotated[str, AfterValidator(_type_name)]
@@ -86,10 +114,13 @@ class Source(Model):
     table: Table | None = None
     version: Version | None = None
     where: str | None = None
+    features: Annotated[Names, AfterValidator(file_names)] | None = None
+    split: Annotated[str | dict[str, float], BeforeValidator(_split)] | None = None
 
 
 class NodeSource(Source):
     id: str = "id"
+    label: str | None = None
 
 
 class EdgeSource(Source):
@@ -98,6 +129,7 @@ class EdgeSource(Source):
     src: str = "src"
     dst: str = "dst"
     reverse: TypeName | None = None
+    merge: Literal["sum", "mean", "min", "max"] | None = None
 
 
 def _option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
@@ -135,7 +167,7 @@ class Settings(Model):
         0.05, "X", "How far a part may exceed the mean.", ge=0, allow_inf_nan=False
     )
     balance: Annotated[Names, Field(min_length=1)] | None = _option(
-        None, "LIST", "What to balance: vertices, edges, node types. By default, vertices,edges."
+        None, "LIST", "Any of vertices, edges, train and node types. By default, the first three."
     )
     driver_edges: int = _option(
         5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1
@@ -146,6 +178,9 @@ class Settings(Model):
     )
     unknown_vertices: Literal["refuse", "drop", "add"] = _option(
         "refuse", "refuse|drop|add", "What to do with an edge to a vertex that its table lacks."
+    )
+    fill_value: float | None = _option(
+        None, "X", "Fills null features and pads short lists.", allow_inf_nan=False
     )
     edge_table: bool = _option(False, "", "Also write each edge with its part to Delta.")
     work_dir: Folder | None = _option(
@@ -158,11 +193,17 @@ PLAIN_EDGES = {
     "src": ("src", "COLUMN", "The column of sources. (default: src)"),
     "dst": ("dst", "COLUMN", "The column of targets. (default: dst)"),
     "where": ("where", "SQL", "Keep the edges for which this condition holds."),
+    "edge_features": ("features", "LIST", "The edge table's feature columns."),
+    "edge_split": ("split", "SPLIT", "A column of split names, or ratios: train=0.9,test=0.1."),
+    "merge": ("merge", "sum|mean|min|max", "Merges a pair's features under --undirected."),
     "edges_version": ("version", "N", "The edge table's version. By default, the newest."),
 }
 PLAIN_NODES = {
-    "vertices": ("table", "TABLE", "A vertex table, which adds isolated vertices."),
+    "vertices": ("table", "TABLE", "A vertex table, which adds isolated vertices and attributes."),
     "id": ("id", "COLUMN", "The vertex table's id column. (default: id)"),
+    "features": ("features", "LIST", "The vertex table's feature columns."),
+    "label": ("label", "COLUMN", "The vertex table's label column."),
+    "split": ("split", "SPLIT", "A column of split names, or ratios: train=0.8,test=0.2."),
     "vertices_version": ("version", "N", "The vertex table's version. By default, the newest."),
 }
 """The shorthand for a plain graph: the key that each fills in, its metavar and its help."""

@@ -86,6 +86,12 @@ def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
 
 
+def joined(batches: list[Arrays]) -> Arrays:
+    if len(batches) == 1:
+        return batches[0]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
 def take(columns: Arrays, rows: np.ndarray | slice) -> Arrays:
     return {name: column[rows] for name, column in columns.items()}
 

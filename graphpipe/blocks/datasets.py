@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.blocks.arrays import Arrays, group, offsets_of, take
+from graphpipe.blocks.arrays import Arrays, group, joined, offsets_of, take
 from graphpipe.storage import Location
 
 
@@ -54,9 +54,7 @@ class Dataset(ABC):
         """Return all of a receiver's mail, and the bounds that `send_grouped` takes to reply."""
         letters = list(self.letters(receiver))
         bounds = offsets_of([len(next(iter(letter.values()))) for letter in letters])
-        if len(letters) == 1:
-            return letters[0], bounds
-        return {n: np.concatenate([letter[n] for letter in letters]) for n in letters[0]}, bounds
+        return joined(letters), bounds
 
     def replies(self, receiver: int, to: np.ndarray) -> Arrays:
         """Return replies in the order of the rows that were sent with this `to`."""

@@ -23,6 +23,8 @@ BLOCK_SIZE = 8_000_000
 """About the most arcs that a task holds. A vertex counts as `_VERTEX_SIZE` arcs."""
 _VERTEX_SIZE = 4
 _SMALL_BLOCKS = 4
+EDGE_BYTES = 16
+"""The size of an edge that carries nothing."""
 
 
 def block_count(arcs: int, vertices: int, block_size: int) -> int:
@@ -40,7 +42,7 @@ class PackedGraph:
     vertices: Dataset
     """Per block, by position: `handle`, `type`, and `flags`, a 1 for each quantity it adds to."""
     edges: Dataset
-    """Per chunk: the handles `row` and `column`. Other columns, such as a row key, travel
+    """Per chunk: the handles `row` and `column`. Other columns, such as features, travel
     with their edge to its shard; one named `order` fixes the order of repeated edges."""
     chunk_types: list[int]
     """The edge type of each chunk. Every type has a chunk, if only an empty one."""

@@ -7,31 +7,32 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.blocks.arrays import Arrays, take
+from graphpipe.attributes import SPLIT, Attributes
+from graphpipe.blocks.arrays import Arrays, joined, take
 from graphpipe.blocks.datasets import Dataset, FileDataset
-from graphpipe.blocks.packed import dense_id, locate
+from graphpipe.blocks.packed import EDGE_BYTES, dense_id, locate
 from graphpipe.blocks.runners import tidy_worker
 from graphpipe.storage import Location
 
 RESULT_SCHEMA = "name string, type long, rows long"
 
 
-def _regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[Arrays]:
+def _regrouped(
+    batches: Iterable[pa.RecordBatch], rows: int, attributes: Attributes
+) -> Iterator[Arrays]:
     """Yield about `rows` rows at a time."""
-    waiting: list[pa.RecordBatch] = []
+    waiting: list[Arrays] = []
+    count = 0
     for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= rows:
-            yield _columns(waiting)
-            waiting = []
+        columns = attributes.to_numpy(batch)
+        plain = [name for name in batch.schema.names if name not in (*columns, SPLIT)]
+        waiting.append(columns | {n: batch[n].to_numpy(zero_copy_only=False) for n in plain})
+        if (count := count + len(batch)) >= rows:
+            yield joined(waiting)
+            waiting, count = [], 0
     if waiting:
-        yield _columns(waiting)
+        yield joined(waiting)
     tidy_worker()
-
-
-def _columns(batches: list[pa.RecordBatch]) -> Arrays:
-    table = pa.Table.from_batches(batches)
-    return {name: table[name].to_numpy() for name in table.column_names}
 
 
 def _entry(folder: Location) -> tuple[str, Dataset]:
@@ -48,14 +49,16 @@ class EdgePacker:
     rows_are_sources: dict[int, bool]
     """By edge type."""
     undirected: bool
+    attributes: Attributes
     chunk_rows: int
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for edges in _regrouped(batches, self.chunk_rows // (1 + self.undirected)):
+        weight = (1 + self.undirected) * (1 + self.attributes.row_bytes / EDGE_BYTES)
+        for edges in _regrouped(batches, int(self.chunk_rows / weight), self.attributes):
             if self.undirected:
                 twins = take(edges, edges["src"] != edges["dst"])
                 twins["src"], twins["dst"] = twins["dst"], twins["src"]
-                edges = {name: np.concatenate([edges[name], twins[name]]) for name in edges}
+                edges = joined([edges, twins])
             src, dst = edges.pop("src"), edges.pop("dst")
             for edge_type, by_source in self.rows_are_sources.items():
                 row, column = (src, dst) if by_source else (dst, src)
@@ -71,22 +74,26 @@ class VertexMailer:
     chunk_rows: int
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for vertices in _regrouped(batches, self.chunk_rows):
+        for vertices in _regrouped(batches, self.chunk_rows, Attributes()):
             name, entry = _entry(self.folder)
             entry.send(0, dense_id(vertices["handle"]) % self.blocks, self.blocks, **vertices)
             yield pa.record_batch({"name": [name], "type": [0], "rows": [len(vertices["handle"])]})
 
 
 def save_vertices(
-    number: int, mail: Dataset, balanced_types: list[int], vertices: Dataset
+    number: int, mail: Dataset, extras: list[int | None], vertices: Dataset
 ) -> np.ndarray:
-    """Lay out a block's vertices by position, and return what they add to each quantity."""
+    """Lay out a block's vertices by position, and return what they add to each quantity.
+
+    The `extras` are the quantities after vertices and edges: a node type, or None for training.
+    """
     inbox = mail.receive(number)
     position = locate(dense_id(inbox["handle"]), vertices.writers)[1]
     order = np.empty_like(position)
     order[position] = np.arange(len(position))
     own = take(inbox, order)
     counted = [np.ones(len(order), bool), np.zeros(len(order), bool)]
-    flags = np.column_stack(counted + [own["type"] == t for t in balanced_types]).astype(np.int8)
+    counted += [own["trains"] if t is None else own["type"] == t for t in extras]
+    flags = np.column_stack(counted).astype(np.int8)
     vertices.save(number, handle=own["handle"], type=own["type"], flags=flags)
     return flags.sum(axis=0, dtype=np.int64)

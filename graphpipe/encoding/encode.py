@@ -40,24 +40,31 @@ def encode(
     hub_degree = _hub_degree(settings, profile)
     blocks = block_count(2 * sum(edge_counts), sum(vertex_counts), packed.BLOCK_SIZE)
     chunk_rows = packed.BLOCK_SIZE // _CHUNKS_PER_BLOCK
-    work.size_shuffles(max(*staged.rows, 2 * sum(vertex_counts)))
+    widest = max(attributes.row_bytes for attributes in staged.edge_attributes)
+    work.size_shuffles(max(max(staged.rows) * (1 + widest // 64), 2 * sum(vertex_counts)))
     keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed)
 
     mailer = VertexMailer(work.folder / "vertex-mail", blocks, chunk_rows)
-    sent = work.read(HANDLES).select("handle", "type").mapInArrow(mailer, RESULT_SCHEMA).collect()
+    sent = (
+        work.read(HANDLES)
+        .select("handle", "type", "trains")
+        .mapInArrow(mailer, RESULT_SCHEMA)
+        .collect()
+    )
     mail, vertices = (
         FileDataset(mailer.folder, [row["name"] for row in sent]),
         runner.dataset(blocks),
     )
-    balanced_types = [schema.node_types.index(name) for name in schema.quantities[2:]]
-    totals = runner.total(save_vertices, blocks, mail, balanced_types, vertices)
+    index = schema.node_types.index
+    extras = [None if schema.counts_training(q) else index(q) for q in schema.quantities[2:]]
+    totals = runner.total(save_vertices, blocks, mail, extras, vertices)
     totals[1] = sum(edge_counts)
     mail.drop()
 
     names, types = _pack_edges(work, schema, staged, profile, chunk_rows)
-    index = schema.node_types.index
     ends = [(index(rows), index(columns)) for rows, columns in map(schema.ends, schema.edge_types)]
-    edges, extra_bytes = FileDataset(work.folder / "chunks", names), [0] * len(ends)
+    edges = FileDataset(work.folder / "chunks", names)
+    extra_bytes = [staged.edge_attributes[edge.source].row_bytes for edge in schema.edge_types]
     graph = PackedGraph(
         vertices, edges, types, ends, vertex_counts, edge_counts, extra_bytes, packed.BLOCK_SIZE
     )
@@ -93,7 +100,8 @@ def _pack_edges(
             for number, other in enumerate(schema.edge_types)
             if other.source == edge.source
         }
-        packer = EdgePacker(folder, stored, edge.undirected, chunk_rows)
+        attributes = staged.edge_attributes[edge.source]
+        packer = EdgePacker(folder, stored, edge.undirected, attributes, chunk_rows)
         handles = edge_handles(work, schema, profile, edge, work.read(name), rows)
         chunks += [tuple(row) for row in handles.mapInArrow(packer, RESULT_SCHEMA).collect()]
     for number, edge in enumerate(schema.edge_types):

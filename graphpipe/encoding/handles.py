@@ -2,12 +2,15 @@
 
 import functools
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from graphpipe.attributes import TRAIN
 from graphpipe.blocks import packed
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.schema import EdgeType, Schema
+from graphpipe.sources.splits import hashed_split
+from graphpipe.sources.undirected import CONFLICT
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import end_column, total_degree
 from graphpipe.stats.profile import Profile
@@ -36,6 +39,7 @@ def keep_handles(
         )
         block = F.pmod(F.xxhash64("id", F.lit(number)), blocks)
         columns = {"type": F.lit(number).cast("byte"), "traits": traits, "block": block}
+        columns["trains"] = _trains(schema.nodes[name].split, seed)
         typed.append(frame.withColumns(columns).withColumnRenamed("id", _id_column(frame)))
     union = functools.reduce(
         functools.partial(DataFrame.unionByName, allowMissingColumns=True), typed
@@ -44,6 +48,12 @@ def keep_handles(
     position = F.row_number().over(Window.partitionBy("block").orderBy("type", *ids)) - 1
     handle = F.col("traits") + position.cast("long") * blocks + F.col("block")
     work.keep(HANDLES, union.withColumn("handle", handle).drop("traits", "block"))
+
+
+def _trains(split: str | dict[str, float] | None, seed: int) -> Column:
+    if isinstance(split, dict):
+        return hashed_split(split, seed, F.col("id")).eqNullSafe(TRAIN)
+    return F.col(TRAIN) > 0 if split else F.lit(False)
 
 
 def _id_column(frame: DataFrame) -> str:
@@ -60,8 +70,11 @@ def handles_of(work: Work, schema: Schema, node_type: str) -> DataFrame:
 def edge_handles(
     work: Work, schema: Schema, profile: Profile, edge: EdgeType, edges: DataFrame, rows: int
 ) -> DataFrame:
-    """Replace a source's `src` and `dst` by handles."""
-    edges, salting = with_spread(edges), Salting(rows, work.tasks)
+    """Replace a source's `src` and `dst` by handles. Repeats get an `order` from their content."""
+    edges, salting = with_spread(edges).drop(CONFLICT), Salting(rows, work.tasks)
+    if attributes := [name for name in edges.columns if name not in ("src", "dst", "spread")]:
+        cells = [cell for name in attributes for cell in (F.col(name), F.isnull(name))]
+        edges = edges.withColumn("order", F.shiftrightunsigned(F.xxhash64(*cells), 1))
     for end, side in (("src", "out"), ("dst", "in")):
         vertices = handles_of(work, schema, edge.node_type(side)).select(
             F.col("id").alias("key"),

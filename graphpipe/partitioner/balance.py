@@ -6,7 +6,7 @@ It never sees more than `driver_edges` vertices at a time.
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, run_starts, sort_order
+from graphpipe.blocks.arrays import Arrays, joined, run_starts, sort_order
 from graphpipe.blocks.compiled import derive
 from graphpipe.blocks.runners import Runner
 from graphpipe.partitioner.goal import Goal
@@ -30,7 +30,7 @@ def rebalance(
             break
         excess = loads - goal.limits
         wanted = np.maximum(excess, 0) @ goal.scales * spare / blocks
-        offers = _joined(runner.run(_offer, blocks, state, excess, goal.scales, wanted, most))
+        offers = joined(runner.run(_offer, blocks, state, excess, goal.scales, wanted, most))
         runner.passes += 1
         costs = offers["cost"].ravel()
         order = _ascending(costs)[: np.isfinite(costs).sum()]
@@ -51,10 +51,6 @@ def rebalance(
 def _ascending(costs: np.ndarray) -> np.ndarray:
     bits = costs.astype(np.float32).view(np.int32).astype(np.int64)
     return sort_order(np.where(bits < 0, -1 - bits, bits + 2**31))
-
-
-def _joined(results: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 
 def _offer(
@@ -82,7 +78,7 @@ def fill_empty_parts(runner: Runner, state: State, loads: np.ndarray) -> tuple[S
     while len(empty := np.flatnonzero(loads[:, 0] == 0)):
         donors = np.argsort(-loads[:, 0], kind="stable")[: len(empty)]
         donors = donors[loads[donors, 0] > 1]
-        offers = _joined(runner.run(_loosest, state.level.blocks, state, donors))
+        offers = joined(runner.run(_loosest, state.level.blocks, state, donors))
         ids = offers["id"][_first_of_each(offers["part"], offers["volume"])]
         before = state
         state, loads = move(runner, state, ids, empty[: len(ids)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, runs
+from graphpipe.blocks.arrays import Arrays, joined, runs
 from graphpipe.blocks.compiled import hashed
 from graphpipe.blocks.datasets import Dataset, MemoryDataset
 from graphpipe.blocks.packed import ids_of
@@ -28,8 +28,7 @@ def gather(runner: Runner, level: Level, most_arcs: int) -> tuple[Level, np.ndar
     exported = runner.dataset(level.blocks)
     runner.run(_export, level.blocks, level, floor, exported)
     runner.passes += 1
-    blocks = [exported.load(number) for number in range(level.blocks)]
-    whole = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    whole = joined([exported.load(number) for number in range(level.blocks)])
     exported.drop()
     ids = whole["id"]
     index = np.empty(int(ids.max()) + 1, np.int64)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from graphpipe.attributes import TRAIN, Attributes
 from graphpipe.encoding.encode import Encoded
 from graphpipe.metrics import imbalance
 from graphpipe.partitioner.goal import Goal
@@ -14,16 +15,30 @@ _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
 
 
 def describe_shards(
-    schema: Schema, id_types: Mapping[str, str], encoded: Encoded, shards: Shards, passes: int
+    schema: Schema,
+    id_types: Mapping[str, str],
+    attributes: Mapping[str, Attributes],
+    encoded: Encoded,
+    shards: Shards,
+    passes: int,
 ) -> dict[str, Any]:
-    """Return the manifest's entries for the types, the metrics and the files."""
+    """Return the manifest's entries for the types, the metrics and the files.
+
+    `attributes` has those of node types and of edge types, whose names cannot clash.
+    """
     totals = {name: int(column.sum()) for name, column in shards.parts.items()}
     return {
         "parts": len(shards.files),
         "direction": schema.direction,
         "hub_degree": encoded.hub_degree,
         "node_types": {
-            name: {"count": offsets[-1], "offsets": offsets, "id_type": id_types[name]}
+            name: {
+                "count": offsets[-1],
+                "offsets": offsets,
+                "id_type": id_types[name],
+                "label": attributes[name].describe_label(),
+                **attributes[name].describe(),
+            }
             for name, offsets in zip(schema.nodes, shards.offsets.tolist(), strict=True)
         },
         "edge_types": {
@@ -34,6 +49,7 @@ def describe_shards(
                 "count": count,
                 "undirected": edge.undirected,
                 "reverse_of": edge.reverse_of,
+                **attributes[edge.name].describe(),
             }
             for edge, count in zip(schema.edge_types, encoded.graph.edge_counts, strict=True)
         },
@@ -41,6 +57,7 @@ def describe_shards(
             **{key: totals[key] for key in ("vertices", "edges", "hubs", "cut_edges", "messages")},
             "vertex_imbalance": imbalance(shards.parts["vertices"]),
             "edge_imbalance": imbalance(shards.parts["edges"]),
+            "train_imbalance": imbalance(shards.parts[TRAIN]),
             "passes": passes,
         },
         "files": {

@@ -26,6 +26,14 @@ def tensor(array: np.ndarray) -> torch.Tensor:
     return result
 
 
+def saturated(counts: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+    """Narrow int64 counts, holding those that do not fit at the type's largest value."""
+    library = import_torch()
+    if dtype not in (None, library.int64, library.int32, library.int16):
+        raise InputError(f"Degrees are torch.int64, torch.int32 or torch.int16, not {dtype}.")
+    return counts if dtype is None else counts.clamp(max=library.iinfo(dtype).max).to(dtype)
+
+
 def choose(name: str | None, names: list[str], kind: str) -> str:
     """Return `name` if it is one of `names`. It may be left out where there is only one."""
     if name is None and len(names) == 1:

@@ -54,6 +54,9 @@ class PartFiles:
     def local_count(self, node_type: str) -> int:
         return self.owned(node_type) + len(self.mirrors(node_type))
 
+    def degrees(self, node_type: str, names: list[str]) -> np.ndarray:
+        return sum(map(self.map, names), np.zeros(self.owned(node_type), np.int64))
+
     def to_global(self, node_type: str, local: np.ndarray) -> np.ndarray:
         result = local.astype(np.int64) + self.first(node_type)
         far = local >= self.owned(node_type)
@@ -64,6 +67,23 @@ class PartFiles:
         """Return the local id of each CSR row."""
         owned = np.arange(self.owned(self.types.rows(edge_type)))
         return np.concatenate([owned, self.array(f"edges/{edge_type}/hub_rows.npy")])
+
+    def edge_ends(self, edge_type: str, positions: np.ndarray | None = None) -> np.ndarray:
+        """Return the local ids of the sources and of the targets of some or all stored edges."""
+        columns = self.array(f"edges/{edge_type}/indices.npy")
+        if positions is None:
+            rows = self.entry_rows(edge_type)
+        else:
+            indptr = self.array(f"edges/{edge_type}/indptr.npy")
+            rows, columns = np.searchsorted(indptr, positions, side="right") - 1, columns[positions]
+            far = rows >= (owned := self.owned(self.types.rows(edge_type)))
+            rows[far] = self.array(f"edges/{edge_type}/hub_rows.npy")[rows[far] - owned]
+        return np.stack([columns, rows] if self.types.row_side == "in" else [rows, columns])
+
+    def global_ends(self, edge_type: str, positions: np.ndarray | None = None) -> np.ndarray:
+        src, _, dst = self.types.triple(edge_type)
+        sources, targets = self.edge_ends(edge_type, positions)
+        return np.stack([self.to_global(src, sources), self.to_global(dst, targets)])
 
     def entry_rows(self, edge_type: str) -> np.ndarray:
         """Return the local id of the row of each stored edge."""

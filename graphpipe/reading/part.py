@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.reading.arrays import import_torch, tensor
+from graphpipe.reading.arrays import choose, import_torch, tensor
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import EdgeTypeName
 
@@ -64,6 +64,29 @@ class Part:
         """Return the owned vertices' degrees in the whole graph."""
         self._types.end(edge_type, side)
         return self._tensor(f"edges/{self._types.edge(edge_type)}/{side}_degree.npy")
+
+    def feature(self, name: str | None = None, node_type: str | None = None) -> torch.Tensor:
+        """Map one feature column of the owned vertices."""
+        kind = self._types.node(node_type)
+        name = choose(name, list(self._types.nodes[kind]["features"]), f"feature of {kind}")
+        return self._tensor(f"nodes/{kind}/features/{name}.npy")
+
+    def label(self, node_type: str | None = None) -> torch.Tensor:
+        return self._tensor(self._types.label_file(node_type))
+
+    def split(self, name: str, node_type: str | None = None) -> torch.Tensor:
+        """Return the local ids of the owned vertices in a split."""
+        return self._tensor(self._types.split_file(name, node_type))
+
+    def edge_feature(self, name: str | None = None, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Map one feature column, with a row for each entry of `csr().indices`."""
+        kind = self._types.edge(edge_type)
+        name = choose(name, list(self._types.edges[kind]["features"]), f"feature of {kind}")
+        return self._tensor(f"edges/{kind}/features/{name}.npy")
+
+    def edge_split(self, name: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Return the positions in `csr().indices` of the edges in a split."""
+        return self._tensor(self._types.edge_split_file(name, edge_type))
 
     def csr(self, edge_type: EdgeTypeName = None) -> CSR:
         """Map the stored edges. Nothing is copied."""

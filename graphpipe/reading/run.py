@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphpipe.errors import InputError
-from graphpipe.reading.arrays import choose, tensor
+from graphpipe.reading.arrays import saturated, tensor
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.part import Part
 from graphpipe.reading.types import Types
@@ -70,19 +71,34 @@ class Run:
         """The out-degrees: `degrees()`, read on first use and kept."""
         return self.degrees()
 
-    def degrees(self, *, side: str = "out", by: str = "edge_type") -> Any:
-        """Return int64 degrees by global id, from every part's files.
+    def degrees(
+        self, *, side: str = "out", by: str = "edge_type", dtype: torch.dtype | None = None
+    ) -> Any:
+        """Return degrees by global id, from every part's files. It never communicates.
 
         A plain graph gives one tensor. Any other gives a dict by edge type, or with
-        `by="node_type"` one of each node type's totals.
+        `by="node_type"` one of each node type's totals. A `dtype` below int64 saturates.
         """
         parts = [self._files(part) for part in range(self.num_parts)]
-        degrees = {}
-        for name in self._types.edges:
-            self._types.end(name, side)
-            pieces = [files.map(f"edges/{name}/{side}_degree.npy") for files in parts]
-            degrees[name] = np.concatenate(pieces)
-        return shaped_degrees(self._types, degrees, side, by)
+        degrees = {
+            key: saturated(tensor(np.concatenate([p.degrees(*of) for p in parts])), dtype)
+            for key, of in self._types.degree_groups(side, by).items()
+        }
+        return next(iter(degrees.values())) if self._types.is_plain else degrees
+
+    def all_reduce_degrees(
+        self,
+        parts: Iterable[int] | None = None,
+        *,
+        side: str = "out",
+        by: str = "edge_type",
+        dtype: torch.dtype | None = None,
+        group: Any = None,
+    ) -> Any:
+        """Return what `degrees` does, reading only this rank's `parts`. All ranks must call it."""
+        from graphpipe.training.degrees import all_reduce_run_degrees
+
+        return all_reduce_run_degrees(self, parts, side, by, dtype, group)
 
     def user_ids(self, global_ids: Any, node_type: str | None = None) -> pa.Array:
         """Return the user's id for each global id. Reads only the parts that own them."""
@@ -120,19 +136,6 @@ class Run:
         if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= count):
             raise InputError(f"Global ids of {node_type} are integers from 0 to {count - 1}.")
         return ids.astype(np.int64, copy=False)
-
-
-def shaped_degrees(types: Types, degrees: dict[str, np.ndarray], side: str, by: str) -> Any:
-    """Key degrees by edge type as `Run.degrees` promises."""
-    result: dict[Any, np.ndarray]
-    if choose(by, ["edge_type", "node_type"], "grouping") == "edge_type":
-        result = {types.triple(name): values for name, values in degrees.items()}
-    else:
-        result = {name: np.zeros(node["count"], np.int64) for name, node in types.nodes.items()}
-        for name, values in degrees.items():
-            result[types.end(name, side)] += values
-    tensors = {key: tensor(values) for key, values in result.items()}
-    return next(iter(tensors.values())) if types.is_plain else tensors
 
 
 def _typed_ids(ids: Any, id_type: str) -> pa.Array:

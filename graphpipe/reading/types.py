@@ -1,7 +1,10 @@
 """A run's node and edge types, as its manifest gives them."""
 
+from typing import Any
+
 import numpy as np
 
+from graphpipe.errors import InputError
 from graphpipe.reading.arrays import choose
 from graphpipe.shards.layout import SIDES, Manifest
 
@@ -40,6 +43,30 @@ class Types:
 
     def columns(self, name: EdgeTypeName) -> str:
         return self.end(name, self.column_side)
+
+    def degree_groups(self, side: str, by: str) -> dict[Any, tuple[str, list[str]]]:
+        """Return, for each degree tensor, its node type and the files that add up to it."""
+        files = {name: f"edges/{name}/{side}_degree.npy" for name in self.edges}
+        ends = {name: self.end(name, side) for name in self.edges}
+        if choose(by, ["edge_type", "node_type"], "grouping") == "edge_type":
+            return {self.triple(name): (ends[name], [files[name]]) for name in self.edges}
+        return {n: (n, [files[e] for e in self.edges if ends[e] == n]) for n in self.nodes}
+
+    def label_file(self, node_type: str | None) -> str:
+        name = self.node(node_type)
+        if self.nodes[name]["label"] is None:
+            raise InputError(f"The node type {name} has no label. Name one in the job's settings.")
+        return f"nodes/{name}/label.npy"
+
+    def split_file(self, split: str, node_type: str | None) -> str:
+        name = self.node(node_type)
+        split = choose(split, self.nodes[name]["splits"], f"split of {name}")
+        return f"nodes/{name}/splits/{split}.npy"
+
+    def edge_split_file(self, split: str, edge_type: EdgeTypeName) -> str:
+        name = self.edge(edge_type)
+        split = choose(split, self.edges[name]["splits"], f"split of {name}")
+        return f"edges/{name}/splits/{split}.npy"
 
     def offsets(self, name: str | None) -> np.ndarray:
         return self._offsets[self.node(name)]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphpipe.attributes import Attributes
 from graphpipe.blocks.arrays import Arrays
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import Runner
@@ -25,7 +26,7 @@ _ROW_WINDOW = 1_000_000
 class Destination:
     folder: Location
     node_types: list[str]
-    edge_types: list[str]
+    edge_types: dict[str, Attributes]
     edge_rows: Location | None = None
     """Where to list each edge's `row`, `column` and `part` as Parquet, by edge type number."""
 
@@ -74,7 +75,7 @@ def _write_part(
         with writer.array(f"nodes/{name}/mirrors.npy", length=mirrors[number]) as append:
             for letter in mail.mirrors.letters(part):
                 append(letter["id"][letter["type"] == number])
-    for number, name in enumerate(to.edge_types):
+    for number, (name, attributes) in enumerate(to.edge_types.items()):
         row_type, column_type = graph.edge_ends[number]
         with (
             writer.array(f"edges/{name}/indptr.npy") as indptr,
@@ -85,9 +86,14 @@ def _write_part(
             for letter in mail.hub_pieces.letters(part):
                 append(letter["piece"][letter["type"] == number])
         dtype = index_dtype(owned[column_type] + mirrors[column_type])
-        with writer.array(f"edges/{name}/indices.npy", dtype, tally.edges[number, part]) as append:
+        count = tally.edges[number, part]
+        with (
+            writer.array(f"edges/{name}/indices.npy", dtype, count) as indices,
+            writer.attributes(f"edges/{name}", attributes, count) as append_attributes,
+        ):
             for letter in mail.entries[number].letters(part):
-                append(letter["column"])
+                indices(letter["column"])
+                append_attributes(letter, len(letter["column"]))
     return writer.records
 
 

@@ -13,6 +13,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphpipe.attributes import SPLIT, Attributes
 from graphpipe.shards.layout import FileRecords
 from graphpipe.storage import Location
 
@@ -86,6 +87,31 @@ class PartWriter:
                 yield append
                 if rows != length:
                     raise RuntimeError(f"{self._folder / name} got {rows} rows, not {length}")
+
+    @contextlib.contextmanager
+    def attributes(
+        self, folder: str, attributes: Attributes, length: int
+    ) -> Iterator[Callable[[dict[str, np.ndarray], int], None]]:
+        """Yield a function that takes the attribute columns of some rows, and how many."""
+        first = 0
+
+        def append(columns: dict[str, np.ndarray], count: int) -> None:
+            nonlocal first
+            if count:
+                for column, write in arrays.items():
+                    write(columns[column])
+                for code, write in enumerate(splits):
+                    write(first + np.flatnonzero(columns[SPLIT] == code))
+                first += count
+
+        with contextlib.ExitStack() as stack:
+            enter = stack.enter_context
+            arrays = {
+                v.column: enter(self.array(f"{folder}/{v.file}", v.dtype, length, v.shape))
+                for v in attributes.values
+            }
+            splits = [enter(self.array(f"{folder}/splits/{n}.npy")) for n in attributes.splits]
+            yield append
 
     @contextlib.contextmanager
     def ids(self, name: str, kind: pa.DataType) -> Iterator[Callable[[pa.Array], None]]:

@@ -1,4 +1,4 @@
-"""Write what each part knows of its owned vertices: ids, hubs and degrees."""
+"""Write what each part knows of its owned vertices: ids, hubs, degrees and attributes."""
 
 import contextlib
 import itertools
@@ -9,12 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from graphpipe.attributes import SPLIT, TRAIN, Attributes, codes
 from graphpipe.blocks.arrays import offsets_of, runs
 from graphpipe.shards.files import PartWriter
 from graphpipe.shards.layout import FileRecords, part_name
 from graphpipe.storage import Location
 
-RESULT_SCHEMA = "part int, files string, hubs long"
+RESULT_SCHEMA = "part int, written string"
+Written = tuple[FileRecords, list[int]]
+"""A part's files, and its numbers of hubs and of training vertices."""
 
 
 @dataclass(frozen=True)
@@ -27,35 +30,41 @@ class NodeFiles:
     owned: np.ndarray
     degrees: dict[str, str]
     """The column of each degree file."""
+    attributes: Attributes
 
     def write_parts(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Write whole parts from rows sorted by global id, and yield `RESULT_SCHEMA`."""
         for part, slices in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
-            files, hubs = self.write_part(part, (batch for _, batch in slices))
-            row = {"part": pa.array([part], pa.int32()), "files": [json.dumps(files)]}
-            yield pa.record_batch(row | {"hubs": [hubs]})
+            written = self.write_part(part, (batch for _, batch in slices))
+            row = {"part": pa.array([part], pa.int32()), "written": [json.dumps(written)]}
+            yield pa.record_batch(row)
 
-    def write_part(self, part: int, batches: Iterable[pa.RecordBatch]) -> tuple[FileRecords, int]:
+    def write_part(self, part: int, batches: Iterable[pa.RecordBatch]) -> Written:
         writer, count = PartWriter(self.folder / part_name(part)), self.owned[part]
-        folder, first, hub_count = f"nodes/{self.name}", 0, 0
+        folder, first, counts = f"nodes/{self.name}", 0, [0, 0]
         with contextlib.ExitStack() as stack:
             kind = pa.type_for_alias(self.id_type)
             ids = stack.enter_context(writer.ids(f"{folder}/ids.parquet", kind))
             hubs = stack.enter_context(writer.array(f"{folder}/hubs.npy"))
+            attributes = stack.enter_context(writer.attributes(folder, self.attributes, count))
             degrees = [
                 (column, stack.enter_context(writer.array(file, length=count)))
                 for file, column in self.degrees.items()
             ]
             for batch in batches:
                 ids(batch["id"])
+                attributes(self.attributes.to_numpy(batch), len(batch))
                 is_hub = batch["is_hub"].to_numpy(zero_copy_only=False)
                 hubs(first + np.flatnonzero(is_hub))
                 for column, append in degrees:
                     append(batch[column].to_numpy())
-                first, hub_count = first + len(batch), hub_count + int(is_hub.sum())
+                first += len(batch)
+                counts[0] += int(is_hub.sum())
+                if TRAIN in self.attributes.splits:
+                    counts[1] += int((codes(batch[SPLIT], [TRAIN]) == 0).sum())
             if first != count:
                 raise RuntimeError(f"Part {part} got {first} {self.name} vertices, not {count}")
-        return writer.records, hub_count
+        return writer.records, counts
 
 
 def _by_part(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:

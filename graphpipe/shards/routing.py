@@ -16,7 +16,7 @@ import numpy as np
 from graphpipe.blocks.arrays import take
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.lookup import Lookup, look_up
-from graphpipe.blocks.packed import PackedGraph
+from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph
 from graphpipe.blocks.ranges import Sampling, range_of
 from graphpipe.blocks.runners import Runner
 from graphpipe.limits import ID_BITS, ID_MASK
@@ -25,7 +25,6 @@ from graphpipe.shards.numbering import Numbering
 
 MIRROR = 1 << ID_BITS
 PART_SHIFT = ID_BITS + 1
-_BARE_EDGE_BYTES = 16
 _PIECES_PER_BLOCK = 4
 
 
@@ -41,9 +40,9 @@ class Routed:
 
 def route_edges(runner: Runner, graph: PackedGraph, numbering: Numbering) -> Routed:
     lookup = look_up(runner, graph, numbering.addresses, "address")
-    piece_bytes = graph.block_size * _BARE_EDGE_BYTES // _PIECES_PER_BLOCK
+    piece_bytes = graph.block_size * EDGE_BYTES // _PIECES_PER_BLOCK
     samplings = [
-        Sampling(count, max(1, -(-count * (_BARE_EDGE_BYTES + extra) // piece_bytes)))
+        Sampling(count, max(1, -(-count * (EDGE_BYTES + extra) // piece_bytes)))
         for count, extra in zip(graph.edge_counts, graph.extra_bytes, strict=True)
     ]
     samples = runner.run(_sample, graph.chunks, graph, lookup, samplings)

@@ -7,6 +7,7 @@ array over the whole graph is needed.
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,17 @@ def _check_ids(files: PartFiles, name: str, start: int, stop: int) -> np.ndarray
     return ids
 
 
+def _check_attributes(files: PartFiles, folder: str, entry: dict[str, Any], count: int) -> None:
+    arrays = {f"features/{name}": feature for name, feature in entry["features"].items()}
+    for name, kind in (arrays | {"label": entry.get("label")}).items():
+        if kind is not None:
+            array = files.array(f"{folder}/{name}.npy")
+            fits = array.shape == (count, *kind["shape"]) and array.dtype == kind["dtype"]
+            _require(fits, f"{folder}/{name}.npy has the wrong shape or type")
+    for name in entry["splits"]:
+        _check_ids(files, f"{folder}/splits/{name}.npy", 0, count)
+
+
 def _check_part(files: PartFiles, sums: Counter[tuple[str, ...]]) -> tuple[int, int]:
     """Return the part's vertices and edges, and add its share to the `sums`."""
     types = files.types
@@ -84,6 +96,7 @@ def _check_part(files: PartFiles, sums: Counter[tuple[str, ...]]) -> tuple[int, 
         mirrors = _check_ids(files, f"nodes/{name}/mirrors.npy", 0, node["count"])
         _require(np.all(types.owners(name, mirrors) != files.number), f"it owns a {name} mirror")
         sums["hubs",] += len(_check_ids(files, f"nodes/{name}/hubs.npy", 0, files.owned(name)))
+        _check_attributes(files, f"nodes/{name}", node, files.owned(name))
     used = {name: np.zeros(len(files.mirrors(name)), bool) for name in types.nodes}
     edges = sum(_check_edges(files, name, used, sums) for name in types.edges)
     _require(all(mask.all() for mask in used.values()), "a mirror touches no edge")
@@ -131,6 +144,7 @@ def _check_edges(
     used[rows][hub_rows - owned] = True
     sums["messages",] += int(sources[files.owned(columns) :].sum()) + len(hub_rows)
     sums[name, "count"] += len(indices)
+    _check_attributes(files, folder, types.edges[name], len(indices))
     return len(indices)
 
 

@@ -13,9 +13,10 @@ from graphpipe.blocks.runners import Runner
 from graphpipe.encoding.handles import handles_of
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.schema import Schema
-from graphpipe.shards.layout import SIDES, FileRecords
-from graphpipe.shards.nodes import RESULT_SCHEMA, NodeFiles
+from graphpipe.shards.layout import SIDES
+from graphpipe.shards.nodes import RESULT_SCHEMA, NodeFiles, Written
 from graphpipe.shards.numbering import Numbering
+from graphpipe.sources.nodes import NodeAttributes
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import degree
 from graphpipe.storage import Location
@@ -54,9 +55,15 @@ def _export(number: int, graph: PackedGraph, numbering: Numbering, folder: Locat
 
 
 def write_nodes(
-    work: Work, runner: Runner, schema: Schema, node_type: str, owned: np.ndarray, run: Location
-) -> list[tuple[FileRecords, int]]:
-    """Return each part's files and number of hubs. Spark's sort spills, so parts may be huge."""
+    work: Work,
+    runner: Runner,
+    schema: Schema,
+    node_type: str,
+    owned: np.ndarray,
+    attributes: NodeAttributes,
+    run: Location,
+) -> list[Written]:
+    """Write and describe each part's files. Spark's sort spills, so parts may be huge."""
     degrees = {
         f"edges/{edge.name}/{side}_degree.npy": degree(edge, side)
         for edge in schema.edge_types
@@ -66,19 +73,21 @@ def write_nodes(
     columns = {file: f"degree_{number}" for number, file in enumerate(degrees)}
     vertices = placed(work, node_type)
     id_type = "string" if dict(vertices.dtypes)["id"] == "string" else "int64"
-    files = NodeFiles(run, node_type, id_type, owned, columns)
+    files = NodeFiles(run, node_type, id_type, owned, columns, attributes.stored)
     rows = vertices.select(
         "part", "global_id", "id", "is_hub", *(degrees[f].alias(c) for f, c in columns.items())
     )
+    if attributes.frame is not None:
+        rows = attributes.frame.join(rows.hint("shuffle_hash"), "id", "inner")
     ordered = rows.repartition(min(work.tasks, len(owned)), "part").sortWithinPartitions(
         "global_id"
     )
     results = ordered.mapInArrow(files.write_parts, RESULT_SCHEMA).collect()
-    written = {row["part"]: (json.loads(row["files"]), row["hubs"]) for row in results}
+    written = {row["part"]: json.loads(row["written"]) for row in results}
     if empty := np.flatnonzero(owned == 0).tolist():
         written.update(zip(empty, runner.run(_write_empty, len(empty), empty, files), strict=True))
     return [written[part] for part in range(len(owned))]
 
 
-def _write_empty(number: int, parts: list[int], files: NodeFiles) -> tuple[FileRecords, int]:
+def _write_empty(number: int, parts: list[int], files: NodeFiles) -> Written:
     return files.write_part(parts[number], [])

@@ -1,9 +1,11 @@
 """Write all of a run's shards, and gather the figures of each part."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphpipe.attributes import TRAIN
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import Runner
@@ -12,6 +14,7 @@ from graphpipe.shards.edges import Destination, write_edges
 from graphpipe.shards.layout import FileRecords
 from graphpipe.shards.numbering import number_vertices
 from graphpipe.shards.vertices import keep_placed, write_nodes
+from graphpipe.sources.nodes import NodeAttributes
 from graphpipe.spark.work import Work
 
 
@@ -24,7 +27,7 @@ class Shards:
     files: list[FileRecords]
 
     def loads(self, schema: Schema, quantity: str) -> np.ndarray:
-        if quantity in ("vertices", "edges"):
+        if quantity in ("vertices", "edges") or schema.counts_training(quantity):
             return self.parts[quantity]
         return np.diff(self.offsets[schema.node_types.index(quantity)])
 
@@ -36,23 +39,25 @@ def write_shards(
     graph: PackedGraph,
     assignment: Dataset,
     parts: int,
+    nodes: Mapping[str, NodeAttributes],
     to: Destination,
 ) -> Shards:
     numbering = number_vertices(runner, graph, assignment, parts)
     edges = write_edges(runner, graph, numbering, to)
     keep_placed(work, runner, schema, graph, numbering)
     numbering.addresses.drop()
-    files, hubs = edges.files, np.zeros(parts, np.int64)
+    files, hubs, train = edges.files, np.zeros(parts, np.int64), np.zeros(parts, np.int64)
     for name, owned in zip(schema.nodes, numbering.owned, strict=True):
-        for part, (records, count) in enumerate(
-            write_nodes(work, runner, schema, name, owned, to.folder)
-        ):
+        written = write_nodes(work, runner, schema, name, owned, nodes[name], to.folder)
+        for part, (records, counts) in enumerate(written):
             files[part] |= records
-            hubs[part] += count
+            hubs[part] += counts[0]
+            train[part] += counts[1]
     columns = {
         "vertices": numbering.owned.sum(axis=0),
         "edges": edges.tally.edges.sum(axis=0),
         "hubs": hubs,
+        TRAIN: train,
         "mirrors": edges.tally.mirrors.sum(axis=0),
         "cut_edges": edges.cut_edges,
         "messages": edges.tally.messages,

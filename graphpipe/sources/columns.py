@@ -9,6 +9,7 @@ from graphpipe.errors import InputError
 from graphpipe.sources.delta import cause
 
 _LONG_DIGITS = 18
+_EXAMPLES = 5
 
 
 def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.DataType]:
@@ -25,6 +26,16 @@ def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.Data
     return F.col("`" + found[0].name.replace("`", "``") + "`"), found[0].dataType
 
 
+def as_text(column: Column) -> Column:
+    """Make strings equal only if their bytes are, whatever the column's collation."""
+    return column.cast("binary").cast("string")
+
+
+def examples(frame: DataFrame) -> str:
+    rows = frame.limit(_EXAMPLES).collect()
+    return ", ".join(repr(row[0] if len(row) == 1 else tuple(row)) for row in rows)
+
+
 def id_column(frame: DataFrame, name: str, table: str) -> tuple[Column, str, str]:
     """Return a column of ids, `int64` or `string`, and words for it in an error."""
     column, kind = find_column(frame, name, table)
@@ -33,8 +44,7 @@ def id_column(frame: DataFrame, name: str, table: str) -> tuple[Column, str, str
     if whole or isinstance(kind, T.IntegralType):
         return column.cast("long"), "int64", words
     if isinstance(kind, T.StringType | T.VarcharType | T.CharType):
-        # Ids are equal only if their bytes are, whatever the column's collation.
-        return column.cast("binary").cast("string"), "string", words
+        return as_text(column), "string", words
     raise InputError(f"Ids must be integers or strings, but {words}. Cast it to bigint or string.")
 
 

@@ -7,15 +7,16 @@ from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError
 from graphpipe.schema import Schema
-from graphpipe.settings import Source
+from graphpipe.settings import NodeSource, Source
 from graphpipe.sources.columns import filtered, id_column
 from graphpipe.sources.delta import Pin, pin_table
+from graphpipe.sources.features import attribute_columns, with_usual_columns
 
 
 @dataclass(frozen=True)
 class Input:
     frame: DataFrame
-    """Just the columns in use: `src` and `dst`, or `id`."""
+    """Just the columns in use: `src` and `dst`, or `id`, and then the attributes."""
     title: str
     pin: Pin | None
     """None for a caller's DataFrame."""
@@ -26,6 +27,8 @@ class Inputs:
     tables: dict[str, Input]
     """By `edges/<edge type>` and `nodes/<node type>`."""
     id_types: dict[str, str]
+    nodes: dict[str, NodeSource]
+    """The node types' settings, now that their tables' columns are known."""
 
     @property
     def pins(self) -> dict[str, Pin]:
@@ -35,6 +38,7 @@ class Inputs:
 def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin]) -> Inputs:
     """Where an `earlier` attempt pinned the same table, read the version that it read."""
     tables: dict[str, Input] = {}
+    nodes = dict(schema.nodes)
     id_types: dict[str, tuple[str, str]] = {}
     opened: dict[tuple[str, int | None], tuple[DataFrame, Pin]] = {}
 
@@ -63,6 +67,9 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
                     f"{words}. Cast one of them, or give them separate node types."
                 )
             columns.append(column.alias(alias))
+        if isinstance(source, NodeSource):
+            source = nodes[node_type] = with_usual_columns(source, frame)
+        columns += attribute_columns(frame, source, title)
         tables[key] = Input(frame.select(*columns), title, pin)
 
     for edge, source in zip(schema.edge_types, schema.sources, strict=False):
@@ -74,4 +81,4 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
     for name, node in schema.nodes.items():
         if node.table is not None:
             add(f"nodes/{name}", node, {"id": (node.id, name)})
-    return Inputs(tables, {name: id_types[name][0] for name in schema.nodes})
+    return Inputs(tables, {name: id_types[name][0] for name in schema.nodes}, nodes)

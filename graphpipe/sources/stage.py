@@ -11,13 +11,18 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from graphpipe.attributes import SPLIT, Attributes
 from graphpipe.errors import InputError
-from graphpipe.schema import Schema
+from graphpipe.schema import EdgeType, Schema
+from graphpipe.settings import EdgeSource, Settings
+from graphpipe.sources import features
+from graphpipe.sources.columns import examples
 from graphpipe.sources.delta import cause
 from graphpipe.sources.inputs import Input, Inputs
+from graphpipe.sources.splits import edge_split, split_names
+from graphpipe.sources.undirected import CONFLICT, distinct_pairs
 from graphpipe.spark.work import Work
 
-_EXAMPLES = 5
 _DATA_ERROR = "22"
 """The class of SQLSTATE for a failed cast, a division by zero and the like."""
 
@@ -29,14 +34,11 @@ class Staged:
     edges: list[str] = field(default_factory=list)
     """Per source. An undirected source has each distinct pair once, the lower id first."""
     rows: list[int] = field(default_factory=list)
+    """Of each source, and then of each vertex table."""
+    edge_attributes: list[Attributes] = field(default_factory=list)
     nodes: dict[str, str] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)
     """Frames of `edge_type`, `src`, `dst` and `reason`, and how many rows each has."""
-
-
-def examples(frame: DataFrame) -> str:
-    rows = frame.limit(_EXAMPLES).collect()
-    return ", ".join(repr(row[0] if len(row) == 1 else tuple(row)) for row in rows)
 
 
 def freeze_frames(work: Work, inputs: Inputs) -> tuple[Inputs, dict[str, str]]:
@@ -54,33 +56,15 @@ def freeze_frames(work: Work, inputs: Inputs) -> tuple[Inputs, dict[str, str]]:
     return dataclasses.replace(inputs, tables=tables), hashes
 
 
-def stage_inputs(work: Work, schema: Schema, inputs: Inputs, null_endpoints: str) -> Staged:
-    staged, rows = Staged(), F.count(F.lit(1))
-    null_end = F.col("src").isNull() | F.col("dst").isNull()
+def stage_inputs(work: Work, settings: Settings, schema: Schema, inputs: Inputs) -> Staged:
+    staged = Staged()
     for edge in schema.edge_types[: len(schema.sources)]:
-        table, name = inputs.tables[f"edges/{edge.name}"], f"staged/edges/{edge.name}"
-        counts = _copy(work, name, table, rows=rows, nulls=F.count_if(null_end))
-        edges = work.read(name)
-        if counts["nulls"] and null_endpoints == "refuse":
-            raise InputError(
-                f"{table.title} has {counts['nulls']:,} edges with a null end, such as "
-                f"{examples(edges.where(null_end))}. Mend them, or pass --null-endpoints drop."
-            )
-        if counts["nulls"]:
-            set_aside(work, staged, edges.where(null_end), edge.name, "null_endpoint")
-            edges = edges.where(~null_end)
-        if edge.undirected:
-            work.size_shuffles(counts["rows"])
-            edges = distinct_pairs(edges)
-        if counts["nulls"] or edge.undirected:
-            name = f"clean/{edge.name}"
-            counts = work.keep(name, edges, rows=rows)
-        staged.edges.append(name)
-        staged.rows.append(counts["rows"])
+        table = inputs.tables[f"edges/{edge.name}"]
+        _stage_edges(work, settings, staged, edge, schema.sources[edge.source], table)
     for node_type, source in schema.nodes.items():
         if source.table is not None:
             table, name = inputs.tables[f"nodes/{node_type}"], f"staged/nodes/{node_type}"
-            counts = _copy(work, name, table, rows=rows, nulls=F.count_if(F.isnull("id")))
+            counts = _copy(work, name, table, rows=_count(), nulls=F.count_if(F.isnull("id")))
             if counts["nulls"]:
                 raise InputError(
                     f"{table.title} has {counts['nulls']:,} rows with a null id. Remove them, "
@@ -91,9 +75,47 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, null_endpoints: str
     return staged
 
 
-def distinct_pairs(edges: DataFrame) -> DataFrame:
-    low, high = F.least("src", "dst"), F.greatest("src", "dst")
-    return edges.select(low.alias("src"), high.alias("dst")).distinct()
+def _count() -> Column:
+    return F.count(F.lit(1))
+
+
+def _stage_edges(
+    work: Work, settings: Settings, staged: Staged, edge: EdgeType, source: EdgeSource, table: Input
+) -> None:
+    name, null_end = f"staged/edges/{edge.name}", F.isnull("src") | F.isnull("dst")
+    counts = _copy(work, name, table, rows=_count(), nulls=F.count_if(null_end))
+    edges = copied = work.read(name)
+    if counts["nulls"]:
+        if settings.null_endpoints == "refuse":
+            raise InputError(
+                f"{table.title} has {counts['nulls']:,} edges with a null end, such as "
+                f"{examples(edges.where(null_end).select('src', 'dst'))}. Mend them, or pass "
+                "--null-endpoints drop."
+            )
+        set_aside(work, staged, edges.where(null_end), edge.name, "null_endpoint")
+        edges = edges.where(~null_end)
+    work.size_shuffles(counts["rows"])
+    edges, widths = features.completed(edges, source, table.title, settings.fill_value)
+    splits = split_names(edges, source, table.title)
+    if edge.undirected:
+        edges = distinct_pairs(edges, source.merge)
+    if isinstance(source.split, dict):
+        split = edge_split(source.split, settings.seed, edge.src == edge.dst)
+        edges = edges.withColumn(SPLIT, split)
+    if edges is not copied:
+        name = f"clean/{edge.name}"
+        conflict = F.col(CONFLICT) if CONFLICT in edges.columns else F.lit(False)
+        counts = work.keep(name, edges, rows=_count(), conflicts=F.count_if(conflict))
+        if counts["conflicts"]:
+            raise InputError(
+                f"--undirected stores a pair once, but {counts['conflicts']:,} pairs in "
+                f"{table.title} recur with other features or splits, such as "
+                f"{examples(work.read(name).where(conflict).select('src', 'dst'))}. Pass --merge "
+                "sum, mean, min or max for the features, and give each pair one split."
+            )
+    staged.edges.append(name)
+    staged.rows.append(counts["rows"])
+    staged.edge_attributes.append(features.describe(edges, source, table.title, widths, splits))
 
 
 def set_aside(work: Work, staged: Staged, edges: DataFrame, edge_type: str, reason: str) -> None:
@@ -104,10 +126,12 @@ def set_aside(work: Work, staged: Staged, edges: DataFrame, edge_type: str, reas
         F.col("dst").cast("string"),
         F.lit(reason).alias("reason"),
     )
-    staged.dropped[name] = work.keep(name, rows, rows=F.count(F.lit(1)))["rows"]
+    staged.dropped[name] = work.keep(name, rows, rows=_count())["rows"]
 
 
 def _copy(work: Work, name: str, table: Input, **measures: Column) -> dict[str, int]:
+    if any(kind.startswith("array") for _, kind in table.frame.dtypes):
+        work.expect_wide_rows()
     try:
         return work.keep(name, table.frame, **measures)
     except (PySparkException, Py4JJavaError) as error:

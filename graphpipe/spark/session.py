@@ -32,6 +32,8 @@ _JOB_SETTINGS = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "33554432",
+    "spark.sql.parquet.columnarReaderBatchSize": "4096",  # Until `Work.expect_wide_rows`.
 }
 
 

@@ -11,6 +11,7 @@ from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.storage import Location
 
 _ROWS_PER_TASK = 2_000_000
+_WIDE_BATCH_ROWS = 256
 
 
 class Work:
@@ -72,6 +73,10 @@ class Work:
         cores = self.spark.sparkContext.defaultParallelism
         waves = max(1, -(-rows // (_ROWS_PER_TASK * cores)))
         self.spark.conf.set("spark.sql.shuffle.partitions", waves * cores)
+
+    def expect_wide_rows(self) -> None:
+        """Parquet is read in batches of rows, and the usual 4,096 arrays can fill the heap."""
+        self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
 
     @property
     def tasks(self) -> int:

@@ -2,6 +2,7 @@
 
 The frame of a node type has `id`, and for each source that touches the type a count named
 by `end_column`. Degrees of stored edge types, reverse and undirected too, are sums of those.
+It also counts the vertex's rows in its table, `listed`, and those of them in the split `train`.
 """
 
 import functools
@@ -11,14 +12,16 @@ from collections.abc import Iterable
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from graphpipe.attributes import SPLIT, TRAIN
 from graphpipe.errors import InputError
 from graphpipe.schema import EdgeType, Schema
+from graphpipe.sources.columns import examples
 from graphpipe.sources.inputs import Inputs
-from graphpipe.sources.stage import Staged, examples, set_aside
+from graphpipe.sources.stage import Staged, set_aside
 from graphpipe.spark.work import Work
 from graphpipe.stats.salting import Salting, salted_join, with_spread
 
-_LISTED = "listed"
+LISTED = "listed"
 
 
 def end_column(source: int, end: str) -> str:
@@ -67,7 +70,9 @@ def _ends(
         if edge.dst == node_type:
             yield end_column(edge.source, "dst"), edges.select(F.col("dst").alias("id"))
     if node_type in staged.nodes:
-        yield _LISTED, work.read(staged.nodes[node_type])
+        yield LISTED, work.read(staged.nodes[node_type])
+    if isinstance(schema.nodes[node_type].split, str):
+        yield TRAIN, work.read(staged.nodes[node_type]).where(F.col(SPLIT) == TRAIN)
 
 
 def _count(
@@ -78,7 +83,7 @@ def _count(
     if node_type not in staged.nodes:
         work.keep(name, frame)
         return 0
-    twice, absent = F.col(_LISTED) > 1, F.col(_LISTED) == 0
+    twice, absent = F.col(LISTED) > 1, F.col(LISTED) == 0
     found = work.keep(name, frame, twice=F.count_if(twice), absent=F.count_if(absent))
     table = inputs.tables[f"nodes/{node_type}"].title
     if found["twice"]:
@@ -107,7 +112,7 @@ def _drop_unknown(work: Work, schema: Schema, staged: Staged, lacking: list[str]
         for end, node_type in ends.items():
             vertices = work.read(f"degrees/{node_type}").select(
                 F.col("id").alias("key"),
-                (F.col(_LISTED) > 0).alias("value"),
+                (F.col(LISTED) > 0).alias("value"),
                 F.col(end_column(edge.source, end)).alias("degree"),
             )
             marked = marked.withColumn(f"has_{end}", F.col(end))

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphpipe.attributes import Attributes
 from graphpipe.blocks.runners import InProcessRunner
 from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.hashing import hash_cut, hash_owners
@@ -30,7 +31,7 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
     owners = hash_owners(runner, graph)
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     written = write_edges(
-        runner, graph, numbering, Destination(Location.parse(folder), ["n"], ["e"])
+        runner, graph, numbering, Destination(Location.parse(folder), ["n"], {"e": Attributes()})
     )
 
     owner = graphs.by_vertex(owners.assignment, "part").astype(np.int64)

@@ -1,0 +1,189 @@
+"""Select, check and fill the columns that hold features and labels."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from graphpipe.attributes import LABEL, MISSING_CLASS, SPLIT, Attributes, Values, feature_column
+from graphpipe.errors import InputError
+from graphpipe.settings import NodeSource, Source
+from graphpipe.sources.columns import as_text, examples, find_column
+
+_DTYPES = {
+    "boolean": "bool",
+    "byte": "int8",
+    "short": "int16",
+    "integer": "int32",
+    "long": "int64",
+    "float": "float32",
+    "double": "float64",
+}
+_MAX_CLASSES = 100_000
+
+
+def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
+    """If no attribute is named, take the columns `features`, `label` and `split` that exist."""
+    if (source.features, source.label, source.split) != (None, None, None):
+        return source.model_copy(update={"features": source.features or []})
+    held = {name.lower() for name in frame.columns} - {source.id.lower()}
+    usual = {"features": ["features"], LABEL: LABEL, SPLIT: SPLIT}
+    found = {key: name for key, name in usual.items() if key in held}
+    return source.model_copy(update={"features": [], **found})
+
+
+def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Column]:
+    """Return a source's attributes under the names that the stages use."""
+    columns = [
+        _numbers(frame, name, table).alias(feature_column(number))
+        for number, name in enumerate(source.features or [])
+    ]
+    if isinstance(source, NodeSource) and source.label:
+        column, kind = find_column(frame, source.label, table)
+        if isinstance(kind, T.StringType):
+            columns.append(as_text(column).alias(LABEL))
+        elif isinstance(kind, T.IntegralType | T.BooleanType):
+            columns.append(column.cast("long").alias(LABEL))
+        else:
+            columns.append(_numbers(frame, source.label, table).alias(LABEL))
+    if isinstance(source.split, str):
+        column, kind = find_column(frame, source.split, table)
+        if not isinstance(kind, T.StringType | T.IntegralType):
+            raise InputError(
+                f"A split column holds names such as 'train', but {source.split} of {table} "
+                f"is {kind.simpleString()}. Cast it to string."
+            )
+        columns.append(as_text(column.cast("string")).alias(SPLIT))
+    return columns
+
+
+def _numbers(frame: DataFrame, name: str, table: str) -> Column:
+    column, kind = find_column(frame, name, table)
+    if isinstance(kind, VectorUDT):
+        return F.when(column.isNotNull(), vector_to_array(column))
+    element = kind.elementType if isinstance(kind, T.ArrayType) else kind
+    if isinstance(element, T.DecimalType):
+        return column.cast("double" if element is kind else "array<double>")
+    if element.typeName() not in _DTYPES:
+        raise InputError(
+            f"{name} of {table} is {kind.simpleString()}, and only numbers, arrays of numbers "
+            "and ML vectors can be stored. Encode it, or name other columns with --features."
+        )
+    return column
+
+
+@dataclass(frozen=True)
+class _Field:
+    column: str
+    name: str
+    """The user's."""
+    element: T.DataType
+    is_list: bool
+
+    @property
+    def holes(self) -> Column:
+        column = F.col(self.column)
+        return column.isNull() | (F.exists(column, F.isnull) if self.is_list else F.lit(False))
+
+
+def _fields(frame: DataFrame, source: Source) -> list[_Field]:
+    """List what must be complete: the features, and a label that is an array."""
+    named = {feature_column(n): name for n, name in enumerate(source.features or [])}
+    if dict(frame.dtypes).get(LABEL, "").startswith("array"):
+        named[LABEL] = getattr(source, LABEL)
+    kinds = {column: frame.schema[column].dataType for column in named}
+    return [
+        _Field(
+            column, named[column], getattr(kind, "elementType", kind), isinstance(kind, T.ArrayType)
+        )
+        for column, kind in kinds.items()
+    ]
+
+
+def completed(
+    frame: DataFrame, source: Source, table: str, fill: float | None
+) -> tuple[DataFrame, dict[str, int]]:
+    """Refuse or fill nulls and short lists. Also return the length of each column of lists."""
+    if not (fields := _fields(frame, source)):
+        return frame, {}
+    size = [F.array_size(f.column) if f.is_list else F.lit(1) for f in fields]
+    measures = [
+        F.struct(F.count_if(f.holes), F.min(length), F.max(length))
+        for f, length in zip(fields, size, strict=True)
+    ]
+    widths, keys = {}, [name for name in ("id", "src", "dst") if name in frame.columns]
+    measured = frame.agg(*measures).collect()[0]
+    for field, length, (holes, shortest, longest) in zip(fields, size, measured, strict=True):
+        if field.is_list:
+            widths[field.column] = max(longest or 0, 1)
+        if longest == 0:
+            raise InputError(f"Every list in {field.name} of {table} is empty. Leave it out.")
+        if not holes and shortest == longest:
+            continue
+        if fill is not None:
+            frame = frame.withColumn(field.column, _filled(field, fill, widths.get(field.column)))
+            continue
+        fault = f"nulls in {holes:,} rows" if holes else f"lists of {shortest} to {longest} numbers"
+        rows = frame.where(field.holes if holes else length < longest).select(*keys)
+        raise InputError(
+            f"{field.name} of {table} has {fault}; see the rows of {examples(rows)}. "
+            "Mend them, or pass --fill-value."
+        )
+    return frame, widths
+
+
+def _filled(field: _Field, fill: float, width: int | None) -> Column:
+    dtype = np.dtype(_DTYPES[field.element.typeName()])
+    with np.errstate(invalid="ignore"):
+        if dtype.kind != "f" and np.array(fill).astype(dtype) != fill:
+            raise InputError(f"{field.name} is {dtype}, which cannot hold the --fill-value {fill}.")
+    value = F.lit(fill).cast(field.element)
+    if width is None:
+        return F.coalesce(field.column, value)
+    places = F.sequence(F.lit(1), F.lit(width))
+    return F.transform(places, lambda i: F.coalesce(F.try_element_at(field.column, i), value))
+
+
+def with_missing_labels(frame: DataFrame) -> DataFrame:
+    missing = {"bigint": MISSING_CLASS, "float": math.nan, "double": math.nan}
+    if (kind := dict(frame.dtypes).get(LABEL)) not in missing:
+        return frame
+    return frame.withColumn(LABEL, F.coalesce(LABEL, F.lit(missing[kind]).cast(kind)))
+
+
+def describe(
+    frame: DataFrame, source: Source, table: str, widths: dict[str, int], splits: list[str]
+) -> Attributes:
+    def values(column: str, file: str, **more: object) -> Values:
+        kind = frame.schema[column].dataType
+        dtype = _DTYPES.get(getattr(kind, "elementType", kind).typeName(), "int64")
+        return Values(column, file, dtype, (widths[column],) if column in widths else (), **more)  # type: ignore[arg-type]
+
+    features = {
+        name: values(feature_column(number), f"features/{name}.npy")
+        for number, name in enumerate(source.features or [])
+    }
+    label = None
+    if LABEL in frame.columns:
+        label = values(LABEL, "label.npy", **_classes(frame, table))
+    return Attributes(features, label, splits)
+
+
+def _classes(frame: DataFrame, table: str) -> dict[str, object]:
+    kind = dict(frame.dtypes)[LABEL]
+    if kind == "bigint":
+        return {"num_classes": frame.agg(F.coalesce(F.max(LABEL) + 1, F.lit(0))).collect()[0][0]}
+    if kind != "string":
+        return {}
+    names = frame.select(LABEL).dropna().distinct().limit(_MAX_CLASSES + 1).collect()
+    if len(names) > _MAX_CLASSES:
+        raise InputError(
+            f"The label of {table} has over {_MAX_CLASSES:,} classes. Give them as integers, or "
+            "if it is no label, name the columns that you want with --features."
+        )
+    return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}

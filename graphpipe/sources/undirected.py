@@ -1,0 +1,49 @@
+"""Reduce an undirected source to each distinct pair once, with the lower id first."""
+
+import operator
+from collections.abc import Callable
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from graphpipe.attributes import SPLIT
+
+CONFLICT = "conflict"
+_COMBINE: dict[str, Callable[[Column, Column], Column]] = {
+    "sum": operator.add,
+    "mean": operator.add,
+    "min": F.least,
+    "max": F.greatest,
+}
+
+
+def distinct_pairs(edges: DataFrame, merge: str | None) -> DataFrame:
+    """With attributes, add `CONFLICT`: the pair's rows differ in a way that nothing merges."""
+    pairs = edges.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
+    if not (others := [name for name in edges.columns if name not in ("src", "dst")]):
+        return pairs.distinct()
+    fixed = [name for name in others if name == SPLIT or not merge]
+    columns = [
+        (F.min(name) if name in fixed else _merged(edges.schema[name], merge or "")).alias(name)
+        for name in others
+    ]
+    conflict = F.min(F.struct(*fixed)) != F.max(F.struct(*fixed)) if fixed else F.lit(False)
+    return pairs.groupBy("src", "dst").agg(*columns, conflict.alias(CONFLICT))
+
+
+def _merged(field: T.StructField, merge: str) -> Column:
+    is_list = isinstance(field.dataType, T.ArrayType)
+    element = getattr(field.dataType, "elementType", field.dataType)
+    if merge in ("sum", "mean") and not isinstance(element, T.FractionalType):
+        element = T.LongType() if merge == "sum" else T.DoubleType()
+    row = (F.col(field.name) if is_list else F.array(field.name)).cast(T.ArrayType(element))
+    rows = F.sort_array(F.collect_list(row))  # Floats must be added in a fixed order.
+    result = F.aggregate(
+        F.slice(rows, 2, F.size(rows)),
+        rows[0],
+        lambda a, b: F.zip_with(a, b, lambda x, y: _COMBINE[merge](x, y)),
+    )
+    if merge == "mean":
+        result = F.transform(result, lambda total: (total / F.size(rows)).cast(element))
+    return result if is_list else result[0]

@@ -1,0 +1,25 @@
+"""Train on a run's shards with torch. Nothing here needs Spark or Java.
+
+The public names are those in `__all__`, and those of `graphpipe.training.pyg`.
+"""
+
+from graphpipe.reading.arrays import import_torch
+
+import_torch()
+
+from graphpipe.training.batch import Batch  # noqa: E402
+from graphpipe.training.degrees import all_reduce_degrees  # noqa: E402
+from graphpipe.training.full_graph import FullGraph  # noqa: E402
+from graphpipe.training.loaders import LinkLoader, NeighborLoader  # noqa: E402
+from graphpipe.training.results import write_results  # noqa: E402
+from graphpipe.training.world import parts_of_rank  # noqa: E402
+
+__all__ = [
+    "Batch",
+    "FullGraph",
+    "LinkLoader",
+    "NeighborLoader",
+    "all_reduce_degrees",
+    "parts_of_rank",
+    "write_results",
+]

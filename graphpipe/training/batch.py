@@ -1,0 +1,65 @@
+"""A sampled subgraph, in the shapes that PyG's layers take."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from graphpipe.errors import InputError
+
+Triple = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Vertices are numbered within the batch, seeds first. Edges run from source to target.
+
+    On a plain graph, `x`, `n_id`, `edge_index` and `edge_attr` are the dicts' one entry.
+    """
+
+    n_id_dict: dict[str, torch.Tensor]
+    """The global id of each vertex."""
+    x_dict: dict[str, torch.Tensor]
+    """All features side by side as float32, for the node types that have any."""
+    edge_index_dict: dict[Triple, torch.Tensor]
+    edge_attr_dict: dict[Triple, torch.Tensor]
+    batch_size: int
+    """The number of seed vertices or seed edges. It can be 0 on a rank that has few."""
+    y: torch.Tensor | None = None
+    """The labels of the seed vertices."""
+    edge_label_index: torch.Tensor | None = None
+    """The seed edges, then their negatives."""
+    edge_label: torch.Tensor | None = None
+    """1.0 for a seed edge, 0.0 for a negative."""
+
+    @property
+    def n_id(self) -> Any:
+        return self._only(self.n_id_dict)
+
+    @property
+    def x(self) -> Any:
+        return self._only(self.x_dict)
+
+    @property
+    def edge_index(self) -> Any:
+        return self._only(self.edge_index_dict)
+
+    @property
+    def edge_attr(self) -> Any:
+        return self._only(self.edge_attr_dict)
+
+    def _only(self, by_type: dict[Any, torch.Tensor]) -> torch.Tensor | None:
+        if len(self.n_id_dict) > 1 or len(self.edge_index_dict) > 1:
+            raise InputError("This graph has several types. Use x_dict, edge_index_dict and so on.")
+        return next(iter(by_type.values()), None)
+
+    def to(self, device: torch.device | str) -> Batch:
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(entry) for key, entry in value.items()}
+            return value.to(device) if isinstance(value, torch.Tensor) else value
+
+        return dataclasses.replace(self, **moved(vars(self)))

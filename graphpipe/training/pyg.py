@@ -1,0 +1,142 @@
+"""A run or a part as PyTorch Geometric's own types. Held-out edges are in no `edge_index`."""
+
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorAttr
+from torch_geometric.data import FeatureStore as BaseFeatureStore
+from torch_geometric.data import GraphStore as BaseGraphStore
+
+from graphpipe.attributes import MISSING_CLASS
+from graphpipe.errors import GraphpipeError
+from graphpipe.reading.arrays import tensor
+from graphpipe.reading.run import Run
+from graphpipe.training import content
+from graphpipe.training.router import Router
+
+__all__ = ["FeatureStore", "GraphStore", "to_data"]
+
+
+def _read_only(*_: Any) -> NoReturn:
+    raise GraphpipeError("A run never changes, so its stores are read-only.")
+
+
+class FeatureStore(BaseFeatureStore):
+    """`x`, `y` and each feature column by its name, indexed by global id.
+
+    The group is the node type, or None on a plain graph. Only the rows asked for are read.
+    """
+
+    _put_tensor = _remove_tensor = _read_only
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run, self._types, self._router = run, run._types, Router(run)
+
+    def _names(self, node_type: str) -> list[str]:
+        entry = self._types.nodes[node_type]
+        standard = ["x"] * bool(entry["features"]) + ["y"] * bool(entry["label"])
+        return list(dict.fromkeys([*standard, *entry["features"]]))
+
+    def get_all_tensor_attrs(self) -> list[TensorAttr]:
+        return [
+            TensorAttr(None if self._types.is_plain else node_type, name)
+            for node_type in self._types.nodes
+            for name in self._names(node_type)
+        ]
+
+    def _get_tensor(self, attr: TensorAttr) -> torch.Tensor | None:
+        node_type, name, index = self._types.node(attr.group_name), attr.attr_name, attr.index
+        if name not in self._names(node_type):
+            return None
+        if index is None or isinstance(index, slice):
+            index = np.arange(*(index or slice(None)).indices(self._run.num_vertices(node_type)))
+        ids, entry = self._run._checked(index, node_type), self._types.nodes[node_type]
+        if name == "x":
+            rows = self._router.inputs(node_type, ids)
+        elif name == "y" and entry["label"]:
+            rows = self._router.labels(node_type, ids)
+        else:
+            like = np.zeros(
+                (0, *entry["features"][name]["shape"]), entry["features"][name]["dtype"]
+            )
+            rows = self._router.values(
+                node_type, ids, f"nodes/{node_type}/features/{name}.npy", like
+            )
+        return tensor(rows)[0] if isinstance(index, int) else tensor(rows)
+
+    def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:
+        none = self._get_tensor(TensorAttr(attr.group_name, attr.attr_name, slice(0)))
+        if none is None:
+            return None
+        return self._run.num_vertices(attr.group_name), *none.shape[1:]
+
+
+class GraphStore(BaseGraphStore):
+    """Each edge type in COO layout, over global ids. PyG's interface has it read whole."""
+
+    _put_edge_index = _remove_edge_index = _read_only
+
+    def __init__(self, run: Run, *, held_out: Iterable[str] | None = None) -> None:
+        super().__init__()
+        self._run, self._types = run, run._types
+        self._hidden = content.HeldOut(self._types, held_out)
+
+    def get_all_edge_attrs(self) -> list[EdgeAttr]:
+        count, plain = self._run.num_vertices, self._types.is_plain
+        return [
+            EdgeAttr(None if plain else edge, EdgeLayout.COO, size=(count(edge[0]), count(edge[2])))
+            for edge in self._run.edge_types
+        ]
+
+    def _get_edge_index(self, edge_attr: EdgeAttr) -> tuple[torch.Tensor, torch.Tensor] | None:
+        if edge_attr.layout != EdgeLayout.COO:
+            return None
+        name, parts = self._types.edge(edge_attr.edge_type), Router(self._run).readable()
+        ends = [files.global_ends(name)[:, self._hidden.kept(files, name)] for files in parts]
+        sources, targets = np.concatenate(ends, axis=1)
+        if edge_attr.is_sorted:
+            order = np.argsort(targets, kind="stable")
+            sources, targets = sources[order], targets[order]
+        return tensor(sources), tensor(targets)
+
+
+def to_data(
+    run: Run, part: int, *, mirror_features: bool = True, held_out: Iterable[str] | None = None
+) -> Data | HeteroData:
+    """Return a part over its local ids: `Data` for a plain graph, otherwise `HeteroData`.
+
+    Mirrors' features come from their owners' files, or are 0 without `mirror_features`.
+    Only owned vertices have labels and are in masks. A split hub has only its edges here.
+    """
+    types, files, router = run._types, run._files(part), Router(run)
+    hidden, data = content.HeldOut(types, held_out), Data() if types.is_plain else HeteroData()
+    for name, entry in types.nodes.items():
+        store, local = data if types.is_plain else data[name], np.arange(files.local_count(name))
+        ids, owned = files.to_global(name, local), files.owned(name)
+        store.num_nodes, store.n_id, store.owned_mask = len(ids), tensor(ids), tensor(local < owned)
+        if entry["features"]:
+            x, known = content.no_inputs(entry, len(ids)), slice(None if mirror_features else owned)
+            x[known] = router.inputs(name, ids[known])
+            store.x = tensor(x)
+        if entry["label"]:
+            labels = files.array(types.label_file(name))
+            y = np.full((len(ids), *labels.shape[1:]), MISSING_CLASS).astype(labels.dtype)
+            y[:owned] = labels
+            store.y = tensor(y)
+        for split in entry["splits"]:
+            store[f"{split}_mask"] = tensor(
+                np.isin(local, files.array(types.split_file(split, name)))
+            )
+    for name, entry in types.edges.items():
+        store = data if types.is_plain else data[types.triple(name)]
+        ends, kept = files.edge_ends(name), hidden.kept(files, name)
+        store.edge_index = tensor(ends[:, kept]).contiguous()
+        if entry["features"]:
+            store.edge_attr = tensor(content.inputs(files, f"edges/{name}", entry, kept))
+        for split in entry["splits"]:
+            positions = files.array(types.edge_split_file(split, name))
+            store[f"{split}_edge_label_index"] = tensor(ends[:, positions]).contiguous()
+    return data

@@ -1,0 +1,173 @@
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+from torch_geometric.nn import SAGEConv
+
+import graphpipe
+from graphpipe import InputError
+from graphpipe.training import LinkLoader, NeighborLoader, kernels
+from tests.training.ranks import own_copies
+from tests.training.stored import links
+
+RATES, RATED_BY = ("user", "rates", "movie"), ("movie", "rated_by", "user")
+KNOWS = ("user", "knows", "user")
+
+
+def pairs(batch, edge_type, index=None):
+    index = batch.edge_index_dict[edge_type] if index is None else index
+    ends = [
+        batch.n_id_dict[name][i].tolist() for name, i in zip(edge_type[::2], index, strict=True)
+    ]
+    return list(zip(*ends, strict=True))
+
+
+def test_batches_hold_real_training_edges_with_their_features(plain):
+    loader, seen = NeighborLoader(plain.run, [4, 2], "train", batch_size=32), []
+    degrees = np.bincount(plain.dst[plain.train], minlength=400)
+    for batch in loader:
+        rows, seeds = batch.edge_attr[:, 0].long().numpy(), batch.n_id[: batch.batch_size]
+        assert batch.n_id[batch.edge_index].tolist() == [
+            list(plain.src[rows]),
+            list(plain.dst[rows]),
+        ]
+        assert plain.train[rows].all()
+        assert len(set(rows)) == len(rows)
+        drawn = torch.bincount(batch.edge_index[1], minlength=len(batch.n_id))
+        assert drawn[: len(seeds)].tolist() == np.minimum(degrees[seeds], 4).tolist()
+        assert drawn[len(seeds) :].max() == 2
+        assert batch.x[:, 1].tolist() == (-plain.ids[batch.n_id]).tolist()
+        assert batch.y.tolist() == (plain.ids[seeds] % 7).tolist()
+        seen += seeds.tolist()
+    members = [p.global_ids()[p.split("train")] for p in map(plain.run.part, range(4))]
+    assert sorted(seen) == torch.cat(members).tolist() != seen
+
+
+def test_whole_neighbourhoods_give_pyg_its_full_graph_result(plain):
+    (batch,) = NeighborLoader(plain.run, [-1, -1], torch.tensor([5, 300]), shuffle=False)
+    edges = np.stack([plain.src, plain.dst])[:, plain.train]
+    reverse = nx.DiGraph(list(zip(edges[1], edges[0], strict=True)))
+    assert set(batch.n_id.tolist()) == {v for s in (5, 300) for v in nx.ego_graph(reverse, s, 2)}
+    layer, x = SAGEConv(2, 2), torch.tensor(np.column_stack([plain.ids, -plain.ids])).float()
+    expected = layer(layer(x, torch.tensor(edges)), torch.tensor(edges))[[5, 300]]
+    torch.testing.assert_close(
+        layer(layer(batch.x, batch.edge_index), batch.edge_index)[:2], expected
+    )
+
+
+def test_a_split_hub_is_sampled_uniformly(plain):
+    hub = int(np.bincount(plain.dst).argmax())
+    assert sum(hub in (p := plain.run.part(n)).global_ids()[p.csr().hub_rows] for n in range(4)) > 1
+    (batch,) = NeighborLoader(plain.run, [5], torch.full((8000,), hub), batch_size=8000)
+    counts = Counter(batch.edge_attr[:, 0].long().tolist())
+    assert set(counts) == set(np.flatnonzero((plain.dst == hub) & plain.train))
+    assert chisquare(list(counts.values())).pvalue > 0.001
+
+
+def test_draws_follow_the_seed_and_the_epoch(plain):
+    def epoch(loader):
+        return [batch.n_id.tolist() for batch in loader]
+
+    loader = NeighborLoader(plain.run, [3], batch_size=100)
+    first, second = epoch(loader), epoch(loader)
+    loader.set_epoch(0)
+    assert epoch(loader) == first != second
+    assert epoch(NeighborLoader(plain.run, [3], batch_size=100, seed=1)) != first
+
+
+@given(st.integers(0, 300), st.integers(0, 2**32))
+def test_the_shuffle_is_a_permutation(count, seed):
+    assert sorted(kernels.shuffled(0, count, count, seed)) == list(range(count))
+
+
+def both_modes(rank, group, whole, copies, kind, options):
+    def epoch(output, mode):
+        loader = kind(
+            graphpipe.open(output), [3, 2], batch_size=64, mode=mode, group=group, **options
+        )
+        return [vars(batch) for batch in loader], loader.bytes_sent
+
+    (shared, free), (asked, paid) = epoch(whole, "shared"), epoch(copies[rank], "distributed")
+    torch.testing.assert_close(asked, shared, rtol=0, atol=0)
+    return len(shared), free, paid > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "options", "size"),
+    [
+        ("plain", NeighborLoader, {}, 4),
+        ("typed", NeighborLoader, {"node_type": "movie"}, 2),
+        ("typed", LinkLoader, {"seeds": "test", "edge_type": RATES}, 3),
+    ],
+)
+def test_asking_other_ranks_gives_the_shared_disks_batches(
+    ranks, request, tmp_path, name, kind, options, size
+):
+    output = request.getfixturevalue(name).output
+    results = ranks.run(
+        both_modes, output, own_copies(output, tmp_path, size), kind, options, size=size
+    )
+    assert results == [(results[0][0], 0, True)] * size
+    assert results[0][0] > 0
+
+
+def batch_sizes(rank, group, copies, counts):
+    seeds = torch.arange(counts[rank]) % 400
+    loader = NeighborLoader(graphpipe.open(copies[rank]), [2], seeds, mode="distributed")
+    return [batch.batch_size for batch in loader]
+
+
+@pytest.mark.parametrize(("counts", "steps"), [([1025, 1024, 1024, 1024], 2), ([4096, 0, 1, 0], 4)])
+def test_every_rank_takes_the_same_number_of_steps(ranks, plain, tmp_path, counts, steps):
+    sizes = ranks.run(batch_sizes, own_copies(plain.output, tmp_path), counts)
+    assert [(len(own), sum(own)) for own in sizes] == [(steps, count) for count in counts]
+    assert max(map(max, sizes)) <= 1024
+
+
+@pytest.mark.parametrize("edge_type", [RATES, KNOWS])
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_held_out_and_seed_edges_never_carry_messages(typed, edge_type, split):
+    run, twin, seen = typed.run, RATED_BY if edge_type == RATES else KNOWS, []
+    held_out = set(links(run, edge_type, "test"))
+    for batch in LinkLoader(run, [-1, -1], split, edge_type=edge_type, negatives=2, batch_size=500):
+        labelled = pairs(batch, edge_type, batch.edge_label_index)
+        positives = labelled[: batch.batch_size]
+        carried = {*pairs(batch, edge_type), *(pair[::-1] for pair in pairs(batch, twin))}
+        assert carried
+        assert not carried & {*held_out, *positives}
+        assert batch.edge_label.tolist() == [1] * len(positives) + [0] * 2 * len(positives)
+        assert [u for u, _ in labelled] == [u for u, _ in positives] * 3
+        assert (
+            batch.x_dict["user"][:, 0].tolist()
+            == run.user_ids(batch.n_id_dict["user"], "user").to_pylist()
+        )
+        seen += positives
+    assert Counter(seen) == Counter(links(run, edge_type, split))
+
+
+def test_fanouts_by_edge_type(typed):
+    (batch,) = NeighborLoader(typed.run, {RATED_BY: [2]}, node_type="user")
+    sizes = {name: index.shape[1] for name, index in batch.edge_index_dict.items()}
+    assert sizes == {RATED_BY: 400, RATES: 0, KNOWS: 0}
+    with pytest.raises(InputError, match="x_dict"):
+        batch.x  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"seeds": "valid"}, "test, train"),
+        ({"seeds": torch.tensor([400])}, "from 0 to 399"),
+        ({"mode": "remote"}, "shared, distributed"),
+        ({"held_out": ["val"]}, "no edge split 'val'"),
+        ({"batch_size": 0}, "at least 1"),
+    ],
+)
+def test_bad_options(plain, options, words):
+    with pytest.raises(InputError, match=words):
+        NeighborLoader(plain.run, [2], **options)

@@ -1,0 +1,64 @@
+from collections import Counter
+
+import pytest
+import torch
+from torch_geometric.data import Data, HeteroData
+
+import graphpipe
+from graphpipe import GraphpipeError
+from graphpipe.training.pyg import FeatureStore, GraphStore, to_data
+from tests.training.ranks import own_copies
+from tests.training.stored import links
+
+
+def test_the_feature_store(plain, typed):
+    store, index = FeatureStore(plain.run), torch.tensor([399, 0, 150, 0])
+    assert store.get_tensor(None, "x", index)[:, 0].tolist() == plain.ids[index].tolist()
+    assert store[None, "y", None].tolist() == (plain.ids % 7).tolist()
+    assert store.get_tensor(None, "features", 7).tolist() == [plain.ids[7], -plain.ids[7]]
+    assert store.get_tensor_size(None, "x") == (400, 2)
+    with pytest.raises(GraphpipeError, match="read-only"):
+        store.put_tensor(torch.zeros(1), None, "x", None)
+    attributes = FeatureStore(typed.run).get_all_tensor_attrs()
+    assert [(a.group_name, a.attr_name) for a in attributes] == [
+        ("user", "x"),
+        ("user", "features"),
+    ]
+
+
+def test_the_graph_store_serves_pygs_layouts(plain, typed):
+    row, pointers, _ = GraphStore(plain.run).csc()
+    found = zip(row.tolist(), torch.repeat_interleave(pointers.diff()).tolist(), strict=True)
+    assert Counter(found) == Counter(
+        zip(plain.src[plain.train], plain.dst[plain.train], strict=True)
+    )
+    rows, columns, _ = GraphStore(typed.run).coo()
+    for edge in typed.run.edge_types:
+        found = zip(rows[edge].tolist(), columns[edge].tolist(), strict=True)
+        assert Counter(found) == Counter(links(typed.run, edge, "train"))
+
+
+def test_parts_as_data_cover_the_graph(plain, tmp_path):
+    rows = []
+    for data in (to_data(plain.run, part) for part in range(4)):
+        assert isinstance(data, Data)
+        assert data.validate()
+        assert data.x[:, 0].tolist() == plain.ids[data.n_id].tolist()
+        assert torch.equal(data.train_mask | data.test_mask, data.owned_mask)
+        assert torch.equal(data.y >= 0, data.owned_mask)
+        own = data.edge_attr[:, 0].long()
+        assert data.n_id[data.edge_index].tolist() == [list(plain.src[own]), list(plain.dst[own])]
+        rows += own.tolist()
+    assert sorted(rows) == plain.train.nonzero()[0].tolist()
+    alone = to_data(graphpipe.open(own_copies(plain.output, tmp_path)[1]), 1, mirror_features=False)
+    assert not alone.x[~alone.owned_mask].any()
+
+
+def test_a_typed_part_is_hetero_data(typed):
+    data = to_data(typed.run, 0)
+    assert isinstance(data, HeteroData)
+    assert data.validate()
+    assert set(data.edge_types) == set(typed.run.edge_types)
+    assert data["rates"].test_edge_label_index.shape[1] == len(
+        typed.run.part(0).edge_split("test", "user__rates__movie")
+    )
