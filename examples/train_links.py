@@ -6,6 +6,7 @@ The edge type needs the splits `train` and `test`, and a reverse.
 """
 
 import argparse
+import warnings
 
 import common
 import torch
@@ -30,6 +31,7 @@ class Recommender(nn.Module):
         self.embeddings = nn.ModuleDict({name: nn.Embedding(n, width) for name, n in sizes.items()})
         for embedding in self.embeddings.values():
             nn.init.normal_(embedding.weight, std=0.1)
+        warnings.filterwarnings("ignore", "There exist node types")  # Only the ends are updated.
         self.layer = HeteroConv(
             {e: SAGEConv((width, width), width) for e in edge_types if e[2] in ends}
         )
