@@ -54,10 +54,13 @@ def load_settings(
     values = {key: value for layer in layers for key, value in layer.items() if value is not None}
     shorthand = _expand_shorthand(values)
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         problems = [_explain(problem, shorthand) for problem in error.errors()]
         raise InputError("\n".join(problems)) from None
+    if "method" not in values and any(n.assignment is not None for n in settings.nodes.values()):
+        return settings.model_copy(update={"method": "assignment"})
+    return settings
 
 
 def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:

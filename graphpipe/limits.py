@@ -11,5 +11,6 @@ TYPE_MASK = (1 << TYPE_BITS) - 1
 MAX_PARTS = PART_MASK
 MAX_TYPES = 1 << TYPE_BITS
 MAX_SPLITS = 64
-MAX_VERTICES = 1 << (ID_BITS - 1)
-"""Half the id space, because hashing fills the blocks unevenly."""
+MAX_EDGES = 1 << (ID_BITS - 2)
+MAX_VERTICES = 1 << (ID_BITS - 3)
+"""Ids must also number four nets per vertex, or the edges between hubs, in uneven blocks."""

@@ -14,8 +14,8 @@ from graphpipe.encoding.encode import Encoded, encode
 from graphpipe.encoding.handles import name_vertex
 from graphpipe.errors import InputError
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.hashing import hash_cut, hash_owners
-from graphpipe.partitioner.multilevel import label_propagation
+from graphpipe.partitioner.hash_cut import hash_cut
+from graphpipe.partitioner.methods import find_owners
 from graphpipe.progress import Progress
 from graphpipe.publish import identity, runs, tables
 from graphpipe.publish.manifest import balance_warnings, describe_shards
@@ -24,6 +24,7 @@ from graphpipe.settings import Settings
 from graphpipe.shards import layout
 from graphpipe.shards.edges import Destination
 from graphpipe.shards.writer import write_shards
+from graphpipe.sources.assignment import check_assignments
 from graphpipe.sources.inputs import Inputs, open_inputs
 from graphpipe.sources.nodes import node_attributes
 from graphpipe.sources.stage import freeze_frames, stage_inputs
@@ -119,15 +120,13 @@ class _Job:
             nodes = {
                 n: node_attributes(work, settings, schema, inputs, staged, n) for n in schema.nodes
             }
+            check_assignments(work, schema, inputs, settings.parts)
             profile = profile_degrees(work, schema)
         with stage("ids"):
             encoded = encode(work, runner, settings, schema, staged, profile)
         graph, goal = encoded.graph, self._goal(encoded)
         with stage("partition"):
-            if settings.method == "hash":
-                owners = hash_owners(runner, graph)
-            else:
-                owners = label_propagation(runner, graph, goal, self.progress.report)
+            owners = find_owners(runner, graph, goal, settings.method, self.progress.report)
             yardstick = hash_cut(runner, graph)
         with stage("shards"):
             folder = layout.run_folder(self.output, run_id)
@@ -135,9 +134,7 @@ class _Job:
             edge_rows = work.folder / "edge-rows" if settings.edge_table else None
             attributes = {e.name: staged.edge_attributes[e.source] for e in schema.edge_types}
             to = Destination(folder, schema.node_types, attributes, edge_rows)
-            shards = write_shards(
-                work, runner, schema, graph, owners.assignment, goal.parts, nodes, to
-            )
+            shards = write_shards(work, runner, schema, graph, owners, goal.parts, nodes, to)
         with stage("tables"):
             frames = {f"vertices/{n}": tables.vertices_table(work, schema, n) for n in schema.nodes}
             frames["parts"] = tables.parts_table(work.spark, shards.parts)
@@ -156,7 +153,7 @@ class _Job:
             "hash_cut": yardstick,
             "dropped_edges": sum(staged.dropped.values()),
             "warnings": balance_warnings(schema, goal, shards, settings.method, heaviest),
-            **describe_shards(schema, inputs.id_types, attributes, encoded, shards, owners.passes),
+            **describe_shards(schema, inputs.id_types, attributes, encoded, shards, runner.passes),
         }
 
     def _goal(self, encoded: Encoded) -> Goal:

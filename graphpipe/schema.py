@@ -56,7 +56,7 @@ class Schema:
 
     @classmethod
     def of(cls, settings: Settings) -> "Schema":
-        if settings.method != "hash" and settings.driver_edges < settings.parts:
+        if settings.method == "label-propagation" and settings.driver_edges < settings.parts:
             raise InputError(
                 "The driver must hold at least a vertex per part. Raise --driver-edges."
             )
@@ -71,6 +71,7 @@ class Schema:
             if source.reverse
         ]
         nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
+        _check_assignments(settings.method, nodes)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
         return cls(nodes, sources, edge_types, settings.direction, _balance(settings, nodes))
@@ -84,12 +85,25 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
                 "Correct the name. To keep a type with no edges, give it a table and list "
                 "all types."
             )
-        ratios = source.split if isinstance(source.split, dict) else None
-        if source.table is None and source != NodeSource(split=ratios):
+        needs_table = source.model_dump(exclude_defaults=True).keys() - {
+            "assignment",
+            "assignment_where",
+        }
+        if source.table is None and needs_table - (
+            {"split"} if isinstance(source.split, dict) else set()
+        ):
             raise InputError(
                 f"The node type {name!r} has settings but no vertex table. Give it one."
             )
     return {name: listed.get(name, NodeSource()) for name in sorted(used | set(listed))}
+
+
+def _check_assignments(method: str, nodes: dict[str, NodeSource]) -> None:
+    for name, source in nodes.items():
+        if source.assignment is not None and method != "assignment":
+            raise InputError(f"An assignment sets the owners. Leave out --method {method}.")
+        if source.assignment is None and (method == "assignment" or source.assignment_where):
+            raise InputError(f"The node type {name!r} has no assignment. Give every type one.")
 
 
 def _check_names(kind: str, names: list[str]) -> None:

@@ -121,6 +121,8 @@ class Source(Model):
 class NodeSource(Source):
     id: str = "id"
     label: str | None = None
+    assignment: Table | None = None
+    assignment_where: str | None = None
 
 
 class EdgeSource(Source):
@@ -157,8 +159,8 @@ class Settings(Model):
     direction: Literal["in", "out"] = _option(
         "in", "in|out", "in: a CSR row is a target and lists its sources. out: the reverse."
     )
-    method: Literal["label-propagation", "hash"] = _option(
-        "label-propagation", "NAME", "label-propagation, or the baseline hash."
+    method: Literal["label-propagation", "hash", "greedy", "metis", "assignment"] = _option(
+        "label-propagation", "NAME", "label-propagation, or a baseline: hash, greedy, metis."
     )
     hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = _option(
         "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split."
@@ -170,7 +172,7 @@ class Settings(Model):
         None, "LIST", "Any of vertices, edges, train and node types. By default, the first three."
     )
     driver_edges: int = _option(
-        5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1
+        5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
     )
     seed: int = _option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
     null_endpoints: Literal["refuse", "drop"] = _option(
@@ -204,6 +206,8 @@ PLAIN_NODES = {
     "features": ("features", "LIST", "The vertex table's feature columns."),
     "label": ("label", "COLUMN", "The vertex table's label column."),
     "split": ("split", "SPLIT", "A column of split names, or ratios: train=0.8,test=0.2."),
+    "assignment": ("assignment", "TABLE", "Take the owners from a table of id and part."),
+    "assignment_where": ("assignment_where", "SQL", "Use just these rows of that table."),
     "vertices_version": ("version", "N", "The vertex table's version. By default, the newest."),
 }
 """The shorthand for a plain graph: the key that each fills in, its metavar and its help."""

@@ -7,8 +7,8 @@ import numpy as np
 from graphpipe.blocks import packed
 from graphpipe.blocks.runners import InProcessRunner
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.hubs import automatic_hub_degree, goes_with_column
-from graphpipe.partitioner.multilevel import label_propagation
+from graphpipe.partitioner.hubs import automatic_hub_degree, goes_with_column, is_link
+from graphpipe.partitioner.methods import find_owners
 
 
 def both_ways(src, dst):
@@ -70,14 +70,16 @@ def by_vertex(dataset, name):
     return values
 
 
-def solve(src, dst, count, parts, runner=None, driver_edges=10**6, seed=0, **packing):
+def solve(
+    src, dst, count, parts, runner=None, driver_edges=10**6, method="label-propagation", **packing
+):
     """Return the packed graph and its owners."""
     runner = runner or InProcessRunner()
     graph = pack(runner, src, dst, count, parts, **packing)
     totals = (count, len(src), *(int(flag.sum()) for flag in packing.get("flags", ())))
     split = packing.get("hub_degree") != "off"
-    goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, seed)
-    return graph, label_propagation(runner, graph, goal, lambda _: None)
+    goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, 0)
+    return graph, find_owners(runner, graph, goal, method, lambda _: None)
 
 
 def costs(src, dst, owner, stored, parts):
@@ -99,4 +101,7 @@ def outcome(src, dst, count, parts, **options):
     owner = by_vertex(owners.assignment, "part").astype(np.int64)
     handles = by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
+    if owners.links:
+        placed = [owners.links.load(chunk)["part"] for chunk in range(graph.chunks)]
+        stored[is_link(handles[dst], handles[src])] = np.concatenate(placed)
     return owner, costs(src, dst, owner, stored, parts)

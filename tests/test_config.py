@@ -73,6 +73,8 @@ def typed(*triple, **more):
         ({"split": "train=most"}, "ratios such as"),
         ({"edge_features": "a,../b"}, "Bad edge_features"),
         ({"edge_features": "w,W"}, "letter case"),
+        ({"assignment": "a/b", "method": "hash"}, "Leave out --method hash"),
+        ({"assignment_where": "x"}, "has no assignment"),
         ({"id": "key"}, "no vertex table"),
         *[({"run_id": n}, "cannot name a run") for n in ("latest", "..", "a/b", "x'y", "a\n", "")],
         *[({"output": path}, "pattern") for path in ("out[1]", "out*", "{a,b}")],

@@ -81,6 +81,15 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered[starts], codes
 
 
+def distinct_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a row for each distinct pair, in sorted order, and each row's number among those."""
+    order = sort_order(major, minor)
+    starts = run_starts(major[order], minor[order])
+    codes = np.empty(len(order), np.int32)
+    codes[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return order[starts], codes
+
+
 def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
     """Turn n sizes into n + 1 offsets, always 64-bit."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])

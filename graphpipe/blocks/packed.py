@@ -40,7 +40,8 @@ def block_count(arcs: int, vertices: int, block_size: int) -> int:
 @dataclass(frozen=True)
 class PackedGraph:
     vertices: Dataset
-    """Per block, by position: `handle`, `type`, and `flags`, a 1 for each quantity it adds to."""
+    """Per block, by position: `handle`, `type`, the part `assigned` by the user, if any, and
+    `flags`, a 1 for each quantity that the vertex adds to."""
     edges: Dataset
     """Per chunk: the handles `row` and `column`. Other columns, such as features, travel
     with their edge to its shard; one named `order` fixes the order of repeated edges."""

@@ -95,5 +95,7 @@ def save_vertices(
     counted = [np.ones(len(order), bool), np.zeros(len(order), bool)]
     counted += [own["trains"] if t is None else own["type"] == t for t in extras]
     flags = np.column_stack(counted).astype(np.int8)
-    vertices.save(number, handle=own["handle"], type=own["type"], flags=flags)
+    vertices.save(
+        number, handle=own["handle"], type=own["type"], assigned=own["assigned"], flags=flags
+    )
     return flags.sum(axis=0, dtype=np.int64)

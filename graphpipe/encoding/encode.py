@@ -11,8 +11,9 @@ from graphpipe.blocks.runners import Runner
 from graphpipe.encoding.chunks import RESULT_SCHEMA, EdgePacker, VertexMailer, save_vertices
 from graphpipe.encoding.handles import HANDLES, edge_handles, keep_handles
 from graphpipe.errors import InputError
-from graphpipe.limits import MAX_VERTICES
+from graphpipe.limits import MAX_EDGES, MAX_VERTICES
 from graphpipe.partitioner.hubs import automatic_hub_degree
+from graphpipe.partitioner.methods import DRIVER_METHODS
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
 from graphpipe.sources.stage import Staged
@@ -36,7 +37,7 @@ def encode(
 ) -> Encoded:
     vertex_counts = [profile.vertices(name) for name in schema.nodes]
     edge_counts = [profile.edges(edge) for edge in schema.edge_types]
-    _check_size(sum(vertex_counts), settings.parts)
+    _check_size(sum(vertex_counts), sum(edge_counts), settings)
     hub_degree = _hub_degree(settings, profile)
     blocks = block_count(2 * sum(edge_counts), sum(vertex_counts), packed.BLOCK_SIZE)
     chunk_rows = packed.BLOCK_SIZE // _CHUNKS_PER_BLOCK
@@ -47,7 +48,7 @@ def encode(
     mailer = VertexMailer(work.folder / "vertex-mail", blocks, chunk_rows)
     sent = (
         work.read(HANDLES)
-        .select("handle", "type", "trains")
+        .select("handle", "type", "trains", "assigned")
         .mapInArrow(mailer, RESULT_SCHEMA)
         .collect()
     )
@@ -71,15 +72,21 @@ def encode(
     return Encoded(graph, totals.tolist(), hub_degree)
 
 
-def _check_size(vertices: int, parts: int) -> None:
+def _check_size(vertices: int, edges: int, settings: Settings) -> None:
+    parts, size = settings.parts, f"The graph has {vertices:,} vertices and {edges:,} edges"
     if not vertices:
         raise InputError(
             "The graph has no edges and no vertices. Check the tables and their filters."
         )
     if parts > vertices:
         raise InputError(f"{vertices:,} vertices cannot fill {parts:,} parts. Lower --parts.")
-    if vertices > MAX_VERTICES:
-        raise InputError(f"The graph has {vertices:,} vertices, and the most is {MAX_VERTICES:,}.")
+    if vertices > MAX_VERTICES or edges > MAX_EDGES:
+        raise InputError(f"{size}. The most are {MAX_VERTICES:,} and {MAX_EDGES:,}.")
+    if settings.method in DRIVER_METHODS and max(vertices, edges) > settings.driver_edges:
+        raise InputError(
+            f"{size}, and --method {settings.method} runs on the driver, which may hold "
+            f"{settings.driver_edges:,}. Raise --driver-edges, or use label-propagation."
+        )
 
 
 def _hub_degree(settings: Settings, profile: Profile) -> int | None:

@@ -9,6 +9,7 @@ from graphpipe.attributes import TRAIN
 from graphpipe.blocks import packed
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.schema import EdgeType, Schema
+from graphpipe.sources.assignment import assigned
 from graphpipe.sources.splits import hashed_split
 from graphpipe.sources.undirected import CONFLICT
 from graphpipe.spark.work import Work
@@ -26,6 +27,10 @@ def keep_handles(
     typed = []
     for number, name in enumerate(schema.nodes):
         frame = work.read(f"degrees/{name}")
+        if schema.nodes[name].assignment is None:
+            frame = frame.withColumn("assigned", F.lit(-1))
+        else:
+            frame = frame.join(assigned(work, name).hint("shuffle_hash"), "id", "inner")
         size = F.log2(F.greatest(total_degree(schema, name, "in", "out"), F.lit(1)))
         degree_class = F.least(
             F.floor(packed.CLASSES_PER_DOUBLING * size), F.lit(packed.CLASSES - 1)

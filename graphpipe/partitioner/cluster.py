@@ -17,8 +17,6 @@ from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.kernels import clustering
 from graphpipe.partitioner.level import Level, csr, share, shared
 
-_ROUNDS = 4
-
 
 @dataclass(frozen=True)
 class Clustering:
@@ -26,6 +24,7 @@ class Clustering:
     caps: np.ndarray
     """The most that a cluster may hold of each quantity and, last, of vertices plus arcs."""
     seed: int
+    rounds: int
     force: bool = False
     """Merge lone vertices even if they have nothing in common."""
 
@@ -41,7 +40,7 @@ def cluster(runner: Runner, job: Clustering) -> Dataset:
     blocks = job.level.blocks
     tags, news = runner.dataset(blocks), runner.dataset(blocks)
     lone = runner.total(_start, blocks, job, tags, news)
-    for turn in range(_ROUNDS if job.level.arcs else 0):
+    for turn in range(job.rounds if job.level.arcs else 0):
         sent, applications, answers = (runner.dataset(blocks) for _ in range(3))
         runner.run(_apply, blocks, job, turn, tags, news, sent, applications)
         runner.run(_admit, blocks, job, applications, answers)

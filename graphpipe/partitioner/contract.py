@@ -87,7 +87,7 @@ def _send_arcs(
 def _build(number: int, count: int, children: Dataset, arcs: Dataset, data: Dataset) -> np.ndarray:
     inbox = children.receive(number)
     loads = sum_by(inbox["position"], inbox["loads"], len(range(number, count, data.writers)))
-    return save_block(number, data, arcs, loads)
+    return save_block(number, data, [arcs], loads)
 
 
 def project(runner: Runner, step: Contraction, assignment: Dataset) -> Dataset:

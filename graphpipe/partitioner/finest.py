@@ -8,7 +8,6 @@ from graphpipe.blocks.compiled import hashed
 from graphpipe.blocks.datasets import Dataset, drop
 from graphpipe.blocks.packed import PackedGraph, degree_class, dense_id, is_hub, locate
 from graphpipe.blocks.runners import Runner
-from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hubs import goes_with_column
 from graphpipe.partitioner.level import Level, save_block, send_arcs
 
@@ -18,9 +17,9 @@ _PULL = np.ceil(1024 * _DEGREES**-0.5).astype(np.float32)
 _ROWS_PER_BLOCK = 16
 
 
-def finest_level(runner: Runner, graph: PackedGraph, goal: Goal) -> Level:
+def finest_level(runner: Runner, graph: PackedGraph, weighted: bool) -> Level:
     arcs, stored = runner.dataset(graph.chunks), runner.dataset(graph.chunks)
-    runner.run(_send_edges, graph.chunks, graph, goal, arcs, stored)
+    runner.run(_send_edges, graph.chunks, graph, weighted, arcs, stored)
     data = runner.dataset(graph.blocks)
     level = Level.of(data, runner.total(_build, graph.blocks, graph, arcs, stored, data))
     runner.passes += 1
@@ -28,7 +27,9 @@ def finest_level(runner: Runner, graph: PackedGraph, goal: Goal) -> Level:
     return level
 
 
-def _send_edges(chunk: int, graph: PackedGraph, goal: Goal, arcs: Dataset, stored: Dataset) -> None:
+def _send_edges(
+    chunk: int, graph: PackedGraph, weighted: bool, arcs: Dataset, stored: Dataset
+) -> None:
     edges = graph.edges.load(chunk)
     rows, columns = edges["row"], edges["column"]
     anchors = dense_id(np.where(goes_with_column(rows, columns), columns, rows))
@@ -36,19 +37,20 @@ def _send_edges(chunk: int, graph: PackedGraph, goal: Goal, arcs: Dataset, store
     home, position = locate(anchors, graph.blocks)
     stored.send(chunk, home, graph.blocks, position=position, edges=counts)
 
-    keep = (rows != columns) & _sampled(rows, columns, graph.block_size // _ROWS_PER_BLOCK)
+    keep = (rows != columns) & sampled(graph, rows, columns)
     rows, columns = rows[keep], columns[keep]
-    weights = _weights(rows, columns) if goal.split_hubs else np.ones(len(rows), np.float32)
+    weights = _weights(rows, columns) if weighted else np.ones(len(rows), np.float32)
     u, v = dense_id(rows), dense_id(columns)
     both = np.concatenate([u, v]), np.concatenate([v, u]), np.tile(weights, 2)
     send_arcs(chunk, *both, graph.blocks, arcs)
 
 
-def _sampled(rows: np.ndarray, columns: np.ndarray, longest: int) -> np.ndarray:
-    """Thin out the edges of vertices with more than `longest`, so that a row fits a block.
+def sampled(graph: PackedGraph, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Thin out the edges of vertices with very many, so that a row fits a block.
 
     Only the search for owners sees the sample. Loads and shards count every edge.
     """
+    longest = graph.block_size // _ROWS_PER_BLOCK
     largest = np.maximum(degree_class(rows), degree_class(columns))
     long = np.flatnonzero(largest >= np.searchsorted(_DEGREES, longest))
     draw = hashed(hashed(dense_id(rows[long]), 0) + hashed(dense_id(columns[long]), 0), 0)
@@ -70,4 +72,4 @@ def _build(
     inbox = stored.receive(number)
     loads = flags.astype(np.int64)
     loads[:, 1] = sum_by(inbox["position"], inbox["edges"], len(flags))
-    return save_block(number, data, arcs, loads)
+    return save_block(number, data, [arcs], loads)

@@ -35,7 +35,7 @@ def gather(runner: Runner, level: Level, most_arcs: int) -> tuple[Level, np.ndar
     index[ids] = np.arange(len(ids))
     arcs, data = MemoryDataset(1), MemoryDataset(1)
     send_arcs(0, index[whole.pop("tail")], index[whole.pop("head")], whole.pop("weight"), 1, arcs)
-    return Level.of(data, save_block(0, data, arcs, whole["loads"])), ids
+    return Level.of(data, save_block(0, data, [arcs], whole["loads"])), ids
 
 
 def _arcs(number: int, level: Level) -> tuple[Arrays, np.ndarray]:

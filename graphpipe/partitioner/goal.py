@@ -5,6 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+_OVERLOAD_PENALTY = 20
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -16,6 +18,8 @@ class Goal:
     split_hubs: bool
     driver_edges: int
     seed: int
+    margins: tuple[int, ...] | int = 0
+    """How far below its usual limit to hold each quantity."""
 
     @property
     def limits(self) -> np.ndarray:
@@ -28,7 +32,7 @@ class Goal:
                 else total
                 for total, balanced in zip(self.totals, self.balanced, strict=True)
             ]
-        )
+        ) - np.array(self.margins)
 
     @property
     def scales(self) -> np.ndarray:
@@ -38,3 +42,7 @@ class Goal:
     def overload(self, loads: np.ndarray) -> float:
         """Sum how far the parts exceed their limits, in mean parts."""
         return float((np.maximum(loads - self.limits, 0).sum(axis=0) * self.scales).sum())
+
+    def score(self, cost: int, loads: np.ndarray) -> float:
+        """Weigh a cut or a number of messages against overload, which later rounds must undo."""
+        return (cost + 1) * (1 + _OVERLOAD_PENALTY * self.overload(loads) / self.parts)

@@ -28,7 +28,7 @@ def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Dat
         blend = np.full(len(goal.totals), 1 - _EDGE_SHARES[attempt % len(_EDGE_SHARES)])
         blend[1] = 1 - blend[1]
         sizes = block["loads"] @ (goal.scales * blend)
-        part = _seed_parts(block, sizes, goal, seed).astype(np.int16)
+        part = metis_parts(block, sizes, goal, seed)
         order = np.argsort(part, kind="stable")
         place = np.empty(len(part), np.int64)
         place[order] = offsets_of(block["loads"][order, 0])[:-1]
@@ -38,10 +38,10 @@ def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Dat
     return min(results, key=lambda result: result.score).assignment
 
 
-def _seed_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:
+def metis_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:
     too_few = len(sizes) < _MIN_VERTICES_PER_PART * goal.parts
     if too_few or goal.parts == 1 or not len(block["columns"]) or not sizes.any():
-        part = np.empty(len(sizes), np.int64)
+        part = np.empty(len(sizes), np.int16)
         part[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % goal.parts
         return part
     # METIS prints complaints when a vertex outweighs a part and leaves a side empty.
@@ -56,7 +56,7 @@ def _seed_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.n
             seed=seed % 2**31, ufactor=int(np.clip(goal.imbalance * 1e3, 1, 500))
         ),
     )
-    return np.asarray(result.vertex_part)
+    return np.asarray(result.vertex_part).astype(np.int16)
 
 
 def _scaled(weights: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """One level of the hierarchy: a weighted symmetric graph, cut into CSR blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, sort_order
+from graphpipe.blocks.arrays import Arrays, joined, sort_order
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import locate
 from graphpipe.limits import ID_BITS, ID_MASK
@@ -39,9 +40,11 @@ def csr(block: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return block["indptr"], block["columns"], block["weights"]
 
 
-def share(number: int, block: Arrays, values: np.ndarray, mail: Dataset) -> None:
+def share(number: int, block: Arrays, values: np.ndarray, mail: Dataset) -> np.ndarray:
     """Send a value per vertex to just the blocks that have the vertex as a neighbour."""
-    mail.send_grouped(number, block["send_bounds"], value=values.take(block["send"]))
+    sent = values.take(block["send"])
+    mail.send_grouped(number, block["send_bounds"], value=sent)
+    return sent
 
 
 def shared(number: int, mail: Dataset) -> np.ndarray:
@@ -53,19 +56,23 @@ def send_arcs(
     writer: int,
     tails: np.ndarray,
     heads: np.ndarray,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
     blocks: int,
     mail: Dataset,
 ) -> None:
     home, position = locate(tails, blocks)
-    mail.send(writer, home, blocks, pair=position << ID_BITS | heads, weight=weights)
+    columns = {} if weights is None else {"weight": weights}
+    mail.send(writer, home, blocks, pair=position << ID_BITS | heads, **columns)
 
 
-def save_block(number: int, data: Dataset, arcs: Dataset, loads: np.ndarray) -> np.ndarray:
+def save_block(
+    number: int, data: Dataset, arcs: Sequence[Dataset], loads: np.ndarray
+) -> np.ndarray:
     """Build a block from the arcs mailed to it, and return its vertices, arcs and volume."""
-    inbox = arcs.receive(number)
+    inbox = joined([letter for mail in arcs for letter in mail.letters(number)])
     order = sort_order(*locate(inbox["pair"] & ID_MASK, data.writers))
-    pairs, weights = inbox.pop("pair")[order], inbox.pop("weight")[order].astype(np.float64)
+    pairs, weighted = inbox.pop("pair")[order], "weight" in inbox
+    weights = inbox.pop("weight")[order].astype(np.float64) if weighted else np.ones(len(order))
     del order
     rows, neighbors = (pairs >> ID_BITS).astype(np.int32), pairs & ID_MASK
     del pairs
@@ -81,7 +88,7 @@ def save_block(number: int, data: Dataset, arcs: Dataset, loads: np.ndarray) -> 
         number,
         indptr=indptr,
         columns=columns,
-        weights=weights,
+        weights=weights if weighted else weights[:0],
         ghosts=ghosts.copy(),
         send=touches.astype(np.int32),
         send_bounds=np.searchsorted(touches, np.arange(data.writers + 1) << 32),

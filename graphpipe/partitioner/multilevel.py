@@ -1,15 +1,14 @@
 """Multilevel label propagation: coarsen, solve on the driver, refine on the way back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.datasets import Dataset, drop
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import InProcessRunner, Runner
-from graphpipe.partitioner.balance import fill_empty_parts, rebalance
+from graphpipe.partitioner.balance import balance_fully
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import Contraction, contract, project
 from graphpipe.partitioner.finest import finest_level
@@ -17,6 +16,8 @@ from graphpipe.partitioner.gather import gather, scatter
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.initial import initial_assignment
 from graphpipe.partitioner.level import Level
+from graphpipe.partitioner.messages import refine_messages
+from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refine import refine
 from graphpipe.partitioner.state import begin
 
@@ -24,43 +25,47 @@ _CLUSTER_SHARE = 0.03
 """The most that a cluster holds of a part, unless the driver needs fewer clusters."""
 _COARSEST_PER_PART = 100
 _STALLED = 0.8
-_SPARK_ROUNDS = 4
+_SPARK_ROUNDS = (3, 12)
+_SPARK_ARC_VISITS = 100_000_000
 _DRIVER_ARC_VISITS = 60_000_000
-_FINAL_BALANCE_ROUNDS = 1000
 _ONE_BLOCK = 2**62
 
 Report = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Owners:
-    assignment: Dataset
-    """Per block of the packed graph: each vertex's `part`, and its `place` in the order."""
-    passes: int = 0
-    heaviest: tuple[int, int] = (0, 0)
-    """The most edges that must stay with one vertex, and that vertex's dense id."""
-
-
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
-    passes = runner.passes
-    finest = finest_level(runner, graph, goal)
+    finest = finest_level(runner, graph, weighted=goal.split_hubs)
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
     coarsest = steps[-1].coarse if steps else finest
     report(f"solving {coarsest.vertices:,} vertices on the driver")
     gathered, ids = gather(runner, coarsest, goal.driver_edges)
     assignment = scatter(runner, coarsest, ids, _solve(gathered, goal).load(0))
     if gathered.arcs < coarsest.arcs:
-        assignment = refine(runner, coarsest, assignment, goal, _SPARK_ROUNDS, goal.seed).assignment
+        assignment = refine(
+            runner, coarsest, assignment, goal, _rounds(coarsest), goal.seed
+        ).assignment
     del gathered
-    assignment = _uncoarsen(runner, steps, assignment, goal, lambda _: _SPARK_ROUNDS, report)
 
+    def rounds(level: Level) -> int:
+        if level is not finest:
+            return _rounds(level)
+        return _rounds(level) // 4 if goal.split_hubs else 2 * _rounds(level)  # Messages follow.
+
+    assignment = _uncoarsen(runner, steps, assignment, goal, rounds, report)
+    if goal.split_hubs:
+        report("refining on messages")
+        finest.data.drop()
+        return refine_messages(runner, graph, assignment, goal, _rounds(finest) + 2)
     state, loads = begin(runner, finest, goal.parts, assignment)
-    state, loads = rebalance(runner, state, loads, goal, _FINAL_BALANCE_ROUNDS, goal.seed)
-    state, loads = fill_empty_parts(runner, state, loads)
-    heaviest = max(runner.run(_heaviest, finest.blocks, finest))
-    state.news.drop()
-    finest.data.drop()
-    return Owners(state.own, runner.passes - passes, heaviest)
+    state, _ = balance_fully(runner, state, loads, goal)
+    owners = Owners(state.own, None, heaviest(runner, finest))
+    drop(state.news, finest.data)
+    return owners
+
+
+def _rounds(level: Level) -> int:
+    """Small levels get more rounds, which cost little there."""
+    return int(np.clip(_SPARK_ARC_VISITS // (level.arcs + 8 * level.vertices), *_SPARK_ROUNDS))
 
 
 def _solve(level: Level, goal: Goal) -> Dataset:
@@ -98,7 +103,8 @@ def _coarsen(
         report(f"coarsening {level.vertices:,} vertices, {level.arcs // 2:,} edges")
         caps = np.where(goal.balanced, min(share, 1), 1) * np.array(goal.totals)
         caps = np.append(np.maximum(caps, 1).astype(np.int64), longest)
-        job = Clustering(level, caps, derive(goal.seed, len(steps), level.vertices), stalled)
+        seed = derive(goal.seed, len(steps), level.vertices)
+        job = Clustering(level, caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
         steps.append(contract(runner, level, cluster(runner, job), block_size))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
@@ -117,12 +123,6 @@ def _uncoarsen(
         assignment = project(runner, step, assignment)
         step.drop()
         seed = derive(goal.seed, depth, step.fine.vertices)
-        assignment = refine(runner, step.fine, assignment, goal, rounds(step.fine), seed).assignment
+        if count := rounds(step.fine):
+            assignment = refine(runner, step.fine, assignment, goal, count, seed).assignment
     return assignment
-
-
-def _heaviest(number: int, level: Level) -> tuple[int, int]:
-    edges = level.data.load(number)["loads"][:, 1]
-    if not len(edges):
-        return 0, 0
-    return int(edges.max()), int(edges.argmax()) * level.blocks + number

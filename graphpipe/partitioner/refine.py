@@ -18,16 +18,16 @@ from graphpipe.partitioner.kernels import moves
 from graphpipe.partitioner.level import Level, csr, share, shared
 from graphpipe.partitioner.state import State, begin
 
-_BALANCE_ROUNDS = 4
-_TOLERANCE = 0.5
+_BALANCE_ROUNDS = 2
+_TOLERANCE, _FINEST_TOLERANCE = 0.9, 0.6
+"""The share of its ties that a vertex may propose to lose. It falls to 0 by the last round."""
 
 
 @dataclass(frozen=True)
 class Refined:
     assignment: Dataset
     loads: np.ndarray
-    score: tuple[float, int]
-    """Overload, then cut weight: lower is better."""
+    score: float
 
 
 def refine(
@@ -41,10 +41,12 @@ def refine(
         turn_seed = derive(seed, turn)
         state, loads = rebalance(runner, state, loads, goal, _BALANCE_ROUNDS, turn_seed)
         proposals, news = runner.dataset(blocks), runner.dataset(blocks)
-        tolerance = _TOLERANCE * (1 - (turn + 1) / max(rounds, 1))
+        tolerance = (_FINEST_TOLERANCE if level.vertices == goal.totals[0] else _TOLERANCE) * (
+            1 - (turn + 1) / max(rounds, 1)
+        )
         cut = runner.total(_propose, blocks, state, tolerance, turn_seed, proposals, news)
         runner.passes += 1
-        seen, before = Refined(state.own, loads, (goal.overload(loads), cut)), state
+        seen, before = Refined(state.own, loads, goal.score(cut, loads)), state
         if turn < rounds:
             state = State.new(runner, level, goal.parts)
             loads = runner.total(_confirm, blocks, before, proposals, news, turn_seed, state)

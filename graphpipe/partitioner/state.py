@@ -64,6 +64,10 @@ def move(
     return moved, loads
 
 
+def copied(runner: Runner, state: State) -> tuple[State, np.ndarray]:
+    return move(runner, state, np.zeros(0, np.int64), np.zeros(0, np.int16))
+
+
 def _move(number: int, state: State, orders: Dataset, moved: State) -> np.ndarray:
     own, inbox = state.own.load(number), orders.receive(number)
     part = own["part"].copy()

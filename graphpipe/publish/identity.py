@@ -20,7 +20,7 @@ from graphpipe.sources.delta import Pin
 from graphpipe.storage import Location
 
 _NOT_SHAPING = {"output", "run_id", "as_of", "no_publish", "work_dir"}
-_WHERE_FROM = {"table", "version"}
+_WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""
 
 
@@ -44,7 +44,7 @@ def fingerprint(
     shaping = _shaping(settings, schema)
     for source in [*shaping["edges"], *shaping["nodes"].values()]:
         for key in _WHERE_FROM:
-            del source[key]
+            source.pop(key, None)
     versions = {key: [pin.table_id, pin.version] for key, pin in pins.items()}
     return digest([__version__, shaping, versions, dict(hashes)])
 

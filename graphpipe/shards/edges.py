@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from graphpipe.attributes import Attributes
 from graphpipe.blocks.arrays import Arrays
+from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import Runner
 from graphpipe.limits import ID_MASK
@@ -39,9 +40,9 @@ class WrittenEdges:
 
 
 def write_edges(
-    runner: Runner, graph: PackedGraph, numbering: Numbering, to: Destination
+    runner: Runner, graph: PackedGraph, numbering: Numbering, links: Dataset | None, to: Destination
 ) -> WrittenEdges:
-    routed = route_edges(runner, graph, numbering)
+    routed = route_edges(runner, graph, numbering, links)
     mail, tally, pieces = sort_pieces(runner, graph, numbering, routed)
     if to.edge_rows:
         runner.run(_list_edges, len(routed.pieces), pieces, to.edge_rows)

@@ -20,7 +20,7 @@ from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph
 from graphpipe.blocks.ranges import Sampling, range_of
 from graphpipe.blocks.runners import Runner
 from graphpipe.limits import ID_BITS, ID_MASK
-from graphpipe.partitioner.hubs import goes_with_column
+from graphpipe.partitioner.hubs import goes_with_column, is_link
 from graphpipe.shards.numbering import Numbering
 
 MIRROR = 1 << ID_BITS
@@ -38,34 +38,48 @@ class Routed:
     """By the part that stores them."""
 
 
-def route_edges(runner: Runner, graph: PackedGraph, numbering: Numbering) -> Routed:
-    lookup = look_up(runner, graph, numbering.addresses, "address")
+@dataclass(frozen=True)
+class _Places:
+    addresses: Lookup
+    links: Dataset | None
+
+
+def route_edges(
+    runner: Runner, graph: PackedGraph, numbering: Numbering, links: Dataset | None
+) -> Routed:
+    places = _Places(look_up(runner, graph, numbering.addresses, "address"), links)
     piece_bytes = graph.block_size * EDGE_BYTES // _PIECES_PER_BLOCK
     samplings = [
         Sampling(count, max(1, -(-count * (EDGE_BYTES + extra) // piece_bytes)))
         for count, extra in zip(graph.edge_counts, graph.extra_bytes, strict=True)
     ]
-    samples = runner.run(_sample, graph.chunks, graph, lookup, samplings)
+    samples = runner.run(_sample, graph.chunks, graph, places, samplings)
     splitters, mail = [], []
     for edge_type, sampling in enumerate(samplings):
         own = [s for s, t in zip(samples, graph.chunk_types, strict=True) if t == edge_type]
         splitters.append(sampling.splitters(own))
         mail.append(runner.dataset(len(own)))
-    cut = runner.total(_route, graph.chunks, graph, lookup, splitters, mail, numbering.parts)
-    lookup.drop()
+    cut = runner.total(_route, graph.chunks, graph, places, splitters, mail, numbering.parts)
+    places.addresses.drop()
     pieces = [(t, n) for t, sampling in enumerate(samplings) for n in range(sampling.ranges)]
     return Routed(mail, pieces, cut)
 
 
 def _keys(
-    chunk: int, graph: PackedGraph, lookup: Lookup, picked: np.ndarray | slice
+    chunk: int, graph: PackedGraph, places: _Places, picked: np.ndarray | slice
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sort keys of some edges, and the part that stores each of those that are cut."""
     chunk_edges = graph.edges.load(chunk)
     edges = take(chunk_edges, picked)
-    rows, columns = lookup.ends(chunk, picked)
+    rows, columns = places.addresses.ends(chunk, picked)
     row_owner, column_owner = rows >> ID_BITS, columns >> ID_BITS
     part = np.where(goes_with_column(edges["row"], edges["column"]), column_owner, row_owner)
+    if places.links is not None:
+        placed = np.full(len(chunk_edges["row"]), -1, np.int16)
+        placed[is_link(chunk_edges["row"], chunk_edges["column"])] = places.links.load(chunk)[
+            "part"
+        ]
+        part = np.where(placed[picked] < 0, part, placed[picked])
     keys = np.empty((len(part), 3), np.int64)
     keys[:, 0] = part << PART_SHIFT | (row_owner != part) * MIRROR | rows & ID_MASK
     keys[:, 1] = (column_owner != part) * MIRROR | columns & ID_MASK
@@ -75,23 +89,23 @@ def _keys(
 
 
 def _sample(
-    chunk: int, graph: PackedGraph, lookup: Lookup, samplings: list[Sampling]
+    chunk: int, graph: PackedGraph, places: _Places, samplings: list[Sampling]
 ) -> np.ndarray:
     count = len(graph.edges.load(chunk)["row"])
     picked = samplings[graph.chunk_types[chunk]].pick(chunk, count)
-    return _keys(chunk, graph, lookup, picked)[0]
+    return _keys(chunk, graph, places, picked)[0]
 
 
 def _route(
     chunk: int,
     graph: PackedGraph,
-    lookup: Lookup,
+    places: _Places,
     splitters: list[np.ndarray],
     mail: list[Dataset],
     parts: int,
 ) -> np.ndarray:
     edge_type = graph.chunk_types[chunk]
-    keys, cut = _keys(chunk, graph, lookup, slice(None))
+    keys, cut = _keys(chunk, graph, places, slice(None))
     columns = graph.edges.load(chunk) | {"row": keys[:, 0], "column": keys[:, 1]}
     writer = graph.chunk_types[:chunk].count(edge_type)
     own = splitters[edge_type]

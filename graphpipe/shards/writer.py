@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphpipe.attributes import TRAIN
-from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import Runner
+from graphpipe.partitioner.owners import Owners
 from graphpipe.schema import Schema
 from graphpipe.shards.edges import Destination, write_edges
 from graphpipe.shards.layout import FileRecords
@@ -37,13 +37,13 @@ def write_shards(
     runner: Runner,
     schema: Schema,
     graph: PackedGraph,
-    assignment: Dataset,
+    owners: Owners,
     parts: int,
     nodes: Mapping[str, NodeAttributes],
     to: Destination,
 ) -> Shards:
-    numbering = number_vertices(runner, graph, assignment, parts)
-    edges = write_edges(runner, graph, numbering, to)
+    numbering = number_vertices(runner, graph, owners.assignment, parts)
+    edges = write_edges(runner, graph, numbering, owners.links, to)
     keep_placed(work, runner, schema, graph, numbering)
     numbering.addresses.drop()
     files, hubs, train = edges.files, np.zeros(parts, np.int64), np.zeros(parts, np.int64)

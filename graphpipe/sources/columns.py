@@ -48,6 +48,13 @@ def id_column(frame: DataFrame, name: str, table: str) -> tuple[Column, str, str
     raise InputError(f"Ids must be integers or strings, but {words}. Cast it to bigint or string.")
 
 
+def part_column(frame: DataFrame, table: str) -> Column:
+    column, kind = find_column(frame, "part", table)
+    if not isinstance(kind, T.IntegralType):
+        raise InputError(f"part of {table} is {kind.simpleString()}. Cast it to an integer.")
+    return column.alias("part")
+
+
 def filtered(frame: DataFrame, condition: str | None, table: str) -> DataFrame:
     if condition is None:
         return frame

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from graphpipe.errors import InputError
 from graphpipe.schema import Schema
 from graphpipe.settings import NodeSource, Source
-from graphpipe.sources.columns import filtered, id_column
+from graphpipe.sources.columns import filtered, id_column, part_column
 from graphpipe.sources.delta import Pin, pin_table
 from graphpipe.sources.features import attribute_columns, with_usual_columns
 
@@ -25,7 +25,7 @@ class Input:
 @dataclass(frozen=True)
 class Inputs:
     tables: dict[str, Input]
-    """By `edges/<edge type>` and `nodes/<node type>`."""
+    """By `edges/<edge type>`, `nodes/<node type>` and `assignments/<node type>`."""
     id_types: dict[str, str]
     nodes: dict[str, NodeSource]
     """The node types' settings, now that their tables' columns are known."""
@@ -69,6 +69,8 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
             columns.append(column.alias(alias))
         if isinstance(source, NodeSource):
             source = nodes[node_type] = with_usual_columns(source, frame)
+        if key.startswith("assignments/"):
+            columns.append(part_column(frame, title))
         columns += attribute_columns(frame, source, title)
         tables[key] = Input(frame.select(*columns), title, pin)
 
@@ -81,4 +83,7 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
     for name, node in schema.nodes.items():
         if node.table is not None:
             add(f"nodes/{name}", node, {"id": (node.id, name)})
+        if node.assignment is not None:
+            owners = Source(table=node.assignment, where=node.assignment_where)
+            add(f"assignments/{name}", owners, {"id": ("id", name)})
     return Inputs(tables, {name: id_types[name][0] for name in schema.nodes}, nodes)

@@ -72,6 +72,8 @@ def stage_inputs(work: Work, settings: Settings, schema: Schema, inputs: Inputs)
                 )
             staged.nodes[node_type] = name
             staged.rows.append(counts["rows"])
+        if table_of_owners := inputs.tables.get(f"assignments/{node_type}"):
+            _copy(work, f"staged/assignments/{node_type}", table_of_owners)
     return staged
 
 

@@ -18,11 +18,12 @@ from graphpipe.spark.jars import PACKAGES, missing_jars, require_java
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 _LOCAL_MEMORY = "3g"
+_REUSED_BYTES = str(2**29)
+"""Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
-    "spark.python.unix.domain.socket.enabled": "true",  # Over TCP each task waits 40 ms more.
     "spark.sql.adaptive.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
 }
@@ -47,6 +48,8 @@ def start_session() -> SparkSession:
     if conf.get("spark.master", "local").startswith("local"):
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        conf.setIfMissing(f"spark.executorEnv.{name}", _REUSED_BYTES)
     extensions = [name for name in conf.get("spark.sql.extensions", "").split(",") if name]
     if not any("delta" in name.lower() for name in extensions):
         conf.set("spark.sql.extensions", ",".join([*extensions, _EXTENSION]))
@@ -64,6 +67,9 @@ def _prepare_local_launch() -> None:
     arguments = [
         *("--name", "graphpipe", "--master", os.environ.get("GRAPHPIPE_MASTER", "local[*]")),
         *("--conf", "spark.ui.showConsoleProgress=false"),
+        # Over TCP each task waits 40 ms more.
+        *("--conf", "spark.python.unix.domain.socket.enabled=true"),
+        *("--conf", "spark.python.daemon.module=graphpipe.spark.daemon"),
         *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
         *("--driver-java-options", f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging}"),
     ]

@@ -9,7 +9,6 @@ from graphpipe.partitioner import multilevel
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import contract
 from graphpipe.partitioner.finest import finest_level
-from graphpipe.partitioner.goal import Goal
 from graphpipe.storage import Location
 from tests import graphs
 
@@ -28,8 +27,8 @@ def matrix(level):
 def test_contraction_is_the_quotient_graph_and_respects_its_caps():
     runner, (src, dst) = InProcessRunner(), graphs.communities()
     graph = graphs.pack(runner, src, dst, 3000, 4, hub_degree="off", block_size=20_000)
-    level = finest_level(runner, graph, Goal(4, (3000, len(src)), (True, True), 0.05, False, 99, 0))
-    job = Clustering(level, np.array([20, 10**6, 10**6]), seed=1)
+    level = finest_level(runner, graph, weighted=False)
+    job = Clustering(level, np.array([20, 10**6, 10**6]), seed=1, rounds=4)
     step = contract(runner, level, cluster(runner, job), 20_000)
     parents = graphs.by_vertex(step.parents, "parent")
     merge = sp.csr_array((np.ones(3000), (np.arange(3000), parents)))
@@ -47,8 +46,11 @@ def test_both_runners_give_the_same_assignment(spark, tmp_path):
     for runner in (InProcessRunner(), SparkRunner(spark.sparkContext, Location.parse(tmp_path))):
         _, owners = graphs.solve(src, dst, 3000, 6, runner, driver_edges=3000, block_size=20_000)
         assert owners.assignment.writers > 2
-        assert owners.passes > 10
+        assert runner.passes > 10
         results.append([graphs.by_vertex(owners.assignment, n).tolist() for n in ("part", "place")])
+        results[-1].append(
+            [owners.links.load(c)["part"].tolist() for c in range(owners.links.writers)]
+        )
     assert results[0] == results[1]
 
 
@@ -84,4 +86,4 @@ def test_a_real_web_graph_stays_under_its_ceiling(datasets):
     src, dst = (shuffle[edges[end].to_numpy()] for end in ("src", "dst"))
     _, costs = graphs.outcome(src, dst, 325_557, 32, driver_edges=300_000)
     assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
-    assert costs["messages"] / 325_557 <= 0.12
+    assert costs["messages"] / 325_557 <= 0.06

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from graphpipe.attributes import Attributes
 from graphpipe.blocks.runners import InProcessRunner
 from graphpipe.limits import ID_MASK
-from graphpipe.partitioner.hashing import hash_cut, hash_owners
+from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.shards.edges import Destination, write_edges
 from graphpipe.shards.numbering import number_vertices
 from graphpipe.shards.routing import route_edges
@@ -27,11 +27,16 @@ VERTEX = st.integers(0, 2) | st.integers(0, 19)
 def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges, parts, hub_degree):
     runner, folder = InProcessRunner(), tmp_path_factory.mktemp("run")
     src, dst = np.array(edges, np.int64).reshape(-1, 2).T
-    graph = graphs.pack(runner, src, dst, 20, parts, hub_degree, block_size=40)
-    owners = hash_owners(runner, graph)
+    graph, owners = graphs.solve(
+        src, dst, 20, parts, method="hash", hub_degree=hub_degree, block_size=40
+    )
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     written = write_edges(
-        runner, graph, numbering, Destination(Location.parse(folder), ["n"], {"e": Attributes()})
+        runner,
+        graph,
+        numbering,
+        None,
+        Destination(Location.parse(folder), ["n"], {"e": Attributes()}),
     )
 
     owner = graphs.by_vertex(owners.assignment, "part").astype(np.int64)
@@ -66,7 +71,7 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
 def test_one_huge_row_and_one_repeated_edge_are_spread_over_pieces():
     runner = InProcessRunner()
     src = np.concatenate([np.arange(20_000), np.ones(20_000, int)])
-    graph = graphs.pack(runner, src, np.zeros_like(src), 20_000, 2, "off", block_size=8000)
-    numbering = number_vertices(runner, graph, hash_owners(runner, graph).assignment, 2)
-    routed = route_edges(runner, graph, numbering)
+    options = {"method": "hash", "hub_degree": "off", "block_size": 8000}
+    graph, owners = graphs.solve(src, np.zeros_like(src), 20_000, 2, **options)
+    routed = route_edges(runner, graph, number_vertices(runner, graph, owners.assignment, 2), None)
     assert max(len(routed.mail[0].receive(n)["row"]) for _, n in routed.pieces) < 4000

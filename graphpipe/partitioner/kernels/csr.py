@@ -15,7 +15,7 @@ def build_csr(
     `block << 32 | row` for each block in which a row has a neighbour.
     """
     indptr = np.zeros(count + 1, np.int64)
-    last = np.full((count, 2), -1, np.int64)
+    last = np.full((count, 2), -1, np.int32)
     ghosts, touches = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     known = touched = 0
     for i in range(len(rows)):

@@ -1,24 +1,10 @@
-"""The hash cut: a baseline method, and the yardstick beside every run's figures."""
-
-import numpy as np
+"""The yardstick beside every run's figures: what a hash cut would cost."""
 
 from graphpipe.blocks.arrays import distinct
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph, dense_id, hash_part
 from graphpipe.blocks.runners import Runner
 from graphpipe.limits import PART_BITS, TYPE_BITS
-from graphpipe.partitioner.multilevel import Owners
-
-
-def hash_owners(runner: Runner, graph: PackedGraph) -> Owners:
-    assignment = runner.dataset(graph.blocks)
-    runner.run(_assign, graph.blocks, graph, assignment)
-    return Owners(assignment)
-
-
-def _assign(number: int, graph: PackedGraph, assignment: Dataset) -> None:
-    handles = graph.vertices.load(number)["handle"]
-    assignment.save(number, part=hash_part(handles).astype(np.int16), place=dense_id(handles))
 
 
 def hash_cut(runner: Runner, graph: PackedGraph) -> dict[str, int]:

@@ -1,0 +1,29 @@
+"""What every method returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.runners import Runner
+from graphpipe.partitioner.level import Level
+
+
+@dataclass(frozen=True)
+class Owners:
+    assignment: Dataset
+    """Per block of the packed graph: each vertex's `part`, and its `place` in the order."""
+    links: Dataset | None = None
+    """Per chunk: the `part` of each edge between hubs. Without it they go with the smaller."""
+    heaviest: tuple[int, int] = (0, 0)
+    """The most edges that must stay with one vertex, and that vertex's dense id."""
+
+
+def heaviest(runner: Runner, level: Level) -> tuple[int, int]:
+    return max(runner.run(_heaviest, level.blocks, level))
+
+
+def _heaviest(number: int, level: Level) -> tuple[int, int]:
+    loads = level.data.load(number)["loads"]
+    edges = np.append(loads[:, 1] * loads[:, 0], 0)
+    return int(edges.max()), int(edges.argmax()) * level.blocks + number

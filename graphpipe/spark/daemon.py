@@ -1,0 +1,24 @@
+"""Spark's Python daemon, for the local Spark that graphpipe starts itself."""
+
+import os
+import sys
+from typing import Any
+
+# Spark puts its zipped sources first, and those are compiled anew by every process.
+sys.path[:] = [path for path in sys.path if not path.endswith((".zip", ".jar"))]
+
+from pyspark import daemon
+
+_serve = daemon.worker
+
+
+def _serve_quietly(*arguments: Any) -> int:
+    try:
+        return int(_serve(*arguments))
+    except BrokenPipeError:  # Over a Unix socket, this is how an idle worker is let go.
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    daemon.worker = _serve_quietly  # type: ignore[assignment]
+    daemon.manager()
