@@ -98,9 +98,9 @@ def main() -> None:
                 print(f"| Graph, parts | {' | '.join(costs)} |\n|---|{'--:|' * len(costs)}")
             title = f"{Path(table).name}, {parts}"
             results[title] = {method: c["messages"] / (dst[-1] + 1) for method, c in costs.items()}
+            worst = [max(c["vertex_imbalance"], c["edge_imbalance"]) for c in costs.values()]
             cells = [
-                f"{results[title][method]:.2f} ({max(c['vertex_imbalance'], c['edge_imbalance']):.2f})"
-                for method, c in costs.items()
+                f"{m:.2f} ({w:.2f})" for m, w in zip(results[title].values(), worst, strict=True)
             ]
             print(f"| {title} | {' | '.join(cells)} |", flush=True)
     if args.plot:

@@ -30,9 +30,7 @@ def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
     run = measure(command, folder / "log")
     manifest = graphpipe.open(folder / "out").manifest
     edges, stages = manifest["metrics"]["edges"], manifest["stage_seconds"]
-    print(
-        f"\n{edges:,} edges\n\n| Stage | Seconds | Per million edges | Peak MiB |\n|---|--:|--:|--:|"
-    )
+    print(f"\n{edges:,} edges\n\n| Stage | Seconds | Per million | Peak MiB |\n|---|--:|--:|--:|")
 
     def row(name: str, seconds: float, mib: float) -> None:
         print(f"| {name} | {seconds:.0f} | {seconds / edges * 1e6:.2f} | {mib:.0f} |", flush=True)
@@ -59,10 +57,11 @@ def main() -> None:
     parser.add_argument("--parts", type=int, default=32)
     parser.add_argument("--driver-edges", type=int, default=1_000_000)
     parser.add_argument("--no-shuffle", action="store_true")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep tables and runs here")
     args = parser.parse_args()
     for graph in args.graphs:
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+            folder = args.keep / Path(graph).name if args.keep else Path(name)
             table = (
                 generated(folder, args.shape, int(graph))
                 if graph.isdecimal()

@@ -7,7 +7,7 @@ from typing import Any
 # Spark puts its zipped sources first, and those are compiled anew by every process.
 sys.path[:] = [path for path in sys.path if not path.endswith((".zip", ".jar"))]
 
-from pyspark import daemon
+from pyspark import daemon  # noqa: E402
 
 _serve = daemon.worker
 
@@ -20,5 +20,5 @@ def _serve_quietly(*arguments: Any) -> int:
 
 
 if __name__ == "__main__":
-    daemon.worker = _serve_quietly  # type: ignore[assignment]
+    daemon.worker = _serve_quietly
     daemon.manager()
