@@ -70,7 +70,7 @@ class _Job:
             done = settings.run_id and layout.manifest_file(output, settings.run_id).exists()
             inputs = open_inputs(self.work.spark, schema, {} if done else attempt.pins)
             settings = settings.model_copy(update={"nodes": inputs.nodes})
-            schema = Schema.of(settings)
+            schema = Schema.of(settings, opened=True)
             identity.check_id_types(self.work.spark, output, inputs.id_types)
             self.work.check_shared()
             inputs, hashes = freeze_frames(self.work, inputs)

@@ -55,7 +55,8 @@ class Schema:
         return ends if self.direction == "in" else (ends[1], ends[0])
 
     @classmethod
-    def of(cls, settings: Settings) -> "Schema":
+    def of(cls, settings: Settings, *, opened: bool = False) -> "Schema":
+        """Until the tables are `opened`, any of them may turn out to have a split column."""
         if settings.method == "label-propagation" and settings.driver_edges < settings.parts:
             raise InputError(
                 "The driver must hold at least a vertex per part. Raise --driver-edges."
@@ -74,7 +75,9 @@ class Schema:
         _check_assignments(settings.method, nodes)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        return cls(nodes, sources, edge_types, settings.direction, _balance(settings, nodes))
+        return cls(
+            nodes, sources, edge_types, settings.direction, _balance(settings, nodes, opened)
+        )
 
 
 def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:
@@ -117,11 +120,9 @@ def _check_names(kind: str, names: list[str]) -> None:
             )
 
 
-def _balance(settings: Settings, nodes: dict[str, NodeSource]) -> list[str]:
+def _balance(settings: Settings, nodes: dict[str, NodeSource], opened: bool) -> list[str]:
     usual = ["vertices", "edges", *([TRAIN] if any(n.split for n in nodes.values()) else [])]
-    # A table that is not open yet may turn out to have a split column.
-    unopened = any(n.table is not None and n.features is None for n in nodes.values())
-    known = list(dict.fromkeys([*usual, *([TRAIN] if unopened else []), *nodes]))
+    known = list(dict.fromkeys([*usual, *([] if opened else [TRAIN]), *nodes]))
     wanted = settings.balance or usual
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f"Cannot balance {unknown[0]!r}. Choose among {', '.join(known)}.")

@@ -28,13 +28,12 @@ _MAX_CLASSES = 100_000
 
 
 def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
-    """If no attribute is named, take the columns `features`, `label` and `split` that exist."""
-    if (source.features, source.label, source.split) != (None, None, None):
-        return source.model_copy(update={"features": source.features or []})
+    """Default to the columns `features`, `label` and `split`, where the table has them."""
     held = {name.lower() for name in frame.columns} - {source.id.lower()}
     usual = {"features": ["features"], LABEL: LABEL, SPLIT: SPLIT}
-    found = {key: name for key, name in usual.items() if key in held}
-    return source.model_copy(update={"features": [], **found})
+    chosen = {key: getattr(source, key) for key in usual}
+    chosen |= {key: usual[key] for key in usual.keys() & held if chosen[key] is None}
+    return source.model_copy(update={key: value or None for key, value in chosen.items()})
 
 
 def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Column]:
@@ -72,7 +71,7 @@ def _numbers(frame: DataFrame, name: str, table: str) -> Column:
     if element.typeName() not in _DTYPES:
         raise InputError(
             f"{name} of {table} is {kind.simpleString()}, and only numbers, arrays of numbers "
-            "and ML vectors can be stored. Encode it, or name other columns with --features."
+            "and ML vectors can be stored. Encode it, or leave it out in the settings."
         )
     return column
 
@@ -184,6 +183,6 @@ def _classes(frame: DataFrame, table: str) -> dict[str, object]:
     if len(names) > _MAX_CLASSES:
         raise InputError(
             f"The label of {table} has over {_MAX_CLASSES:,} classes. Give them as integers, or "
-            "if it is no label, name the columns that you want with --features."
+            'if it is no label, pass --label "".'
         )
     return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}

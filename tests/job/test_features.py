@@ -7,6 +7,8 @@ from pyspark.ml.linalg import Vectors
 
 from graphpipe import InputError
 from graphpipe.blocks import packed
+from graphpipe.settings import NodeSource
+from graphpipe.sources.features import with_usual_columns
 from graphpipe.sources.undirected import distinct_pairs
 from tests import graphs
 from tests.runs import assert_whole, checksums, delta, partition, stored_edges
@@ -150,3 +152,10 @@ def test_bad_attributes_are_refused(spark, tmp_path, value, settings, words):
     with pytest.raises(InputError, match=words):
         partition(spark, tmp_path, edges=edges, vertices=vertices, **settings)
     assert not (tmp_path / "shards").exists()
+
+
+def test_each_usual_column_is_a_default_of_its_own(spark):
+    frame = spark.createDataFrame([], "id long, Features double, label long, split string")
+    source = with_usual_columns(NodeSource(label="", split="train=1"), frame)
+    assert (source.features, source.label, source.split) == (["features"], None, {"train": 1.0})
+    assert with_usual_columns(NodeSource(), frame.select("id")) == NodeSource()
