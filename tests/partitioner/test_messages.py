@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,11 +36,12 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     assert messages._survey(runner, hyper, state, 0.5)[1] == expected
 
 
-def test_refining_on_messages_beats_the_proxy_alone(monkeypatch):
-    src, dst = graphs.both_ways(*graphs.communities())
-    refined = graphs.outcome(src, dst, 3000, 16)[1]
+def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):
+    edges = pq.read_table(datasets / "email-Enron/edges.parquet")
+    ids, (src, dst) = np.unique([edges["src"], edges["dst"]], return_inverse=True)
+    refined = graphs.outcome(src, dst, len(ids), 8)[1]
     monkeypatch.setattr(multilevel, "refine_messages", lambda _, __, owners, *___: Owners(owners))
-    assert refined["messages"] < 0.95 * graphs.outcome(src, dst, 3000, 16)[1]["messages"]
+    assert refined["messages"] < 0.9 * graphs.outcome(src, dst, len(ids), 8)[1]["messages"]
     assert max(refined["vertex_imbalance"], refined["edge_imbalance"]) <= 1.05
 
 

@@ -34,14 +34,15 @@ def place_greedily(
         for probe in range(min(parts, _PROBES)):
             options[count] = (turn * _PROBES + probe) % parts
             count += 1
-        best = (-np.inf, -np.inf)
+        best_tie, best_fill = -np.inf, np.inf
         for part in options[:count]:
             fits, fill = True, 0.0
             for q in range(len(limits)):
                 fits &= held[part, q] + loads[v, q] <= limits[q]
                 fill = max(fill, (held[part, q] + loads[v, q]) * scales[q])
-            if (score := (ties[part] if fits else -1.0, -fill)) > best:
-                best, result[v] = score, part
+            tie = ties[part] if fits else -1.0
+            if tie > best_tie or (tie == best_tie and fill < best_fill):
+                best_tie, best_fill, result[v] = tie, fill, part
         for part in options[:count]:
             ties[part] = 0.0
         for q in range(len(limits)):
