@@ -24,27 +24,30 @@ def place_greedily(
     """
     result, held = np.full(len(order), -1, np.int16), np.zeros((parts, len(limits)), np.int64)
     ties, options = np.zeros(parts, np.float64), np.empty(parts + _PROBES, np.int64)
-    for turn, v in enumerate(order):
-        count = 0
+    probes = min(parts, _PROBES)
+    for turn in range(len(order)):
+        v, count = order[turn], 0
         for arc in range(indptr[v], indptr[v + 1]):
-            if (part := result[neighbors[arc]]) >= 0:
-                options[count] = part
-                count += ties[part] == 0
-                ties[part] += weights[arc]
-        for probe in range(min(parts, _PROBES)):
-            options[count] = (turn * _PROBES + probe) % parts
-            count += 1
+            placed = result[neighbors[arc]]
+            if placed >= 0:
+                options[count] = placed
+                count += ties[placed] == 0
+                ties[placed] += weights[arc]
+        for probe in range(probes):
+            options[count + probe] = (turn * probes + probe) % parts
         best_tie, best_fill = -np.inf, np.inf
-        for part in options[:count]:
-            fits, fill = True, 0.0
+        for i in range(count + probes):
+            part = options[i]
+            tie, fill = ties[part], 0.0
             for q in range(len(limits)):
-                fits &= held[part, q] + loads[v, q] <= limits[q]
                 fill = max(fill, (held[part, q] + loads[v, q]) * scales[q])
-            tie = ties[part] if fits else -1.0
+                if held[part, q] + loads[v, q] > limits[q]:
+                    tie = -1.0
             if tie > best_tie or (tie == best_tie and fill < best_fill):
-                best_tie, best_fill, result[v] = tie, fill, part
-        for part in options[:count]:
-            ties[part] = 0.0
+                best_tie, best_fill = tie, fill
+                result[v] = part
+        for i in range(count):
+            ties[options[i]] = 0.0
         for q in range(len(limits)):
             held[result[v], q] += loads[v, q]
     return result
