@@ -1,8 +1,8 @@
 """Partition quality beside other tools: python benchmarks/quality.py [TABLE:PARTS ...]
 
 A TABLE is Delta or Parquet with integer `src` and `dst`; by default a graph is generated. Each is
-made simple and symmetric, and its ids are shuffled. graphpipe's steps run in this process, which
-gives the same result as on Spark. Needs gpmetis, and the `bench` extra.
+made simple and symmetric, and its ids are shuffled. graphpipe's steps run in this process,
+without Spark. Needs gpmetis, and the `bench` extra.
 """
 
 import argparse
