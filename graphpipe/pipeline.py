@@ -116,14 +116,14 @@ class _Job:
         with stage("stage"):
             staged = stage_inputs(work, settings, schema, inputs)
         with stage("degrees"):
-            count_degrees(work, schema, inputs, staged, settings.unknown_vertices)
+            tallies = count_degrees(work, runner, schema, inputs, staged, settings.unknown_vertices)
             nodes = {
                 n: node_attributes(work, settings, schema, inputs, staged, n) for n in schema.nodes
             }
             check_assignments(work, schema, inputs, settings.parts)
             profile = profile_degrees(work, schema)
         with stage("ids"):
-            encoded = encode(work, runner, settings, schema, staged, profile)
+            encoded = encode(work, runner, settings, schema, staged, profile, tallies)
         graph, goal = encoded.graph, self._goal(encoded)
         with stage("partition"):
             owners = find_owners(runner, graph, goal, settings.method, self.progress.report)

@@ -98,32 +98,33 @@ class FileDataset(Dataset):
             name: pa.LargeListArray.from_arrays([0, len(array)], _to_arrow(array))
             for name, array in arrays.items()
         }
-        self._write(writer, pa.record_batch(row), [0, 1])
+        self.send_batch(writer, np.arange(2), pa.record_batch(row))
 
     def load(self, writer: int) -> Arrays:
-        batch = self._read(writer, 0)
+        batch = self.batch(writer, 0)
         return {name: _to_numpy(batch[name].values) for name in batch.schema.names}
 
     def send_grouped(self, writer: int, bounds: np.ndarray, **columns: np.ndarray) -> None:
         batch = pa.record_batch({name: _to_arrow(column) for name, column in columns.items()})
-        self._write(writer, batch, bounds.tolist())
+        self.send_batch(writer, bounds, batch)
 
     def letter(self, writer: int, receiver: int) -> Arrays:
-        batch = self._read(writer, receiver)
+        batch = self.batch(writer, receiver)
         return {name: _to_numpy(batch[name]) for name in batch.schema.names}
 
     def drop(self) -> None:
         self._folder.remove()
 
-    def _write(self, writer: int, batch: pa.RecordBatch, bounds: list[int]) -> None:
+    def send_batch(self, writer: int, bounds: np.ndarray, batch: pa.RecordBatch) -> None:
+        """As `send_grouped`, for columns of any Arrow type."""
         file = self._folder / f"{self._names[writer]}.arrow"
         with file.create() as stream, pa.ipc.new_file(stream, batch.schema) as out:
-            for start, stop in itertools.pairwise(bounds):
+            for start, stop in itertools.pairwise(bounds.tolist()):
                 out.write_batch(batch.slice(start, stop - start))
 
-    def _read(self, writer: int, number: int) -> pa.RecordBatch:
+    def batch(self, writer: int, receiver: int) -> pa.RecordBatch:
         with (self._folder / f"{self._names[writer]}.arrow").open() as file:
-            return pa.ipc.open_file(file).get_batch(number)
+            return pa.ipc.open_file(file).get_batch(receiver)
 
 
 def _to_arrow(array: np.ndarray) -> pa.Array:

@@ -27,6 +27,11 @@ EDGE_BYTES = 16
 """The size of an edge that carries nothing."""
 
 
+def chunk_rows() -> int:
+    """Return the most edges in a chunk. Each becomes two arcs."""
+    return BLOCK_SIZE // 3
+
+
 def block_count(arcs: int, vertices: int, block_size: int) -> int:
     """Choose from the data alone, so that results do not depend on the cluster.
 

@@ -69,7 +69,7 @@ class SparkRunner(Runner):
     def run(
         self, step: Callable[Concatenate[int, P], T], blocks: int, *args: P.args, **kwargs: P.kwargs
     ) -> list[T]:
-        return self._job(step, blocks, args, kwargs).collect()
+        return self._job(step, blocks, args, kwargs).collect() if blocks else []
 
     def total(
         self, step: Callable[Concatenate[int, P], T], blocks: int, *args: P.args, **kwargs: P.kwargs

@@ -1,4 +1,4 @@
-"""What runs inside Spark's Arrow tasks to turn rows into packed arrays."""
+"""What runs inside Spark's tasks to turn rows into packed arrays."""
 
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,12 @@ from graphpipe.blocks.arrays import Arrays, joined, take
 from graphpipe.blocks.datasets import Dataset, FileDataset
 from graphpipe.blocks.packed import EDGE_BYTES, dense_id, locate
 from graphpipe.blocks.runners import tidy_worker
+from graphpipe.stats.tally import SLOT, SLOT_BITS, Tally
 from graphpipe.storage import Location
 
 RESULT_SCHEMA = "name string, type long, rows long"
+Stored = tuple[str, int, int]
+"""The name, edge type and rows of a chunk of edges."""
 
 
 def _regrouped(
@@ -53,31 +56,62 @@ class EdgePacker:
     chunk_rows: int
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        weight = (1 + self.undirected) * (1 + self.attributes.row_bytes / EDGE_BYTES)
+        weight = 1 + self.attributes.row_bytes / EDGE_BYTES
         for edges in _regrouped(batches, int(self.chunk_rows / weight), self.attributes):
-            if self.undirected:
-                twins = take(edges, edges["src"] != edges["dst"])
-                twins["src"], twins["dst"] = twins["dst"], twins["src"]
-                edges = joined([edges, twins])
-            src, dst = edges.pop("src"), edges.pop("dst")
+            for name, edge_type, rows in self.store(edges):
+                yield pa.record_batch({"name": [name], "type": [edge_type], "rows": [rows]})
+
+    def store(self, edges: Arrays) -> Iterator[Stored]:
+        """Take handles in `src` and `dst`, and the attributes."""
+        batches = [edges]
+        if self.undirected:
+            twins = take(edges, edges["src"] != edges["dst"])
+            batches.append(twins | {"src": twins["dst"], "dst": twins["src"]})
+        for batch in batches:
+            src, dst = batch.pop("src"), batch.pop("dst")
             for edge_type, by_source in self.rows_are_sources.items():
                 row, column = (src, dst) if by_source else (dst, src)
                 name, entry = _entry(self.folder)
-                entry.save(0, row=row, column=column, **edges)
-                yield pa.record_batch({"name": [name], "type": [edge_type], "rows": [len(src)]})
+                entry.save(0, row=row, column=column, **batch)
+                yield name, edge_type, len(src)
 
 
 @dataclass(frozen=True)
 class VertexMailer:
+    """Mails each row to the receiver that its column `to` names."""
+
     folder: Location
-    blocks: int
+    receivers: int
     chunk_rows: int
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for vertices in _regrouped(batches, self.chunk_rows, Attributes()):
             name, entry = _entry(self.folder)
-            entry.send(0, dense_id(vertices["handle"]) % self.blocks, self.blocks, **vertices)
-            yield pa.record_batch({"name": [name], "type": [0], "rows": [len(vertices["handle"])]})
+            entry.send(0, to := vertices.pop("to"), self.receivers, **vertices)
+            yield pa.record_batch({"name": [name], "type": [0], "rows": [len(to)]})
+
+
+@dataclass(frozen=True)
+class Handles:
+    """The handles of a node type, on their way back to the chunks of its tally."""
+
+    tally: Tally
+    answers: FileDataset
+
+
+def answer_with_handles(bucket: int, mail: Dataset, handles: Handles) -> None:
+    inbox = mail.receive(bucket)
+    own = np.empty(len(inbox["handle"]), np.int64)
+    own[inbox[SLOT] & (2**SLOT_BITS - 1)] = inbox["handle"]
+    handles.tally.answer(bucket, own, handles.answers)
+
+
+def pack_bare_edges(
+    number: int, packer: EdgePacker, ends: dict[str, tuple[Handles, list[int]]]
+) -> list[Stored]:
+    """`ends` has, for `src` and `dst`, the source's chunks in the tally of that node type."""
+    edges = {end: h.tally.values(chunks[number], h.answers) for end, (h, chunks) in ends.items()}
+    return list(packer.store(edges))
 
 
 def save_vertices(

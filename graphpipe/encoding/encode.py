@@ -1,27 +1,40 @@
 """Pack the staged graph for the compiled steps."""
 
+import functools
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from graphpipe.blocks import packed
 from graphpipe.blocks.datasets import FileDataset
 from graphpipe.blocks.packed import PackedGraph, block_count
 from graphpipe.blocks.runners import Runner
-from graphpipe.encoding.chunks import RESULT_SCHEMA, EdgePacker, VertexMailer, save_vertices
-from graphpipe.encoding.handles import HANDLES, edge_handles, keep_handles
+from graphpipe.encoding.chunks import (
+    RESULT_SCHEMA,
+    EdgePacker,
+    Handles,
+    Stored,
+    VertexMailer,
+    answer_with_handles,
+    pack_bare_edges,
+    save_vertices,
+)
+from graphpipe.encoding.handles import HANDLES, edge_handles, handles_of, keep_handles
 from graphpipe.errors import InputError
-from graphpipe.limits import MAX_EDGES, MAX_VERTICES
+from graphpipe.limits import ID_MASK, MAX_EDGES, MAX_VERTICES
 from graphpipe.partitioner.hubs import automatic_hub_degree
 from graphpipe.partitioner.methods import DRIVER_METHODS
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
 from graphpipe.sources.stage import Staged
 from graphpipe.spark.work import Work
+from graphpipe.stats.degrees import end_column
 from graphpipe.stats.profile import Profile
 from graphpipe.stats.skew import merge
-
-_CHUNKS_PER_BLOCK = 3
+from graphpipe.stats.tally import SLOT, SLOT_BITS, Tally
 
 
 @dataclass(frozen=True)
@@ -33,36 +46,34 @@ class Encoded:
 
 
 def encode(
-    work: Work, runner: Runner, settings: Settings, schema: Schema, staged: Staged, profile: Profile
+    work: Work,
+    runner: Runner,
+    settings: Settings,
+    schema: Schema,
+    staged: Staged,
+    profile: Profile,
+    tallies: dict[str, Tally],
 ) -> Encoded:
     vertex_counts = [profile.vertices(name) for name in schema.nodes]
     edge_counts = [profile.edges(edge) for edge in schema.edge_types]
     _check_size(sum(vertex_counts), sum(edge_counts), settings)
     hub_degree = _hub_degree(settings, profile)
     blocks = block_count(2 * sum(edge_counts), sum(vertex_counts), packed.BLOCK_SIZE)
-    chunk_rows = packed.BLOCK_SIZE // _CHUNKS_PER_BLOCK
-    widest = max(attributes.row_bytes for attributes in staged.edge_attributes)
-    work.size_shuffles(max(max(staged.rows) * (1 + widest // 64), 2 * sum(vertex_counts)))
+    sizes = zip(staged.rows, staged.edge_attributes, strict=False)
+    joined = [rows * (1 + own.row_bytes // 64) for rows, own in sizes if own.row_bytes]
+    work.size_shuffles(max([2 * sum(vertex_counts), *joined]))
     keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed)
 
-    mailer = VertexMailer(work.folder / "vertex-mail", blocks, chunk_rows)
-    sent = (
-        work.read(HANDLES)
-        .select("handle", "type", "trains", "assigned")
-        .mapInArrow(mailer, RESULT_SCHEMA)
-        .collect()
-    )
-    mail, vertices = (
-        FileDataset(mailer.folder, [row["name"] for row in sent]),
-        runner.dataset(blocks),
-    )
+    block = F.col("handle").bitwiseAND(ID_MASK) % blocks
+    rows = work.read(HANDLES).select("handle", "type", "trains", "assigned", block.alias("to"))
+    mail, vertices = _mailed(work, rows, blocks), runner.dataset(blocks)
     index = schema.node_types.index
     extras = [None if schema.counts_training(q) else index(q) for q in schema.quantities[2:]]
     totals = runner.total(save_vertices, blocks, mail, extras, vertices)
     totals[1] = sum(edge_counts)
     mail.drop()
 
-    names, types = _pack_edges(work, schema, staged, profile, chunk_rows)
+    names, types = _pack_edges(work, runner, schema, staged, profile, tallies)
     ends = [(index(rows), index(columns)) for rows, columns in map(schema.ends, schema.edge_types)]
     edges = FileDataset(work.folder / "chunks", names)
     extra_bytes = [staged.edge_attributes[edge.source].row_bytes for edge in schema.edge_types]
@@ -96,11 +107,40 @@ def _hub_degree(settings: Settings, profile: Profile) -> int | None:
     return None if settings.hub_degree == "off" else min(settings.hub_degree, 2**62)
 
 
+def _mailed(work: Work, rows: DataFrame, receivers: int) -> FileDataset:
+    mailer = VertexMailer(work.folder / "vertex-mail", receivers, packed.chunk_rows())
+    sent = rows.mapInArrow(mailer, RESULT_SCHEMA).collect()
+    return FileDataset(mailer.folder, [row["name"] for row in sent])
+
+
+def _return_handles(
+    work: Work, runner: Runner, schema: Schema, node_type: str, tally: Tally
+) -> Handles:
+    bucket = F.shiftright(SLOT, SLOT_BITS).alias("to")
+    rows = handles_of(work, schema, node_type).select(SLOT, "handle", bucket)
+    mail = _mailed(work, rows, tally.buckets)
+    answers = FileDataset(work.folder / f"answers/{node_type}", range(tally.buckets))
+    handles = Handles(tally, answers)
+    runner.run(answer_with_handles, tally.buckets, mail, handles)
+    mail.drop()
+    return handles
+
+
 def _pack_edges(
-    work: Work, schema: Schema, staged: Staged, profile: Profile, chunk_rows: int
+    work: Work,
+    runner: Runner,
+    schema: Schema,
+    staged: Staged,
+    profile: Profile,
+    tallies: dict[str, Tally],
 ) -> tuple[list[str], list[int]]:
-    """Return each chunk's name and edge type."""
-    folder, chunks = work.folder / "chunks", []
+    """Return each chunk's name and edge type.
+
+    Bare edges get their handles through the tallies. Edges with features or splits are joined.
+    """
+    folder = work.folder / "chunks"
+    chunks: list[Stored] = []
+    handles = functools.cache(lambda n: _return_handles(work, runner, schema, n, tallies[n]))
     for edge, name, rows in zip(schema.edge_types, staged.edges, staged.rows, strict=False):
         stored = {
             number: (schema.direction == "out") != bool(other.reverse_of)
@@ -108,9 +148,20 @@ def _pack_edges(
             if other.source == edge.source
         }
         attributes = staged.edge_attributes[edge.source]
-        packer = EdgePacker(folder, stored, edge.undirected, attributes, chunk_rows)
-        handles = edge_handles(work, schema, profile, edge, work.read(name), rows)
-        chunks += [tuple(row) for row in handles.mapInArrow(packer, RESULT_SCHEMA).collect()]
+        packer = EdgePacker(folder, stored, edge.undirected, attributes, packed.chunk_rows())
+        if not rows:
+            continue
+        if attributes.row_bytes:
+            joined = edge_handles(work, schema, profile, edge, work.read(name), rows)
+            chunks += [tuple(row) for row in joined.mapInArrow(packer, RESULT_SCHEMA).collect()]
+        else:
+            ends = {
+                end: (handles(n), tallies[n].chunks_of(end_column(edge.source, end)))
+                for end, n in (("src", edge.src), ("dst", edge.dst))
+            }
+            packs = runner.run(pack_bare_edges, len(ends["src"][1]), packer, ends)
+            chunks += itertools.chain.from_iterable(packs)
+    (work.folder / "answers").remove()
     for number, edge in enumerate(schema.edge_types):
         count = sum(rows for _, edge_type, rows in chunks if edge_type == number)
         if count != profile.edges(edge):

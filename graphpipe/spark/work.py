@@ -7,11 +7,13 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql.types import StructType
 
+from graphpipe.blocks.packed import chunk_rows
 from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.storage import Location
 
 _ROWS_PER_TASK = 2_000_000
 _WIDE_BATCH_ROWS = 256
+_ROW_GROUP_BYTES = 48 * 2**20
 
 
 class Work:
@@ -57,7 +59,12 @@ class Work:
         observation = Observation()
         if measures:
             frame = frame.observe(observation, *(c.alias(key) for key, c in measures.items()))
-        writer = frame.write.mode("overwrite").option("parquet.enable.dictionary", False)
+        layout = {
+            "parquet.enable.dictionary": False,
+            "parquet.block.size": _ROW_GROUP_BYTES,
+            "parquet.block.row.count.limit": chunk_rows(),  # Steps read a row group at a time.
+        }
+        writer = frame.write.mode("overwrite").options(**layout)
         writer.parquet((self.folder / name).spark, compression="lz4_raw")
         self._schemas[name] = frame.schema
         return {key: int(value or 0) for key, value in observation.get.items()} if measures else {}
@@ -66,7 +73,9 @@ class Work:
         reader = self.spark.read
         if name in self._schemas:
             reader = reader.schema(self._schemas[name])
-        return reader.parquet((self.folder / name).spark)
+        frame = reader.parquet((self.folder / name).spark)
+        self._schemas[name] = frame.schema  # Inferring it costs a Spark job.
+        return frame
 
     def size_shuffles(self, rows: int) -> None:
         """Give shuffles enough partitions for this many rows, in whole waves of tasks."""

@@ -1,18 +1,21 @@
 """Exact degrees of every vertex, and the checks that fall out of counting them.
 
-The frame of a node type has `id`, and for each source that touches the type a count named
-by `end_column`. Degrees of stored edge types, reverse and undirected too, are sums of those.
-It also counts the vertex's rows in its table, `listed`, and those of them in the split `train`.
+The frame of a node type has `id`, its `slot` in the tally, and for each source that touches the
+type a count named by `end_column`. Degrees of stored edge types, reverse and undirected too, are
+sums of those. It also counts the vertex's rows in its table, `listed`, and those of them in the
+split `train`.
 """
 
 import functools
 import operator
 from collections.abc import Iterable
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from graphpipe.attributes import SPLIT, TRAIN
+from graphpipe.attributes import TRAIN
+from graphpipe.blocks import packed
+from graphpipe.blocks.runners import Runner
 from graphpipe.errors import InputError
 from graphpipe.schema import EdgeType, Schema
 from graphpipe.sources.columns import examples
@@ -20,6 +23,7 @@ from graphpipe.sources.inputs import Inputs
 from graphpipe.sources.stage import Staged, set_aside
 from graphpipe.spark.work import Work
 from graphpipe.stats.salting import Salting, salted_join, with_spread
+from graphpipe.stats.tally import End, Tally, in_training, not_a_loop, tally
 
 LISTED = "listed"
 
@@ -41,63 +45,55 @@ def total_degree(schema: Schema, node_type: str, *sides: str) -> Column:
     return functools.reduce(operator.add, terms, F.lit(0).cast("long"))
 
 
-def count_ends(ends: dict[str, DataFrame]) -> DataFrame:
-    """Count, for every id, how often it occurs in each of some frames of `id`."""
-    tagged = [frame.select("id", F.lit(n).alias("end")) for n, frame in enumerate(ends.values())]
-    counts = [F.count_if(F.col("end") == n).alias(name) for n, name in enumerate(ends)]
-    return functools.reduce(DataFrame.unionAll, tagged).groupBy("id").agg(*counts)
-
-
-def count_degrees(work: Work, schema: Schema, inputs: Inputs, staged: Staged, unknown: str) -> None:
+def count_degrees(
+    work: Work, runner: Runner, schema: Schema, inputs: Inputs, staged: Staged, unknown: str
+) -> dict[str, Tally]:
     """Keep `degrees/<node type>`. Dropping edges to unknown vertices updates `staged`."""
+
+    def count(name: str) -> Tally:
+        ends = dict(_ends(work, schema, staged, name))
+        folders = (work.folder / f"{kind}/{name}" for kind in ("degrees", "tallies"))
+        return tally(runner, ends, packed.BLOCK_SIZE, *folders)
+
     work.size_shuffles(2 * sum(staged.rows))
-    lacking = [name for name in schema.nodes if _count(work, schema, inputs, staged, name, unknown)]
+    tallies = {name: count(name) for name in schema.nodes}
+    lacking = [name for name in staged.nodes if _check_listed(work, inputs, name, unknown)]
     if lacking and unknown == "drop":
         _drop_unknown(work, schema, staged, lacking)
-        for name in schema.nodes:
-            _count(work, schema, inputs, staged, name, unknown)
+        return {name: count(name) for name in schema.nodes}
+    return tallies
 
 
-def _ends(
-    work: Work, schema: Schema, staged: Staged, node_type: str
-) -> Iterable[tuple[str, DataFrame]]:
+def _ends(work: Work, schema: Schema, staged: Staged, node_type: str) -> Iterable[tuple[str, End]]:
     for edge, name in zip(schema.edge_types, staged.edges, strict=False):
-        edges = work.read(name)
         if edge.src == node_type:
-            yield end_column(edge.source, "src"), edges.select(F.col("src").alias("id"))
-        if edge.undirected:  # A self-loop is stored once, so it counts once.
-            edges = edges.where(F.col("src") != F.col("dst"))
-        if edge.dst == node_type:
-            yield end_column(edge.source, "dst"), edges.select(F.col("dst").alias("id"))
+            yield end_column(edge.source, "src"), End(work.folder / name, "src")
+        if edge.dst == node_type:  # An undirected self-loop is stored once, so it counts once.
+            counted = not_a_loop if edge.undirected else None
+            yield end_column(edge.source, "dst"), End(work.folder / name, "dst", counted)
     if node_type in staged.nodes:
-        yield LISTED, work.read(staged.nodes[node_type])
+        yield LISTED, End(work.folder / staged.nodes[node_type], "id")
     if isinstance(schema.nodes[node_type].split, str):
-        yield TRAIN, work.read(staged.nodes[node_type]).where(F.col(SPLIT) == TRAIN)
+        yield TRAIN, End(work.folder / staged.nodes[node_type], "id", in_training)
 
 
-def _count(
-    work: Work, schema: Schema, inputs: Inputs, staged: Staged, node_type: str, unknown: str
-) -> int:
+def _check_listed(work: Work, inputs: Inputs, node_type: str, unknown: str) -> int:
     """Return how many vertices the edges name and the type's table lacks."""
-    name, frame = f"degrees/{node_type}", count_ends(dict(_ends(work, schema, staged, node_type)))
-    if node_type not in staged.nodes:
-        work.keep(name, frame)
-        return 0
+    frame, table = work.read(f"degrees/{node_type}"), inputs.tables[f"nodes/{node_type}"].title
     twice, absent = F.col(LISTED) > 1, F.col(LISTED) == 0
-    found = work.keep(name, frame, twice=F.count_if(twice), absent=F.count_if(absent))
-    table = inputs.tables[f"nodes/{node_type}"].title
-    if found["twice"]:
+    repeated, lacking = frame.select(F.count_if(twice), F.count_if(absent)).collect()[0]
+    if repeated:
         raise InputError(
-            f"{table} has {found['twice']:,} ids more than once, such as "
-            f"{examples(work.read(name).where(twice).select('id'))}. Keep one row for each."
+            f"{table} has {repeated:,} ids more than once, such as "
+            f"{examples(frame.where(twice).select('id'))}. Keep one row for each."
         )
-    if found["absent"] and unknown == "refuse":
+    if lacking and unknown == "refuse":
         raise InputError(
-            f"The edges name {found['absent']:,} vertices that {table} lacks, such as "
-            f"{examples(work.read(name).where(absent).select('id'))}. Add them, or pass "
+            f"The edges name {lacking:,} vertices that {table} lacks, such as "
+            f"{examples(frame.where(absent).select('id'))}. Add them, or pass "
             "--unknown-vertices add or --unknown-vertices drop."
         )
-    return found["absent"]
+    return int(lacking)
 
 
 def _drop_unknown(work: Work, schema: Schema, staged: Staged, lacking: list[str]) -> None:
