@@ -1,6 +1,7 @@
 """What the benchmarks share: generated tables, and timing a process from outside."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -33,6 +34,8 @@ class Measured:
     total_mib: float
     """The peak of the whole process tree, less pages mapped from files."""
     timeline: list[tuple[float, float]]
+    disk_bytes: int
+    """The peak size of the watched folder."""
 
 
 def generated(folder: Path, shape: str, edges: int) -> Path:
@@ -55,9 +58,17 @@ def _private_mib(process: psutil.Process) -> float:
     return 0.0
 
 
-def measure(command: list[object], log: Path) -> Measured:
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, files in os.walk(folder):
+        with contextlib.suppress(FileNotFoundError):  # The job deletes as it goes.
+            total += sum(os.path.getsize(os.path.join(parent, file)) for file in files)
+    return total
+
+
+def measure(command: list[object], log: Path, watched: Path | None = None) -> Measured:
     log.parent.mkdir(parents=True, exist_ok=True)
-    start, driver, timeline = time.monotonic(), 0.0, []
+    start, driver, timeline, disk = time.monotonic(), 0.0, [], 0
     with log.open("w") as file:
         process = psutil.Popen(list(map(str, command)), stdout=file, stderr=subprocess.STDOUT)
         while process.poll() is None:
@@ -65,7 +76,10 @@ def measure(command: list[object], log: Path) -> Measured:
                 driver = max(driver, process.memory_info().rss / 2**20)
                 tree = [process, *process.children(recursive=True)]
                 timeline.append((time.time(), sum(map(_private_mib, tree))))
+            if watched and len(timeline) % 8 == 0:
+                disk = max(disk, folder_bytes(watched))
             time.sleep(0.25)
     if process.returncode:
         sys.exit(f"{log.read_text()[-3000:]}\nExit status {process.returncode}; see {log}.")
-    return Measured(time.monotonic() - start, driver, max(mib for _, mib in timeline), timeline)
+    peak = max(mib for _, mib in timeline)
+    return Measured(time.monotonic() - start, driver, peak, timeline, disk)

@@ -1,6 +1,7 @@
-"""Time and memory by stage, beside a bare Spark shuffle: python benchmarks/scale.py [EDGES ...]
+"""Time and memory by stage, beside a shuffle and METIS: python benchmarks/scale.py [EDGES ...]
 
-The shuffle reads the table, regroups it by target, sorts it and writes it.
+The shuffle reads the table, regroups it by target, sorts it and writes it. METIS gets the table
+as a symmetric graph, in one process that writes nothing; it needs integer ids.
 """
 
 import argparse
@@ -8,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import generated, measure, partition_command
+from measure import folder_bytes, generated, measure, partition_command
+from plots import plot_scale
 
 import graphpipe
 
@@ -21,21 +23,38 @@ spark.conf.set("spark.sql.adaptive.enabled", True)
 edges = spark.read.format("delta").load(sys.argv[1]).select("src", "dst")
 edges.repartition("dst").sortWithinPartitions("dst", "src").write.parquet(sys.argv[2])
 """
+_METIS = """
+import sys
+import numpy as np, pyarrow as pa, pymetis, scipy.sparse
+from deltalake import DeltaTable
+
+src, dst = DeltaTable(sys.argv[1]).to_pyarrow_dataset().to_table(["src", "dst"]).columns
+ids = pa.concat_arrays([*src.chunks, *dst.chunks]).dictionary_encode()
+count, ends = len(ids.dictionary), ids.indices.to_numpy().reshape(2, -1)
+ends = ends[:, ends[0] != ends[1]]
+graph = scipy.sparse.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
+graph = graph + graph.T
+adjacency = pymetis.CSRAdjacency(graph.indptr.astype(np.int64), graph.indices.astype(np.int64))
+del src, dst, ids, ends, graph
+pa.default_memory_pool().release_unused()
+pymetis.part_graph(int(sys.argv[2]), adjacency, recursive=False)
+"""
 
 
-def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
-    command = partition_command(
-        table, folder / "out", args.parts, "--driver-edges", args.driver_edges
-    )
-    run = measure(command, folder / "log")
-    manifest = graphpipe.open(folder / "out").manifest
+def report(table: Path, folder: Path, args: argparse.Namespace) -> tuple[int, dict[str, float]]:
+    """Print a table, and return the edges and the seconds of each row."""
+    output, log, times = folder / "out", folder / "log", {}
+    command = partition_command(table, output, args.parts, "--driver-edges", args.driver_edges)
+    run = measure(command, log, output / "_work")
+    manifest = graphpipe.open(output).manifest
     edges, stages = manifest["metrics"]["edges"], manifest["stage_seconds"]
     print(f"\n{edges:,} edges\n\n| Stage | Seconds | Per million | Peak MiB |\n|---|--:|--:|--:|")
 
     def row(name: str, seconds: float, mib: float) -> None:
+        times[name] = seconds
         print(f"| {name} | {seconds:.0f} | {seconds / edges * 1e6:.2f} | {mib:.0f} |", flush=True)
 
-    start = (folder / "out/shards" / manifest["run_id"] / "manifest.json").stat().st_mtime
+    start = (output / "shards" / manifest["run_id"] / "manifest.json").stat().st_mtime
     start -= sum(stages.values())
     for stage, seconds in stages.items():
         seen = [mib for moment, mib in run.timeline if start <= moment <= start + seconds]
@@ -43,9 +62,16 @@ def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
         start += seconds
     row("whole job", run.seconds, run.total_mib)
     print(f"| driver's Python | | | {run.driver_mib:.0f} |", flush=True)
-    if not args.no_shuffle:
-        floor = measure([sys.executable, "-c", _SHUFFLE, table, folder / "floor"], folder / "log")
-        row("bare shuffle", floor.seconds, floor.total_mib)
+    others = {
+        "bare shuffle": [_SHUFFLE, table, folder / "floor"],
+        "METIS": [_METIS, table, args.parts],
+    }
+    for name, arguments in others.items() if not args.alone else ():
+        other = measure([sys.executable, "-c", *arguments], log)
+        row(name, other.seconds, other.total_mib)
+    work, kept = run.disk_bytes / edges, folder_bytes(output) / edges
+    print(f"\nBytes per edge: {work:.0f} in the work folder at its peak, {kept:.1f} in the output.")
+    return edges, times
 
 
 def main() -> None:
@@ -56,9 +82,10 @@ def main() -> None:
     parser.add_argument("--shape", choices=["web", "ring", "star"], default="web")
     parser.add_argument("--parts", type=int, default=32)
     parser.add_argument("--driver-edges", type=int, default=1_000_000)
-    parser.add_argument("--no-shuffle", action="store_true")
+    parser.add_argument("--alone", action="store_true", help="leave out the shuffle and METIS")
+    parser.add_argument("--plot", type=Path, help="an image to write")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep tables and runs here")
-    args = parser.parse_args()
+    args, results = parser.parse_args(), []
     for graph in args.graphs:
         with tempfile.TemporaryDirectory() as name:
             folder = args.keep / Path(graph).name if args.keep else Path(name)
@@ -67,7 +94,9 @@ def main() -> None:
                 if graph.isdecimal()
                 else Path(graph).absolute()
             )
-            report(table, folder, args)
+            results.append(report(table, folder, args))
+    if args.plot:
+        plot_scale(results, args.plot)
 
 
 if __name__ == "__main__":
