@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from deltalake import DeltaTable
-from measure import Measured, generated, measure, partition_command
+from measure import Measured, generated, measure, partition_command, read_ends
 
 import graphpipe
 
@@ -40,8 +39,7 @@ def packed_costs(table: Path, labels: Path, parts: int) -> dict[str, float]:
     for number in np.argsort(-sizes):
         load, part_of[number] = loads[0]
         heapq.heapreplace(loads, (load + sizes[number], part_of[number]))
-    edges = DeltaTable(table).to_pyarrow_dataset().to_table(["src", "dst"])
-    src, dst = (np.searchsorted(ids, column) for column in edges.columns)
+    src, dst = np.searchsorted(ids, read_ends(table))
     owner = part_of[community]
     return {
         "vertices": len(ids),

@@ -8,7 +8,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
+import pyarrow.dataset as ds
+from deltalake import DeltaTable
 
 _GENERATE = """
 import sys
@@ -44,6 +47,13 @@ def generated(folder: Path, shape: str, edges: int) -> Path:
     if not (path / "_delta_log").exists():
         measure([sys.executable, "-c", _GENERATE, shape, edges, path], folder / "generate.log")
     return path
+
+
+def read_ends(path: Path) -> np.ndarray:
+    """Return the sources and the targets of a Delta or Parquet table, as two rows."""
+    is_delta = (path / "_delta_log").exists()
+    source = DeltaTable(path).to_pyarrow_dataset() if is_delta else ds.dataset(path)
+    return np.stack([column.to_numpy() for column in source.to_table(["src", "dst"]).columns])
 
 
 def partition_command(edges: Path, output: Path, parts: int, *options: object) -> list[object]:

@@ -14,9 +14,7 @@ from pathlib import Path
 
 import kaminpar
 import numpy as np
-import pyarrow.dataset as ds
-from deltalake import DeltaTable
-from measure import generated
+from measure import generated, read_ends
 from plots import plot_quality
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -25,12 +23,7 @@ from tests import graphs
 
 def simple_graph(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return sources and targets, sorted by target."""
-    source = (
-        DeltaTable(path).to_pyarrow_dataset()
-        if (path / "_delta_log").exists()
-        else ds.dataset(path)
-    )
-    ends = np.stack([column.to_numpy() for column in source.to_table(["src", "dst"]).columns])
+    ends = read_ends(path)
     ids, codes = np.unique(ends[:, ends[0] != ends[1]], return_inverse=True)
     src, dst = graphs.both_ways(
         *np.random.default_rng(0).permutation(len(ids))[codes].reshape(2, -1)

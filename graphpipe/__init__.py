@@ -9,25 +9,31 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.errors import GateError, GraphpipeError, InputError
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
     from graphpipe.reading.run import Run
 
 __version__ = "0.1.0"
-__all__ = ["GraphpipeError", "InputError", "open", "partition"]
+__all__ = ["GateError", "GraphpipeError", "InputError", "open", "partition", "read_table"]
 
 
-def open(output: str | os.PathLike[str], run_id: str | None = None) -> Run:
+def open(
+    output: str | os.PathLike[str],
+    run_id: str | None = None,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+) -> Run:
     """Open the latest published run in an output folder, or a complete run by its id.
 
-    This needs neither Spark nor Java.
+    This needs neither Spark nor Java. From a URI, each file that is used is first downloaded
+    into the local folder `cache`.
     """
     from graphpipe.reading.run import Run
 
-    return Run(output, run_id)
+    return Run(output, run_id, cache)
 
 
 def partition(
@@ -45,7 +51,7 @@ def partition(
     import warnings
 
     from graphpipe.config import load_settings
-    from graphpipe.pipeline import run_job
+    from graphpipe.job import run_job
     from graphpipe.summary import summary
 
     outcome = run_job(spark, load_settings(settings, config), quiet)
@@ -55,3 +61,15 @@ def partition(
     else:
         print(summary(outcome), file=sys.stderr)
     return open(str(outcome.output), outcome.manifest["run_id"])
+
+
+def read_table(
+    spark: SparkSession, output: str | os.PathLike[str], name: str, run_id: str | None = None
+) -> DataFrame:
+    """Return a published run's rows of a table, such as `parts`; by default the latest's."""
+    from graphpipe.publish.runs import published_table
+    from graphpipe.spark.session import borrowed
+    from graphpipe.storage import Location
+
+    with borrowed(spark):
+        return published_table(spark, Location.parse(output), name, run_id)

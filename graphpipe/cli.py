@@ -20,6 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GraphpipeError as error:
         print(f"Error: {error}", file=sys.stderr, flush=True)
         return error.exit_status
+    except OSError as error:  # Storage that is missing, forbidden or out of reach.
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0
@@ -39,13 +42,27 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     _add_settings(command("partition", "Partition a graph from Delta tables into CSR shards."))
+    _add_settings(command("stats", "Write the degree and skew tables. It needs no --parts."))
     demo = command("demo", "Generate a small graph and partition it.")
     demo.add_argument("folder", metavar="DIR", nargs="?", default="graphpipe-demo")
     publish = command("publish", "Publish a run that was left complete.", folder=True)
     publish.add_argument("--run-id", metavar="ID", required=True)
+    publish.add_argument("--force", action="store_true", help="Even if a gate refused it.")
+    runs = command("runs", "List the runs and their figures, without Spark.", folder=True)
+    runs.add_argument("--json", action="store_true")
+    prune = command("prune", "Remove old runs, and the remains of failed ones.", folder=True)
+    prune.add_argument("--keep", metavar="N", type=int, required=True, help="Published runs.")
+    prune.add_argument(
+        "--wait-days",
+        metavar="X",
+        type=float,
+        default=7,
+        help="For an unpublished run. (default: 7)",
+    )
     verify = command("verify", "Check a run's files and invariants, without Spark.", folder=True)
     verify.add_argument("--run-id", metavar="ID", help="By default, the latest run.")
-    command("setup", "Add the Delta and GraphFrames jars to this environment's Spark.")
+    setup = command("setup", "Add the Delta and GraphFrames jars to this environment's Spark.")
+    setup.add_argument("--s3", action="store_true", help="Also Hadoop's S3 client: 640 MB.")
     return parser
 
 

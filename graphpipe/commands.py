@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from graphpipe.config import load_settings
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.schema import Schema
-from graphpipe.shards.layout import read_manifest
+from graphpipe.settings import Settings
+from graphpipe.shards.layout import check_is_output, read_manifest
 from graphpipe.storage import Location
-from graphpipe.summary import publication, summary
+from graphpipe.summary import publication, statistics_summary, summary
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -21,7 +23,7 @@ _DEMO_PARTS = 8
 
 
 @contextlib.contextmanager
-def _session() -> Iterator[SparkSession]:
+def _session(*places: object) -> Iterator[SparkSession]:
     """Stop Spark before anything is printed, so that our lines come last."""
     from pyspark.sql import SparkSession
 
@@ -30,28 +32,43 @@ def _session() -> Iterator[SparkSession]:
     if (active := SparkSession.getActiveSession()) is not None:
         yield active  # It belongs to whoever called `main`.
         return
-    with start_session() as spark:
+    with start_session(s3=any(Location.parse(str(p)).is_s3 for p in places if p)) as spark:
         yield spark
+
+
+def _session_for(settings: Settings) -> contextlib.AbstractContextManager[SparkSession]:
+    schema = Schema.of(settings)  # Refuse bad settings before Spark starts.
+    tables = [source.table for source in (*schema.sources, *schema.nodes.values())]
+    owners = [node.assignment for node in schema.nodes.values()]
+    return _session(settings.output, settings.work_dir, *tables, *owners)
 
 
 def partition(config: str | None, **options: Any) -> None:
     settings = load_settings(options, config)
-    Schema.of(settings)  # Refuse bad settings before Spark starts.
-    with _session() as spark:
-        from graphpipe.pipeline import run_job
+    with _session_for(settings) as spark:
+        from graphpipe.job import run_job
 
         outcome = run_job(spark, settings)
     print(summary(outcome))
 
 
+def stats(config: str | None, **options: Any) -> None:
+    settings = load_settings(options, config, parts=1)
+    with _session_for(settings) as spark:
+        from graphpipe.job import run_statistics
+
+        found = run_statistics(spark, settings)
+    print(statistics_summary(Location.parse(settings.output), *found))
+
+
 def demo(folder: str) -> None:
     from graphpipe.demo import write_demo_graph
-    from graphpipe.pipeline import run_job
+    from graphpipe.job import run_job
 
     root = Location.parse(folder)
     options = {name: str(root / name) for name in ("edges", "vertices", "output")}
     settings = load_settings(options | {"parts": _DEMO_PARTS})
-    with _session() as spark:
+    with _session(root) as spark:
         write_demo_graph(spark, root)
         outcome = run_job(spark, settings)
     flags = [word for name, path in options.items() for word in (f"--{name}", path)]
@@ -59,15 +76,42 @@ def demo(folder: str) -> None:
     print(f"The same by hand: graphpipe partition {shlex.join(flags)} --parts {_DEMO_PARTS}")
 
 
-def publish(output: str, run_id: str) -> None:
-    from graphpipe.publish import runs
+def publish(output: str, run_id: str, force: bool) -> None:
+    from graphpipe.publish import gates
+    from graphpipe.publish.attempts import Attempt
+    from graphpipe.publish.lease import Lease
+    from graphpipe.publish.runs import publish as publish_run
     from graphpipe.spark.session import borrowed
 
     folder = Location.parse(output)
-    manifest = read_manifest(folder, run_id)
-    with _session() as spark, borrowed(spark):
-        latest = runs.publish(spark, folder, manifest)
-    print(publication(folder, manifest["run_id"], latest))
+    with _session(folder) as spark, borrowed(spark):
+        run_id = read_manifest(folder, run_id)["run_id"]
+        with Lease(folder, run_id):
+            attempt = Attempt.find(folder, run_id)
+            if attempt and attempt.failures and not force:
+                raise gates.refusal(folder, run_id, attempt.failures)
+            latest = publish_run(spark, folder, read_manifest(folder, run_id))
+    print(publication(folder, run_id, latest))
+
+
+def runs(output: str, json: bool) -> None:
+    from graphpipe.publish.listing import as_json, as_text, list_runs
+
+    check_is_output(folder := Location.parse(output))
+    print((as_json if json else as_text)(list_runs(folder)))
+
+
+def prune(output: str, keep: int, wait_days: float) -> None:
+    from graphpipe.publish.prune import prune as prune_runs
+    from graphpipe.spark.session import borrowed
+
+    if keep < 1 or not 0 <= wait_days <= timedelta.max.days:
+        raise InputError("--keep must be at least 1, and --wait-days at least 0.")
+    folder = Location.parse(output)
+    with _session(folder) as spark, borrowed(spark):
+        check_is_output(folder)
+        removed = prune_runs(spark, folder, keep, timedelta(days=wait_days))
+    print(f"Removed {', '.join(removed)}." if removed else "There is nothing to remove.")
 
 
 def verify(output: str, run_id: str | None) -> None:
@@ -82,8 +126,8 @@ def verify(output: str, run_id: str | None) -> None:
     print(f"Run {manifest['run_id']} is whole: {files:,} files in {manifest['parts']:,} parts.")
 
 
-def setup() -> None:
+def setup(s3: bool) -> None:
     from graphpipe.spark.jars import install_jars, require_java
 
     require_java()
-    print(f"Delta Lake and GraphFrames are in {install_jars()}.")
+    print(f"The jars are in {install_jars(s3)}.")

@@ -47,10 +47,10 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def load_settings(
-    arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None
+    arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None, **defaults: Any
 ) -> Settings:
-    """Arguments win over the file. `None` means not given."""
-    layers = [read_config(config) if config else {}, arguments]
+    """Arguments win over the file, and that over `defaults`. `None` means not given."""
+    layers = [defaults, read_config(config) if config else {}, arguments]
     values = {key: value for layer in layers for key, value in layer.items() if value is not None}
     shorthand = _expand_shorthand(values)
     try:
@@ -106,5 +106,6 @@ def _explain(problem: Mapping[str, Any], shorthand: dict[tuple[Any, ...], str]) 
         return f"There is no setting {name}. {hint}"
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     value = problem["input"]
-    shown = f" {value!r}" if isinstance(value, str | int | float) and "@" not in str(value) else ""
+    secret = "credentials" in reason
+    shown = f" {value!r}" if isinstance(value, str | int | float) and not secret else ""
     return f"Bad {name}{shown}: {reason}."

@@ -11,3 +11,17 @@ class InputError(GraphpipeError, ValueError):
     """Bad options or bad input. Nothing that is published has changed."""
 
     exit_status = 2
+
+
+class GateError(GraphpipeError):
+    """A quality gate refused the run. It is complete, and not published."""
+
+    exit_status = 3
+
+
+class VanishedError(InputError):
+    """The version of a table that the run is tied to cannot be read."""
+
+
+class BusyError(GraphpipeError):
+    """Another process holds the run."""

@@ -17,13 +17,15 @@ class Progress:
         self._bar: bars.Progress | None = None
 
     @contextlib.contextmanager
-    def stage(self, name: str) -> Iterator[None]:
+    def stage(self, name: str, ends: bool = True) -> Iterator[None]:
+        """Unless it `ends`, the stage goes on in the next call."""
         start, self._current = time.monotonic(), name
         with self._live(name):
             yield
         took = time.monotonic() - start
         self.seconds[name] = round(self.seconds.get(name, 0) + took, 3)
-        self._line(f"{self._label()}: done in {took:.1f} s")
+        if ends:
+            self._line(f"{self._label()}: done in {self.seconds[name]:.1f} s")
 
     def report(self, detail: str) -> None:
         """Say what the current stage is doing."""
@@ -42,7 +44,8 @@ class Progress:
     @contextlib.contextmanager
     def _live(self, name: str) -> Iterator[None]:
         if self._quiet or not self._console.is_terminal:
-            self.report("started")
+            if name not in self.seconds:
+                self.report("started")
             yield
             return
         self._bar = bars.Progress(

@@ -61,6 +61,8 @@ class Schema:
             raise InputError(
                 "The driver must hold at least a vertex per part. Raise --driver-edges."
             )
+        if settings.previous and settings.method != "label-propagation":
+            raise InputError(f"The method {settings.method} takes no start. Leave out --previous.")
         sources = sorted(settings.edges, key=lambda source: source.type)
         forward = [
             EdgeType(*source.type, number, settings.undirected and source.type[0] == source.type[2])

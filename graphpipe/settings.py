@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from graphpipe.limits import MAX_PARTS, MAX_SPLITS
+from graphpipe.uris import without_credentials
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
 _FILE_NAME = re.compile(r"\w[\w .-]{0,63}")
-_SECRET_IN_URI = re.compile(r"://[^/@]*:[^@]*@")
 
 
 def _type_name(name: str) -> str:
@@ -24,11 +24,7 @@ def _type_name(name: str) -> str:
 
 def _path(value: Any) -> Any:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if isinstance(text, str) and _SECRET_IN_URI.search(text):
-        raise ValueError(
-            "take the credentials out of the URI; Spark and Arrow have settings for them"
-        )
-    return text
+    return without_credentials(text) if isinstance(text, str) else text
 
 
 def _table(value: Any) -> Any:
@@ -49,6 +45,19 @@ def _run_id(text: str) -> str:
     from graphpipe.shards.layout import checked_run_id  # Keeps Arrow out of `--help`.
 
     return checked_run_id(text)
+
+
+def _previous(text: str) -> str:
+    return text if text == "latest" else _run_id(text)
+
+
+def _share(value: Any) -> Any:
+    """Take 0.2 or 20%. A bare 20 is more likely a slip than a twentyfold change."""
+    if isinstance(value, str) and value.endswith("%"):
+        return float(value[:-1]) / 100
+    if float(value) > 1:
+        raise ValueError("give a share such as 0.2, or a percentage such as 20%")
+    return value
 
 
 def _moment(value: Any) -> datetime:
@@ -104,6 +113,7 @@ Table = Annotated[
 Folder = Annotated[str, BeforeValidator(_path), AfterValidator(_folder)]
 Version = Annotated[int, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(_names)]
+Share = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_share)]
 
 
 class Model(BaseModel):
@@ -175,6 +185,18 @@ class Settings(Model):
         5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
     )
     seed: int = _option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
+    previous: Annotated[str, AfterValidator(_previous)] | None = _option(
+        None, "RUN|latest", "Start from that run's parts, so that few vertices move."
+    )
+    max_imbalance: float | None = _option(
+        None, "X", "Gate: the fullest part over the mean, such as 1.1.", ge=1, allow_inf_nan=False
+    )
+    max_messages: int | None = _option(None, "N", "Gate: the most messages.", ge=0)
+    max_vertex_change: Share | None = _option(
+        None, "SHARE", "Gate: the most change in vertices since the last run, such as 0.2."
+    )
+    max_edge_change: Share | None = _option(None, "SHARE", "Gate: the same for edges.")
+    max_message_change: Share | None = _option(None, "SHARE", "Gate: the same for messages.")
     null_endpoints: Literal["refuse", "drop"] = _option(
         "refuse", "refuse|drop", "What to do with an edge that has a null end."
     )

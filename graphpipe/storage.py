@@ -7,6 +7,8 @@ import functools
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,25 +18,35 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
+from graphpipe import s3
 from graphpipe.errors import InputError
+from graphpipe.uris import without_credentials
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<authority>[^/]*)(?P<path>.*)", re.S)
-_ARROW_SCHEMES = {"s3a": "s3"}
+_PIECE_BYTES = 2**24
+
+
+def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
+    """Return the filesystem at `scheme://authority`, and the prefix of its paths."""
+    scheme, _, authority = root.partition("://")
+    return (s3.filesystem(authority), authority) if scheme in s3.SCHEMES else _connect(root)
 
 
 @functools.cache
-def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
-    """Return the filesystem at `scheme://authority`, and the prefix of its paths."""
+def _connect(root: str) -> tuple[fs.FileSystem, str]:
     if not root:
         return fs.LocalFileSystem(), ""
-    scheme, authority = root.split("://")
     try:
-        filesystem, prefix = fs.FileSystem.from_uri(
-            f"{_ARROW_SCHEMES.get(scheme, scheme)}://{authority}/"
-        )
+        filesystem, prefix = fs.FileSystem.from_uri(f"{root}/")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot open {root}: {error}. Give a path or a supported URI.") from None
     return filesystem, prefix.rstrip("/")
+
+
+def cache_folder() -> Location:
+    """Return where this machine keeps downloaded jars and shards."""
+    shared = Location.parse(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return shared / "graphpipe"
 
 
 @dataclass(frozen=True)
@@ -47,11 +59,13 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> Location:
-        text = os.fspath(text)
+        text = without_credentials(os.fspath(text))
         if text.startswith("file:"):
             return cls("", os.path.abspath(unquote(urlsplit(text).path)))
         if match := _URI.fullmatch(text):
-            return cls(f"{match['scheme']}://{match['authority']}", match["path"].rstrip("/"))
+            return cls(
+                f"{match['scheme'].lower()}://{match['authority']}", match["path"].rstrip("/")
+            )
         return cls("", os.path.abspath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> Location:
@@ -65,13 +79,25 @@ class Location:
         return not self.root
 
     @property
+    def is_s3(self) -> bool:
+        return self.root.partition("://")[0] in s3.SCHEMES
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
     def parent(self) -> Location:
         return Location(self.root, self.path.rpartition("/")[0] or "/")
 
     @property
     def spark(self) -> str:
         """This location as Spark must be given it: with a scheme, and not percent-encoded."""
-        return (self.root or "file://") + self.path
+        return re.sub("^s3:", "s3a:", self.root or "file://") + self.path
+
+    @property
+    def deltalake_options(self) -> dict[str, str] | None:
+        return s3.deltalake_options() if self.is_s3 else None
 
     def _resolve(self) -> tuple[fs.FileSystem, str]:
         filesystem, prefix = _filesystem(self.root)
@@ -92,6 +118,23 @@ class Location:
         size: int | None = self._info().size
         return size
 
+    def modified(self) -> float:
+        if (nanoseconds := self._info().mtime_ns) is None:
+            raise FileNotFoundError(str(self))
+        return float(nanoseconds / 1e9)
+
+    def files(self) -> dict[Location, int]:
+        """Return the size of every file below a folder, except hidden ones such as drafts."""
+        filesystem, path = self._resolve()
+        found = filesystem.get_file_info(
+            fs.FileSelector(path, allow_not_found=True, recursive=True)
+        )
+        return {
+            self / info.path.removeprefix(path).lstrip("/"): info.size
+            for info in found
+            if info.is_file and not info.base_name.startswith(".")
+        }
+
     def names(self) -> list[str]:
         """List a folder; one that does not exist is empty."""
         filesystem, path = self._resolve()
@@ -107,13 +150,22 @@ class Location:
         filesystem, path = self._resolve()
         return filesystem.open_input_stream(path, compression=None)
 
+    def pieces(self) -> Iterator[bytes]:
+        with self.stream() as stream:
+            while data := stream.read(_PIECE_BYTES):
+                yield data
+
     @contextlib.contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
         """Write a file that appears whole or not at all, even if a task runs twice."""
         filesystem, path = self._resolve()
-        if filesystem.type_name in ("s3", "gcs"):  # An upload shows only once it is closed.
-            with filesystem.open_output_stream(path, compression=None) as stream:
-                yield stream
+        if filesystem.type_name in ("s3", "gcs"):
+            # An upload shows once it is closed, and Arrow closes it even after an error.
+            with tempfile.NamedTemporaryFile() as spool:
+                with pa.OSFile(spool.name, "wb") as stream:
+                    yield stream
+                with filesystem.open_output_stream(path, compression=None) as upload:
+                    shutil.copyfileobj(spool, upload, _PIECE_BYTES)
             return
         folder = path.rpartition("/")[0]
         filesystem.create_dir(folder)

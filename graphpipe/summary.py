@@ -1,10 +1,16 @@
 """The closing summary."""
 
+from __future__ import annotations
+
 import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from graphpipe.shards.layout import Manifest, run_folder
 from graphpipe.storage import Location
+
+if TYPE_CHECKING:
+    from graphpipe.stats.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,33 @@ def summary(outcome: Outcome) -> str:
         f"  shards      {run_folder(outcome.output, run_id)}",
         f"  tables      {outcome.output / 'tables'}",
     ]
+    if moves := manifest["moves"]:
+        share = moves["moved"] / max(moves["moved"] + moves["kept"], 1)
+        lines.append(
+            f"Since the run {manifest['previous']['run_id']}, {moves['moved']:,} vertices moved "
+            f"({share:.1%}), {moves['added']:,} were added and {moves['removed']:,} removed."
+        )
     if manifest["dropped_edges"]:
         lines.append(f"Dropped {manifest['dropped_edges']:,} edges; see tables/dropped_edges.")
     lines += [f"Warning: {warning}" for warning in manifest["warnings"]]
     if outcome.repeated:
         lines.append("This run was already complete, so nothing was recomputed.")
     return "\n".join([*lines, publication(outcome.output, run_id, outcome.latest)])
+
+
+def statistics_summary(output: Location, run_id: str, profile: Profile | None) -> str:
+    if profile is None:
+        return f"Run {run_id} is complete, and its statistics are in {output / 'tables'}."
+    lines = []
+    for key, histogram in profile.sides.items():
+        lines.append(
+            f"{key[0]}, {key[1]}-degrees: {histogram.count:,} vertices, {histogram.edges:,} edges, "
+            f"median {histogram.quantile(0.5):,.0f}, p99 {histogram.quantile(0.99):,.0f}, "
+            f"most {histogram.max_degree:,}, Gini {histogram.gini():.3f}"
+        )
+        hot = [f"{key['id']!r} ({key['salts']} salts)" for key in profile.hot[key]]
+        lines.append(f"  {len(hot)} hot keys{': ' * bool(hot)}{', '.join(hot[:5])}")
+    return "\n".join([*lines, f"The tables are in {output / 'tables'}, under run_id {run_id}."])
 
 
 def publication(output: Location, run_id: str, latest: str | None) -> str:

@@ -1,6 +1,7 @@
 """Small graphs, packed without Spark, and an independent count of what a partition costs."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +38,17 @@ def communities(count=3000, edges=30_000, size=100, seed=0):
     return shuffle[src], shuffle[np.where(rng.random(edges) < 0.85, near, popular)]
 
 
-def pack(runner, src, dst, count, parts, hub_degree="auto", block_size=packed.BLOCK_SIZE, flags=()):
+def pack(
+    runner,
+    src,
+    dst,
+    count,
+    parts,
+    hub_degree="auto",
+    block_size=packed.BLOCK_SIZE,
+    flags=(),
+    earlier=None,
+):
     """Pack a graph over the dense ids `0..count-1`, with targets as rows."""
     rows = np.bincount(dst, minlength=count)
     if hub_degree == "auto":
@@ -52,7 +63,8 @@ def pack(runner, src, dst, count, parts, hub_degree="auto", block_size=packed.BL
     for block in range(vertices.writers):
         own = slice(block, None, vertices.writers)
         types = np.zeros(len(handles[own]), np.int8)
-        vertices.save(block, handle=handles[own], type=types, flags=counted[own])
+        known = {} if earlier is None else {"earlier": earlier[own]}
+        vertices.save(block, handle=handles[own], type=types, flags=counted[own], **known)
     edges = runner.dataset(vertices.writers + 1)
     for chunk, own in enumerate(np.array_split(np.arange(len(src)), edges.writers)):
         edges.save(chunk, row=handles[dst[own]], column=handles[src[own]])
@@ -71,7 +83,15 @@ def by_vertex(dataset, name):
 
 
 def solve(
-    src, dst, count, parts, runner=None, driver_edges=10**6, method="label-propagation", **packing
+    src,
+    dst,
+    count,
+    parts,
+    runner=None,
+    driver_edges=10**6,
+    method="label-propagation",
+    offsets=None,
+    **packing,
 ):
     """Return the packed graph and its owners."""
     runner = runner or InProcessRunner()
@@ -79,7 +99,7 @@ def solve(
     totals = (count, len(src), *(int(flag.sum()) for flag in packing.get("flags", ())))
     split = packing.get("hub_degree") != "off"
     goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, 0)
-    return graph, find_owners(runner, graph, goal, method, lambda _: None)
+    return graph, find_owners(runner, graph, goal, method, lambda _: None, offsets)
 
 
 def costs(src, dst, owner, stored, parts):
@@ -97,7 +117,10 @@ def costs(src, dst, owner, stored, parts):
 
 def outcome(src, dst, count, parts, **options):
     """Partition a graph, and return its owners and its costs."""
-    graph, owners = solve(src, dst, count, parts, **options)
+    return _judged(src, dst, parts, *solve(src, dst, count, parts, **options))
+
+
+def _judged(src, dst, parts, graph, owners):
     owner = by_vertex(owners.assignment, "part").astype(np.int64)
     handles = by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
@@ -105,3 +128,32 @@ def outcome(src, dst, count, parts, **options):
         placed = [owners.links.load(chunk)["part"] for chunk in range(graph.chunks)]
         stored[is_link(handles[dst], handles[src])] = np.concatenate(placed)
     return owner, costs(src, dst, owner, stored, parts)
+
+
+class Night(NamedTuple):
+    owner: np.ndarray
+    costs: dict
+    place: np.ndarray
+    passes: int
+
+
+def night(src, dst, count, parts, previous=None):
+    """Partition with a tenth of the edges on the driver, from a `previous` night if given."""
+    runner, start = InProcessRunner(), {}
+    if previous:
+        earlier = np.full(count, -1)
+        earlier[np.lexsort((previous.place, previous.owner))] = np.arange(len(previous.owner))
+        start = {"earlier": earlier, "offsets": [np.cumsum([0, *np.bincount(previous.owner)])]}
+    graph, owners = solve(src, dst, count, parts, runner, len(src) // 10, **start)
+    place = by_vertex(owners.assignment, "place")
+    return Night(*_judged(src, dst, parts, graph, owners), place, runner.passes)
+
+
+def changed(src, dst, count, rng):
+    """Replace 1% of the edges by random ones, and add 1% new vertices with two edges each."""
+    kept = rng.permutation(len(src))[len(src) // 100 :]
+    new = np.arange(count, count + count // 100)
+    random = rng.integers(count, size=(2, len(src) - len(kept)))
+    ends = rng.integers(count, size=(2, len(new)))
+    src = np.concatenate([src[kept], random[0], new, ends[0]])
+    return src, np.concatenate([dst[kept], random[1], ends[1], new]), count + len(new)

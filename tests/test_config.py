@@ -7,6 +7,7 @@ from graphpipe.config import load_settings
 from graphpipe.publish.identity import fingerprint
 from graphpipe.schema import Schema
 from graphpipe.sources.delta import Pin
+from graphpipe.sources.inputs import Inputs
 
 BASE = {"edges": "lake/edges", "output": "out", "parts": 4}
 CLEAN = "edges: lake/zürich\noutput: out\nparts: 4\nhub_degree: off\nrun_id: 007\n"
@@ -100,7 +101,8 @@ def test_credentials_in_a_uri_are_refused_without_being_shown():
 def test_the_fingerprint_covers_just_what_shapes_the_output():
     def of(table_id="t", version=0, **changes):
         settings = load_settings(BASE | changes)
-        return fingerprint(settings, Schema.of(settings), {"e": Pin("p", table_id, version)}, {})
+        inputs = Inputs({}, {"e": Pin("p", table_id, version)}, {}, {})
+        return fingerprint(settings, Schema.of(settings), inputs)
 
     same = {
         "output": "o",
@@ -108,6 +110,7 @@ def test_the_fingerprint_covers_just_what_shapes_the_output():
         "as_of": "2020-01-01",
         "no_publish": True,
         "work_dir": "w",
+        "max_messages": 5,
     }
     assert of() == of(**same, edges="moved/edges", balance="edges,vertices")
     different = [of(), of(seed=1), of(parts=5), of(where="x"), of(version=1), of(table_id="u")]

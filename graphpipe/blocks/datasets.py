@@ -15,6 +15,9 @@ import pyarrow as pa
 from graphpipe.blocks.arrays import Arrays, group, joined, offsets_of, take
 from graphpipe.storage import Location
 
+KEPT, DROPPED = "_kept", "_dropped"
+"""Markers in a dataset's folder. One that the journal has kept stays until its next entry."""
+
 
 class Dataset(ABC):
     """One entry per writer. An entry is either saved arrays or an outbox."""
@@ -113,7 +116,10 @@ class FileDataset(Dataset):
         return {name: _to_numpy(batch[name]) for name in batch.schema.names}
 
     def drop(self) -> None:
-        self._folder.remove()
+        if (self._folder / KEPT).exists():
+            (self._folder / DROPPED).write_text("")
+        else:
+            self._folder.remove()
 
     def send_batch(self, writer: int, bounds: np.ndarray, batch: pa.RecordBatch) -> None:
         """As `send_grouped`, for columns of any Arrow type."""

@@ -46,7 +46,8 @@ def block_count(arcs: int, vertices: int, block_size: int) -> int:
 class PackedGraph:
     vertices: Dataset
     """Per block, by position: `handle`, `type`, the part `assigned` by the user, if any, and
-    `flags`, a 1 for each quantity that the vertex adds to."""
+    `flags`, a 1 for each quantity that the vertex adds to. An incremental run also has the
+    `earlier` global id, or -1."""
     edges: Dataset
     """Per chunk: the handles `row` and `column`. Other columns, such as features, travel
     with their edge to its shard; one named `order` fixes the order of repeated edges."""

@@ -40,6 +40,10 @@ class Runner(ABC):
     ) -> list[T]:
         """Return each block's result. Results must be small."""
 
+    def keep(self, name: str, work: Callable[[], T]) -> T:
+        """Do a stretch of work, unless an attempt that crashed has left its result."""
+        return work()
+
     def total(
         self, step: Callable[Concatenate[int, P], T], blocks: int, *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -60,8 +64,17 @@ class InProcessRunner(Runner):
 class SparkRunner(Runner):
     """Each step is one Spark job over files in the work folder, so there is no lineage."""
 
-    def __init__(self, context: SparkContext, folder: Location) -> None:
-        self._context, self._folder = context, folder
+    def __init__(
+        self, context: SparkContext, folder: Location, keep: Callable[..., Any] | None = None
+    ) -> None:
+        self._context, self._folder, self._keep = context, folder, keep
+
+    def keep(self, name: str, work: Callable[[], T]) -> T:
+        if self._keep is None:
+            return work()
+        result: T
+        result, self.passes = self._keep(name, lambda: (work(), self.passes))
+        return result
 
     def dataset(self, writers: int) -> Dataset:
         return FileDataset(self._folder / uuid.uuid4().hex, range(writers))

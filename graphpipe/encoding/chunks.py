@@ -129,7 +129,6 @@ def save_vertices(
     counted = [np.ones(len(order), bool), np.zeros(len(order), bool)]
     counted += [own["trains"] if t is None else own["type"] == t for t in extras]
     flags = np.column_stack(counted).astype(np.int8)
-    vertices.save(
-        number, handle=own["handle"], type=own["type"], assigned=own["assigned"], flags=flags
-    )
+    del own["trains"]
+    vertices.save(number, flags=flags, **own)
     return flags.sum(axis=0, dtype=np.int64)

@@ -53,6 +53,7 @@ def encode(
     staged: Staged,
     profile: Profile,
     tallies: dict[str, Tally],
+    previous: bool,
 ) -> Encoded:
     vertex_counts = [profile.vertices(name) for name in schema.nodes]
     edge_counts = [profile.edges(edge) for edge in schema.edge_types]
@@ -62,10 +63,11 @@ def encode(
     sizes = zip(staged.rows, staged.edge_attributes, strict=False)
     joined = [rows * (1 + own.row_bytes // 64) for rows, own in sizes if own.row_bytes]
     work.size_shuffles(max([2 * sum(vertex_counts), *joined]))
-    keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed)
+    keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed, previous)
 
     block = F.col("handle").bitwiseAND(ID_MASK) % blocks
-    rows = work.read(HANDLES).select("handle", "type", "trains", "assigned", block.alias("to"))
+    columns = ["handle", "type", "trains", "assigned", *["earlier"] * previous]
+    rows = work.read(HANDLES).select(*columns, block.alias("to"))
     mail, vertices = _mailed(work, rows, blocks), runner.dataset(blocks)
     index = schema.node_types.index
     extras = [None if schema.counts_training(q) else index(q) for q in schema.quantities[2:]]

@@ -10,6 +10,7 @@ from graphpipe.blocks import packed
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.schema import EdgeType, Schema
 from graphpipe.sources.assignment import assigned
+from graphpipe.sources.previous import earlier_vertices
 from graphpipe.sources.splits import hashed_split
 from graphpipe.sources.undirected import CONFLICT
 from graphpipe.spark.work import Work
@@ -21,9 +22,18 @@ HANDLES = "handles"
 
 
 def keep_handles(
-    work: Work, schema: Schema, blocks: int, parts: int, hub_degree: int | None, seed: int
+    work: Work,
+    schema: Schema,
+    blocks: int,
+    parts: int,
+    hub_degree: int | None,
+    seed: int,
+    previous: bool,
 ) -> None:
-    """Number the vertices of all types together. The result depends on their ids alone."""
+    """Number the vertices of all types together. The result depends on their ids alone.
+
+    With a `previous` run, each also gets its `earlier` global id, or -1.
+    """
     typed = []
     for number, name in enumerate(schema.nodes):
         frame = work.read(f"degrees/{name}")
@@ -31,6 +41,10 @@ def keep_handles(
             frame = frame.withColumn("assigned", F.lit(-1))
         else:
             frame = frame.join(assigned(work, name).hint("shuffle_hash"), "id", "inner")
+        if previous:
+            earlier = earlier_vertices(work, name).select("id", "previous_global_id")
+            frame = frame.join(earlier.hint("shuffle_hash"), "id", "left")
+            frame = frame.withColumnRenamed("previous_global_id", "earlier").fillna({"earlier": -1})
         size = F.log2(F.greatest(total_degree(schema, name, "in", "out"), F.lit(1)))
         degree_class = F.least(
             F.floor(packed.CLASSES_PER_DOUBLING * size), F.lit(packed.CLASSES - 1)

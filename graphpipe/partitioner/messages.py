@@ -26,6 +26,12 @@ _SHARPNESS = 0.2, 0.9
 _BALANCE_ROUNDS = 2
 _PRICE = 0.5
 """Steers movers to emptier parts, which leaves less for rebalancing to undo."""
+_LOYALTY = 0.5
+"""The messages that a vertex must save to leave its home."""
+_FIRM_ROUNDS, _FIRM = 4, 8.0
+"""Loyalty is higher at first, until the links and the new vertices have found their places."""
+
+_Nets = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,14 @@ class _Survey:
     lengths: Dataset
     entries: Dataset
     worth: np.ndarray
+    homes: Dataset | None
+    loyalty: float
 
-    def nets(
-        self, number: int, block: Arrays
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        starts = offsets_of(shared(number, self.lengths))
-        return block["indptr"], block["columns"], starts, shared(number, self.entries), self.worth
+    def nets(self, number: int, block: Arrays) -> _Nets:
+        """Return the arguments that the kernels start with."""
+        starts, entries = offsets_of(shared(number, self.lengths)), shared(number, self.entries)
+        homes = self.homes.load(number)["home"] if self.homes else np.zeros(0, np.int16)
+        return block["indptr"], block["columns"], starts, entries, self.worth, homes, self.loyalty
 
     def offers(
         self, number: int, _: State, block: Arrays, *movers: np.ndarray
@@ -54,16 +62,23 @@ class _Survey:
 
 
 def refine_messages(
-    runner: Runner, graph: PackedGraph, assignment: Dataset, goal: Goal, rounds: int
+    runner: Runner,
+    graph: PackedGraph,
+    assignment: Dataset,
+    goal: Goal,
+    rounds: int,
+    homes: Dataset | None = None,
 ) -> Owners:
-    """Takes over `assignment`."""
+    """Takes over `assignment`. `homes` has the part, if any, where each vertex should stay."""
     hyper, blocks, seed = hypergraph(runner, graph), graph.blocks, derive(goal.seed, rounds)
     state = State.new(runner, hyper.movers, goal.parts)
     loads = runner.total(_begin, blocks, hyper, assignment, state)
     assignment.drop()
     best: tuple[float, _Survey] | None = None
     for turn, sharpness in enumerate(np.linspace(*_SHARPNESS, rounds + 1)):
-        survey, messages = _survey(runner, hyper, state, sharpness)
+        survey, messages = _survey(
+            runner, hyper, state, sharpness, homes, _FIRM if turn < _FIRM_ROUNDS else _LOYALTY
+        )
         seen = goal.score(messages, loads), survey
         if turn < rounds:
             prices = _PRICE * (loads * goal.scales - 1) * goal.scales * messages / goal.parts
@@ -109,11 +124,16 @@ def _begin(number: int, hyper: Hypergraph, assignment: Dataset, state: State) ->
 
 
 def _survey(
-    runner: Runner, hyper: Hypergraph, state: State, sharpness: float
+    runner: Runner,
+    hyper: Hypergraph,
+    state: State,
+    sharpness: float,
+    homes: Dataset | None,
+    loyalty: float,
 ) -> tuple[_Survey, int]:
     blocks, worth = hyper.movers.blocks, 1 - (1 - sharpness) ** np.arange(nets.MAX_COUNT + 1)
     worth[-1] = worth[-2]
-    survey = _Survey(state, runner.dataset(blocks), runner.dataset(blocks), worth)
+    survey = _Survey(state, runner.dataset(blocks), runner.dataset(blocks), worth, homes, loyalty)
     runner.passes += 1
     return survey, runner.total(_count_pins, blocks, hyper.nets, survey)
 

@@ -1,6 +1,7 @@
 """Run the chosen method: on Spark, or on the driver if the whole graph fits there."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from graphpipe.partitioner.balance import balance_fully, fill_empty_parts
 from graphpipe.partitioner.finest import finest_level
 from graphpipe.partitioner.gather import gather, scatter
 from graphpipe.partitioner.goal import Goal
+from graphpipe.partitioner.incremental import carry_over
 from graphpipe.partitioner.initial import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
 from graphpipe.partitioner.multilevel import Report, label_propagation
@@ -22,19 +24,26 @@ DRIVER_METHODS = ("greedy", "metis")
 
 
 def find_owners(
-    runner: Runner, graph: PackedGraph, goal: Goal, method: str, report: Report
+    runner: Runner,
+    graph: PackedGraph,
+    goal: Goal,
+    method: str,
+    report: Report,
+    earlier: list[np.ndarray] | None = None,
 ) -> Owners:
+    """`earlier` has the offsets of a run to start from."""
     if method in ("hash", "assignment"):
         assignment = runner.dataset(graph.blocks)
         runner.run(_assign, graph.blocks, graph, method, assignment)
         return Owners(assignment)
+    search = functools.partial(carry_over, earlier=earlier) if earlier else label_propagation
     if max(goal.totals[:2]) > goal.driver_edges:
-        return label_propagation(runner, graph, goal, report)
+        return search(runner, graph, goal, report)
     goal = dataclasses.replace(goal, driver_edges=2 * goal.driver_edges)  # An edge is two arcs.
     if method in DRIVER_METHODS:
         owners = _baseline(graph, goal, method)
     else:
-        owners = label_propagation(InProcessRunner(), graph, goal, report)
+        owners = search(InProcessRunner(), graph, goal, report)
     links = owners.links and _copied(runner, owners.links)
     return Owners(_copied(runner, owners.assignment), links, owners.heaviest)
 

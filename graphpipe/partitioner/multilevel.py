@@ -1,5 +1,6 @@
 """Multilevel label propagation: coarsen, solve on the driver, refine on the way back."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -34,27 +35,20 @@ Report = Callable[[str], None]
 
 
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
-    finest = finest_level(runner, graph, weighted=goal.split_hubs)
+    finest = runner.keep("finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs))
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
     coarsest = steps[-1].coarse if steps else finest
-    report(f"solving {coarsest.vertices:,} vertices on the driver")
-    gathered, ids = gather(runner, coarsest, goal.driver_edges)
-    assignment = scatter(runner, coarsest, ids, _solve(gathered, goal).load(0))
-    if gathered.arcs < coarsest.arcs:
-        assignment = refine(
-            runner, coarsest, assignment, goal, _rounds(coarsest), goal.seed
-        ).assignment
-    del gathered
+    assignment = runner.keep("solved", lambda: _solve_on_driver(runner, coarsest, goal, report))
 
     def rounds(level: Level) -> int:
-        if level is not finest:
+        if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
             return _rounds(level)
         return _rounds(level) // 4 if goal.split_hubs else 2 * _rounds(level)  # Messages follow.
 
     assignment = _uncoarsen(runner, steps, assignment, goal, rounds, report)
     if goal.split_hubs:
         report("refining on messages")
-        finest.data.drop()
+        runner.keep("finest dropped", finest.data.drop)  # Frees its space now.
         return refine_messages(runner, graph, assignment, goal, _rounds(finest) + 2)
     state, loads = begin(runner, finest, goal.parts, assignment)
     state, _ = balance_fully(runner, state, loads, goal)
@@ -63,9 +57,22 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Re
     return owners
 
 
-def _rounds(level: Level) -> int:
+def spark_rounds(arcs: int, vertices: int) -> int:
     """Small levels get more rounds, which cost little there."""
-    return int(np.clip(_SPARK_ARC_VISITS // (level.arcs + 8 * level.vertices), *_SPARK_ROUNDS))
+    return int(np.clip(_SPARK_ARC_VISITS // (arcs + 8 * vertices), *_SPARK_ROUNDS))
+
+
+def _rounds(level: Level) -> int:
+    return spark_rounds(level.arcs, level.vertices)
+
+
+def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -> Dataset:
+    report(f"solving {level.vertices:,} vertices on the driver")
+    gathered, ids = gather(runner, level, goal.driver_edges)
+    assignment = scatter(runner, level, ids, _solve(gathered, goal).load(0))
+    if gathered.arcs == level.arcs:
+        return assignment
+    return refine(runner, level, assignment, goal, _rounds(level), goal.seed).assignment
 
 
 def _solve(level: Level, goal: Goal) -> Dataset:
@@ -100,14 +107,19 @@ def _coarsen(
             return steps
         if stalled:
             share, longest = 2 * share, min(2 * longest, _ONE_BLOCK)
-        report(f"coarsening {level.vertices:,} vertices, {level.arcs // 2:,} edges")
         caps = np.where(goal.balanced, min(share, 1), 1) * np.array(goal.totals)
         caps = np.append(np.maximum(caps, 1).astype(np.int64), longest)
         seed = derive(goal.seed, len(steps), level.vertices)
         job = Clustering(level, caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
-        steps.append(contract(runner, level, cluster(runner, job), block_size))
+        work = functools.partial(_contracted, runner, job, block_size, report)
+        steps.append(runner.keep(f"coarsened {len(steps)}", work))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
+
+
+def _contracted(runner: Runner, job: Clustering, block_size: int, report: Report) -> Contraction:
+    report(f"coarsening {job.level.vertices:,} vertices, {job.level.arcs // 2:,} edges")
+    return contract(runner, job.level, cluster(runner, job), block_size)
 
 
 def _uncoarsen(
@@ -118,11 +130,16 @@ def _uncoarsen(
     rounds: Callable[[Level], int],
     report: Report,
 ) -> Dataset:
-    for depth, step in reversed(list(enumerate(steps))):
+    def refined(depth: int, coarse: Dataset) -> Dataset:
+        step = steps[depth]
         report(f"refining {step.fine.vertices:,} vertices")
-        assignment = project(runner, step, assignment)
+        projected = project(runner, step, coarse)
         step.drop()
+        if not (count := rounds(step.fine)):
+            return projected
         seed = derive(goal.seed, depth, step.fine.vertices)
-        if count := rounds(step.fine):
-            assignment = refine(runner, step.fine, assignment, goal, count, seed).assignment
+        return refine(runner, step.fine, projected, goal, count, seed).assignment
+
+    for depth in reversed(range(len(steps))):
+        assignment = runner.keep(f"refined {depth}", functools.partial(refined, depth, assignment))
     return assignment

@@ -1,15 +1,20 @@
 """Publish a complete run: its row in `tables/runs` first, then `LATEST`."""
 
-from datetime import UTC, datetime
+import operator
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.publish.delta import read_table, replace_rows, small_frame
+from graphpipe.errors import InputError
+from graphpipe.publish import attempts
+from graphpipe.publish.delta import one_writer, read_table, replace_rows, small_frame, table_names
 from graphpipe.shards.layout import Manifest, latest_run_id
 from graphpipe.storage import Location
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _METRICS = {
     **dict.fromkeys(["vertices", "edges", "hubs", "cut_edges", "messages", "passes"], pa.int64()),
     **dict.fromkeys(["vertex_imbalance", "edge_imbalance"], pa.float64()),
@@ -27,29 +32,53 @@ _RUNS = pa.schema(
 )
 
 
-def published_run_ids(spark: SparkSession, output: Location) -> list[str]:
-    """Return them newest first."""
+def published_runs(spark: SparkSession, output: Location) -> list[dict[str, Any]]:
+    """Return the rows of `tables/runs`, newest first."""
     if (runs := read_table(spark, output, "runs")) is None:
         return []
-    rows = runs.select(F.unix_micros("as_of"), F.unix_micros("published_at"), "run_id").collect()
-    return [row["run_id"] for row in sorted(rows, reverse=True)]
+    times = {name: F.unix_micros(name) for name in ("as_of", "published_at")}  # Free of time zones.
+    rows = [
+        row.asDict() | {name: _EPOCH + timedelta(microseconds=row[name]) for name in times}
+        for row in runs.withColumns(times).collect()
+    ]
+    return sorted(rows, key=operator.itemgetter(*times, "run_id"), reverse=True)
 
 
 def publish(spark: SparkSession, output: Location, manifest: Manifest) -> str:
     """Return the latest run's id. Safe to repeat from any point at which it was interrupted."""
-    run_id, published = manifest["run_id"], published_run_ids(spark, output)
-    if run_id not in published:
-        row = {
-            **{key: manifest[key] for key in ("fingerprint", "format_version", "parts")},
-            **{key: manifest["metrics"][key] for key in _METRICS},
-            "as_of": datetime.fromisoformat(manifest["as_of"]),
-            "published_at": datetime.now(UTC),
-            "method": manifest["settings"]["method"],
-        }
-        replace_rows(output, "runs", run_id, small_frame(spark, [row], _RUNS))
-        published = published_run_ids(spark, output)
-    # Reading again after each write stops a slower publisher from leaving an older run there.
-    while latest_run_id(output) != published[0]:
-        (output / "LATEST").write_text(published[0] + "\n")
-        published = published_run_ids(spark, output)
+
+    def run_ids() -> list[str]:
+        return [row["run_id"] for row in published_runs(spark, output)]
+
+    with one_writer(output):
+        if (run_id := manifest["run_id"]) not in (published := run_ids()):
+            row = {
+                **{key: manifest[key] for key in ("fingerprint", "format_version", "parts")},
+                **{key: manifest["metrics"][key] for key in _METRICS},
+                "as_of": datetime.fromisoformat(manifest["as_of"]),
+                "published_at": datetime.now(UTC),
+                "method": manifest["settings"]["method"],
+            }
+            replace_rows(output, "runs", run_id, small_frame(spark, [row], _RUNS))
+            published = run_ids()
+        # Reading again after each write stops a slower publisher from leaving an older run there.
+        while latest_run_id(output) != published[0]:
+            (output / "LATEST").write_text(published[0] + "\n")
+            published = run_ids()
+    attempts.forget(output, run_id)
     return published[0]
+
+
+def published_table(
+    spark: SparkSession, output: Location, name: str, run_id: str | None
+) -> DataFrame:
+    published = [row["run_id"] for row in published_runs(spark, output)]
+    if not published or run_id not in (None, "latest", *published):
+        raise InputError(
+            f"{output} has no published run{f' {run_id!r}' if run_id else ''}. "
+            "`graphpipe runs` lists those that it has."
+        )
+    names = table_names(output)
+    if name not in names or (table := read_table(spark, output, name)) is None:
+        raise InputError(f"{output} has no table {name!r}. Choose among {', '.join(names)}.")
+    return table.where(F.col("run_id") == F.lit(run_id if run_id in published else published[0]))

@@ -1,18 +1,20 @@
 """The rows that a run adds to the output's Delta tables."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 from pyspark import inheritable_thread_target
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.publish.delta import replace_rows, small_frame
+from graphpipe.publish.delta import one_writer, replace_rows, small_frame
 from graphpipe.schema import EdgeType, Schema
 from graphpipe.shards.vertices import placed
+from graphpipe.sources.previous import earlier_vertices
 from graphpipe.sources.stage import Staged
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import degree, total_degree
@@ -36,6 +38,10 @@ _SKEW = pa.schema(
         "power_law_exponent": pa.float64(),
         "power_law_min_degree": pa.int64(),
         "top_hubs": pa.list_(pa.struct({"id": pa.string(), "degree": pa.int64()})),
+        "hot_keys": pa.list_(
+            pa.struct({"id": pa.string(), "degree": pa.int64(), "salts": pa.int32()})
+        ),
+        "join_tasks": pa.int32(),
     }
 )
 
@@ -45,7 +51,7 @@ def write_tables(
 ) -> None:
     """Write several at a time: most of a small Delta write is waiting on the driver."""
     write = inheritable_thread_target(spark)(replace_rows)
-    with ThreadPoolExecutor(_WRITERS) as pool:
+    with one_writer(output), ThreadPoolExecutor(_WRITERS) as pool:
         jobs = [pool.submit(write, output, name, run_id, rows) for name, rows in tables.items()]
     for job in jobs:
         job.result()
@@ -53,7 +59,14 @@ def write_tables(
 
 def statistics_tables(spark: SparkSession, profile: Profile) -> dict[str, DataFrame]:
     skew = [
-        {"edge_type": key[0], "side": key[1], "top_hubs": profile.top[key], **sides.statistics()}
+        {
+            "edge_type": key[0],
+            "side": key[1],
+            "top_hubs": profile.top[key],
+            "hot_keys": profile.hot[key],
+            "join_tasks": profile.tasks,
+            **sides.statistics(),
+        }
         for key, sides in profile.sides.items()
     ]
     histograms = [
@@ -76,9 +89,36 @@ def parts_table(spark: SparkSession, columns: Mapping[str, np.ndarray]) -> DataF
     return spark.createDataFrame(pa.table({"part": parts, **columns})).coalesce(1)
 
 
+def _degrees(schema: Schema, node_type: str) -> list[Column]:
+    return [total_degree(schema, node_type, s).alias(f"{s}_degree") for s in ("in", "out")]
+
+
+def degrees_table(work: Work, schema: Schema, node_type: str) -> DataFrame:
+    return work.read(f"degrees/{node_type}").select("id", *_degrees(schema, node_type))
+
+
 def vertices_table(work: Work, schema: Schema, node_type: str) -> DataFrame:
-    degrees = [total_degree(schema, node_type, s).alias(f"{s}_degree") for s in ("in", "out")]
+    degrees = _degrees(schema, node_type)
     return placed(work, node_type).select("id", "global_id", "part", "is_hub", *degrees)
+
+
+def moves_tables(work: Work, schema: Schema) -> tuple[dict[str, DataFrame], dict[str, int]]:
+    """Match old global ids to new, and count the vertices kept, moved, added and removed."""
+    old, new = F.col("previous_part"), F.col("part")
+    kinds = {
+        "kept": old == new,
+        "moved": old != new,
+        "added": old.isNull(),
+        "removed": new.isNull(),
+    }
+    measures = {kind: F.count_if(holds) for kind, holds in kinds.items()}
+    frames, counts = {}, Counter(dict.fromkeys(kinds, 0))
+    for node_type in schema.nodes:
+        name, now = f"moves/{node_type}", placed(work, node_type).select("id", "global_id", "part")
+        both = earlier_vertices(work, node_type).join(now.hint("shuffle_hash"), "id", "full")
+        counts.update(work.keep(name, both, **measures))
+        frames[name] = work.read(name)
+    return frames, dict(counts)
 
 
 def edges_table(

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphpipe.errors import GraphpipeError
+from graphpipe.reading.cache import downloaded
 from graphpipe.reading.types import Types
 from graphpipe.shards.layout import FileRecords
 from graphpipe.storage import Location
@@ -13,8 +14,11 @@ from graphpipe.storage import Location
 class PartFiles:
     """Type names must be resolved already."""
 
-    def __init__(self, folder: Location, number: int, records: FileRecords, types: Types) -> None:
+    def __init__(
+        self, folder: Location, number: int, records: FileRecords, types: Types, cache: Location
+    ) -> None:
         self.folder, self.number, self.records, self.types = folder, number, records, types
+        self._cache = cache
         self._mapped: dict[str, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -22,6 +26,8 @@ class PartFiles:
 
     def path(self, name: str) -> str:
         file = self.folder / name
+        if not file.is_local:
+            return downloaded(file, self.records[name], self._cache).path
         if (size := file.size()) != self.records[name]["size"]:
             fault = "missing" if size is None else "cut short or changed"
             raise GraphpipeError(

@@ -17,7 +17,7 @@ from graphpipe.reading.files import PartFiles
 from graphpipe.reading.part import Part
 from graphpipe.reading.types import Types
 from graphpipe.shards import layout
-from graphpipe.storage import Location
+from graphpipe.storage import Location, cache_folder
 
 if TYPE_CHECKING:
     import torch
@@ -26,8 +26,16 @@ if TYPE_CHECKING:
 class Run:
     """Only the manifest is read at first. Get a run from `graphpipe.open`."""
 
-    def __init__(self, output: str | os.PathLike[str], run_id: str | None = None) -> None:
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        run_id: str | None = None,
+        cache: str | os.PathLike[str] | None = None,
+    ) -> None:
         self._output = Location.parse(output)
+        self._cache = Location.parse(cache) if cache else cache_folder() / "shards"
+        if not self._cache.is_local:
+            raise InputError(f"The cache must be a folder on this machine, not {self._cache}.")
         self.manifest = layout.read_manifest(self._output, run_id)
         self._types = Types(self.manifest)
         self._opened: dict[int, PartFiles] = {}
@@ -60,7 +68,9 @@ class Run:
         if part not in self._opened:
             name = layout.part_name(part)
             folder = layout.run_folder(self._output, self.run_id) / name
-            self._opened[part] = PartFiles(folder, part, self.manifest["files"][name], self._types)
+            self._opened[part] = PartFiles(
+                folder, part, self.manifest["files"][name], self._types, self._cache
+            )
         return self._opened[part]
 
     def part(self, number: int) -> Part:

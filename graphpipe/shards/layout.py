@@ -1,5 +1,6 @@
 """Names in the output folder, and the manifest's version. Readers and writers share them."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -8,6 +9,9 @@ from graphpipe.storage import Location
 
 FORMAT_VERSION = 1
 SIDES = ("in", "out")
+WORK = "_work"
+GIVEN = "_given-"
+"""Starts the name of a work folder with copies of a caller's DataFrames."""
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 Manifest = dict[str, Any]
@@ -15,8 +19,12 @@ FileRecords = dict[str, dict[str, Any]]
 """The `size` and `sha256` of files, by their path within a part's folder."""
 
 
+def is_run_id(name: str) -> bool:
+    return bool(_RUN_ID.fullmatch(name)) and name.lower() != "latest"
+
+
 def checked_run_id(run_id: str) -> str:
-    if not _RUN_ID.fullmatch(run_id) or run_id.lower() == "latest":
+    if not is_run_id(run_id):
         raise InputError(
             f"{run_id!r} cannot name a run. Use up to 128 letters, digits, '.', '_' and '-', "
             "start with a letter or digit, and avoid 'latest'."
@@ -30,6 +38,24 @@ def run_folder(output: Location, run_id: str) -> Location:
 
 def manifest_file(output: Location, run_id: str) -> Location:
     return run_folder(output, run_id) / "manifest.json"
+
+
+def work_folder(output: Location, work_dir: str | None, name: str) -> Location:
+    """Several outputs may share a `work_dir`."""
+    if work_dir is None or Location.parse(work_dir) == output / WORK:
+        return output / WORK / name
+    return (
+        Location.parse(work_dir) / f"{name}-{hashlib.sha256(output.spark.encode()).hexdigest()[:8]}"
+    )
+
+
+def has_commit(table: Location) -> bool:
+    return any(file.endswith(".json") for file in (table / "_delta_log").names())
+
+
+def check_is_output(output: Location) -> None:
+    if not {"tables", "shards", "_attempts"} & set(output.names()):
+        raise InputError(f"{output} has no runs. Give the folder that was the job's --output.")
 
 
 def part_name(part: int) -> str:

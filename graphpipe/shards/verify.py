@@ -5,6 +5,7 @@ array over the whole graph is needed.
 """
 
 import hashlib
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,6 @@ from graphpipe.shards.layout import SIDES, Manifest, run_folder
 from graphpipe.storage import Location
 
 _WINDOW = 4_000_000
-_READ_BYTES = 2**22
 
 
 class _BrokenError(Exception):
@@ -38,7 +38,9 @@ def find_faults(output: Location, manifest: Manifest) -> list[str]:
     loads = []
     for number, (name, records) in enumerate(manifest["files"].items()):
         try:
-            loads.append(_check_part(PartFiles(run / name, number, records, types), sums))
+            with tempfile.TemporaryDirectory() as cache:
+                files = PartFiles(run / name, number, records, types, Location.parse(cache))
+                loads.append(_check_part(files, sums))
         except (_BrokenError, KeyError, IndexError, ValueError) as error:
             faults.append(f"{run / name}: {error}")
     return faults or [f"{run}: {fault}" for fault in _check_whole(manifest, sums, np.array(loads))]
@@ -58,9 +60,8 @@ def _damaged_files(run: Location, manifest: Manifest) -> Iterator[str]:
 
 def sha256(file: Location) -> str:
     digest = hashlib.sha256()
-    with file.stream() as stream:
-        while data := stream.read(_READ_BYTES):
-            digest.update(data)
+    for data in file.pieces():
+        digest.update(data)
     return digest.hexdigest()
 
 

@@ -19,7 +19,7 @@ def assigned(work: Work, node_type: str) -> DataFrame:
 def check_assignments(work: Work, schema: Schema, inputs: Inputs, parts: int) -> None:
     """Keep each vertex's part for `assigned`. Rows for other ids are ignored."""
     for node_type in schema.nodes:
-        if (table := inputs.tables.get(f"assignments/{node_type}")) is None:
+        if (title := inputs.titles.get(f"assignments/{node_type}")) is None:
             continue
         given = work.read(f"staged/assignments/{node_type}").groupBy("id")
         given_parts = given.agg(F.min("part").alias("low"), F.max("part").alias("high"))
@@ -41,6 +41,6 @@ def check_assignments(work: Work, schema: Schema, inputs: Inputs, parts: int) ->
         for key, (words, (fault, remedy)) in zip(measures, faults.items(), strict=True):
             if counts[key]:
                 raise InputError(
-                    f"{table.title} gives {words} to {counts[key]:,} vertices, such as "
+                    f"{title} gives {words} to {counts[key]:,} vertices, such as "
                     f"{examples(work.read(name).where(fault).select('id'))}. {remedy}"
                 )

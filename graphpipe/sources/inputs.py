@@ -1,16 +1,21 @@
 """Open every input at one version and check its columns, before any heavy work."""
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from graphpipe.errors import InputError
+from graphpipe.errors import InputError, VanishedError
 from graphpipe.schema import Schema
 from graphpipe.settings import NodeSource, Source
 from graphpipe.sources.columns import filtered, id_column, part_column
 from graphpipe.sources.delta import Pin, pin_table
 from graphpipe.sources.features import attribute_columns, with_usual_columns
+
+_FOUND = {"features", "label", "split"}
+"""The settings whose defaults depend on a vertex table's columns."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +29,46 @@ class Input:
 
 @dataclass(frozen=True)
 class Inputs:
-    tables: dict[str, Input]
+    titles: dict[str, str]
     """By `edges/<edge type>`, `nodes/<node type>` and `assignments/<node type>`."""
+    pins: dict[str, Pin]
     id_types: dict[str, str]
     nodes: dict[str, NodeSource]
     """The node types' settings, now that their tables' columns are known."""
+    tables: dict[str, Input] = field(default_factory=dict)
+    """Empty if the inputs were recalled, not opened."""
+    hashes: dict[str, str] = field(default_factory=dict)
+    """Of the rows of the caller's DataFrames."""
 
-    @property
-    def pins(self) -> dict[str, Pin]:
-        return {key: table.pin for key, table in self.tables.items() if table.pin}
+    def describe(self) -> dict[str, Any]:
+        """Return what `recall` takes, as JSON values."""
+        return {
+            "titles": self.titles,
+            "pins": {key: asdict(pin) for key, pin in self.pins.items()},
+            "id_types": self.id_types,
+            "columns": {n: node.model_dump(include=_FOUND) for n, node in self.nodes.items()},
+        }
+
+    @classmethod
+    def recall(cls, schema: Schema, saved: Mapping[str, Any]) -> "Inputs | None":
+        """Know an earlier attempt's tables without opening them: its versions may be gone."""
+        if not saved or saved["pins"].keys() != saved["titles"].keys():
+            return None
+        nodes = {n: node.model_copy(update=saved["columns"][n]) for n, node in schema.nodes.items()}
+        return cls(saved["titles"], _pins(saved), saved["id_types"], nodes)
 
 
-def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin]) -> Inputs:
-    """Where an `earlier` attempt pinned the same table, read the version that it read."""
+def _pins(saved: Mapping[str, Any]) -> dict[str, Pin]:
+    return {key: Pin(**pin) for key, pin in saved.get("pins", {}).items()}
+
+
+def with_frames(spark: SparkSession, schema: Schema, inputs: Inputs) -> Inputs:
+    return inputs if inputs.tables else open_inputs(spark, schema, inputs.describe())
+
+
+def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -> Inputs:
+    """Read the versions that an earlier attempt `saved`, and otherwise the newest."""
+    earlier = _pins(saved)
     tables: dict[str, Input] = {}
     nodes = dict(schema.nodes)
     id_types: dict[str, tuple[str, str]] = {}
@@ -47,12 +79,22 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
             opened[table, version] = pin_table(spark, table, version)
         return opened[table, version]
 
+    def reread(table: str, pin: Pin) -> tuple[DataFrame, Pin]:
+        with contextlib.suppress(InputError):
+            if (found := read(table, pin.version))[1].table_id == pin.table_id:
+                return found
+        raise VanishedError(
+            f"This run began on version {pin.version} of {pin.table}, which can no longer be "
+            "read: it was vacuumed, or the table was replaced. Choose a new --run-id."
+        )
+
     def add(key: str, source: Source, ids: dict[str, tuple[str, str]]) -> None:
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
         if isinstance(source.table, str):
-            frame, pin = read(source.table, source.version)
-            if key in earlier and earlier[key].table_id == pin.table_id and earlier[key] != pin:
-                frame, pin = read(source.table, earlier[key].version)
+            if key in earlier:
+                frame, pin = reread(source.table, earlier[key])
+            else:
+                frame, pin = read(source.table, source.version)
             title = pin.table
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
@@ -86,4 +128,6 @@ def open_inputs(spark: SparkSession, schema: Schema, earlier: Mapping[str, Pin])
         if node.assignment is not None:
             owners = Source(table=node.assignment, where=node.assignment_where)
             add(f"assignments/{name}", owners, {"id": ("id", name)})
-    return Inputs(tables, {name: id_types[name][0] for name in schema.nodes}, nodes)
+    titles = {key: table.title for key, table in tables.items()}
+    pins = {key: table.pin for key, table in tables.items() if table.pin}
+    return Inputs(titles, pins, {name: id_types[name][0] for name in schema.nodes}, nodes, tables)

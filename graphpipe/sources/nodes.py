@@ -32,7 +32,7 @@ def node_attributes(
         return NodeAttributes(Attributes(), None)
     frame, title = everyone.select("id"), node_type
     if node_type in staged.nodes:
-        frame, title = work.read(staged.nodes[node_type]), inputs.tables[f"nodes/{node_type}"].title
+        frame, title = work.read(staged.nodes[node_type]), inputs.titles[f"nodes/{node_type}"]
         if settings.unknown_vertices == "add":
             added = everyone.where(F.col(LISTED) == 0).select("id")
             frame = frame.unionByName(added, allowMissingColumns=True)

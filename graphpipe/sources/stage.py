@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.attributes import SPLIT, Attributes
-from graphpipe.errors import InputError
+from graphpipe.errors import InputError, VanishedError
 from graphpipe.schema import EdgeType, Schema
 from graphpipe.settings import EdgeSource, Settings
 from graphpipe.sources import features
@@ -34,14 +34,16 @@ class Staged:
     edges: list[str] = field(default_factory=list)
     """Per source. An undirected source has each distinct pair once, the lower id first."""
     rows: list[int] = field(default_factory=list)
-    """Of each source, and then of each vertex table."""
+    """Of each source."""
     edge_attributes: list[Attributes] = field(default_factory=list)
     nodes: dict[str, str] = field(default_factory=dict)
+    listed: dict[str, int] = field(default_factory=dict)
+    """The rows of each vertex table."""
     dropped: dict[str, int] = field(default_factory=dict)
     """Frames of `edge_type`, `src`, `dst` and `reason`, and how many rows each has."""
 
 
-def freeze_frames(work: Work, inputs: Inputs) -> tuple[Inputs, dict[str, str]]:
+def freeze_frames(work: Work, inputs: Inputs) -> Inputs:
     """Copy the caller's DataFrames, which may differ on each read, and hash their rows."""
     tables, hashes = dict(inputs.tables), {}
     for key, table in inputs.tables.items():
@@ -53,7 +55,7 @@ def freeze_frames(work: Work, inputs: Inputs) -> tuple[Inputs, dict[str, str]]:
             measured = _copy(work, f"given/{key}", table, **sums)
             hashes[key] = "".join(f"{measured[name] % 2**64:016x}" for name in sums)
             tables[key] = dataclasses.replace(table, frame=work.read(f"given/{key}"))
-    return dataclasses.replace(inputs, tables=tables), hashes
+    return dataclasses.replace(inputs, tables=tables, hashes=hashes)
 
 
 def stage_inputs(work: Work, settings: Settings, schema: Schema, inputs: Inputs) -> Staged:
@@ -70,8 +72,7 @@ def stage_inputs(work: Work, settings: Settings, schema: Schema, inputs: Inputs)
                     f"{table.title} has {counts['nulls']:,} rows with a null id. Remove them, "
                     "or filter them out with this node type's `where`."
                 )
-            staged.nodes[node_type] = name
-            staged.rows.append(counts["rows"])
+            staged.nodes[node_type], staged.listed[node_type] = name, counts["rows"]
         if table_of_owners := inputs.tables.get(f"assignments/{node_type}"):
             _copy(work, f"staged/assignments/{node_type}", table_of_owners)
     return staged
@@ -132,13 +133,12 @@ def set_aside(work: Work, staged: Staged, edges: DataFrame, edge_type: str, reas
 
 
 def _copy(work: Work, name: str, table: Input, **measures: Column) -> dict[str, int]:
-    if any(kind.startswith("array") for _, kind in table.frame.dtypes):
-        work.expect_wide_rows()
+    work.expect_rows_of(table.frame)
     try:
         return work.keep(name, table.frame, **measures)
     except (PySparkException, Py4JJavaError) as error:
         if "FAILED_READ_FILE" in str(error) and table.pin:
-            raise InputError(
+            raise VanishedError(
                 f"A file of version {table.pin.version} of {table.title} is missing or damaged; "
                 "the version may have been vacuumed. Read a newer one under a new --run-id."
             ) from None

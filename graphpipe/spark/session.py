@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import GraphpipeError
-from graphpipe.spark.jars import PACKAGES, missing_jars, require_java
+from graphpipe.spark.jars import PACKAGES, S3_PACKAGES, missing_jars, require_java
+from graphpipe.spark.s3 import configure_hadoop, shared_with_python
 
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
@@ -34,17 +36,20 @@ _JOB_SETTINGS = {
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     "spark.sql.execution.arrow.maxBytesPerBatch": "33554432",
-    "spark.sql.parquet.columnarReaderBatchSize": "4096",  # Until `Work.expect_wide_rows`.
+    "spark.sql.parquet.columnarReaderBatchSize": "4096",  # Until `Work.expect_rows_of`.
 }
 
 
-def start_session() -> SparkSession:
-    """Join the JVM of `spark-submit`, or start a local one on loopback."""
+def start_session(s3: bool = False) -> SparkSession:
+    """Join the JVM of `spark-submit`, or start a local one on loopback. Say if it needs `s3`."""
     if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
-        _prepare_local_launch()
+        _prepare_local_launch(s3)
     SparkContext._ensure_initialized()
     _require_delta_jar()
     conf = SparkConf()
+    if s3:
+        _require_class("org.apache.hadoop.fs.s3a.S3AFileSystem", "S3 client", " --s3", S3_PACKAGES)
+        configure_hadoop(conf)
     if conf.get("spark.master", "local").startswith("local"):
         for key, value in _LOCAL_DEFAULTS.items():
             conf.setIfMissing(key, value)
@@ -60,7 +65,7 @@ def start_session() -> SparkSession:
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def _prepare_local_launch() -> None:
+def _prepare_local_launch(s3: bool) -> None:
     """Memory and jars must be on the JVM's command line; from Python they come too late."""
     require_java()
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
@@ -73,7 +78,7 @@ def _prepare_local_launch() -> None:
         *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
         *("--driver-java-options", f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging}"),
     ]
-    if jars := missing_jars():
+    if jars := missing_jars(s3):
         arguments += ["--driver-class-path", os.pathsep.join(map(str, jars))]
     given = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
     os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(arguments)} {given}"
@@ -82,15 +87,34 @@ def _prepare_local_launch() -> None:
 
 
 def _require_delta_jar() -> None:
+    _require_class("io.delta.tables.DeltaTable", "Delta Lake", "", PACKAGES)
+
+
+def _require_class(name: str, words: str, flag: str, packages: str) -> None:
     jvm = SparkContext._jvm
     assert jvm is not None
     try:
-        jvm.Thread.currentThread().getContextClassLoader().loadClass("io.delta.tables.DeltaTable")
+        jvm.Thread.currentThread().getContextClassLoader().loadClass(name)
     except Py4JJavaError:
         raise GraphpipeError(
-            "This Spark has no Delta Lake. Run `graphpipe setup` once to add it, or pass\n"
-            f"  --packages {PACKAGES}\nto spark-submit."
+            f"This Spark has no {words}. Run `graphpipe setup{flag}` once to add it, or pass\n"
+            f"  --packages {packages}\nto spark-submit."
         ) from None
+
+
+@contextlib.contextmanager
+def _full_disk_explained() -> Iterator[None]:
+    """The error may come from the driver, the JVM or a Python worker."""
+    try:
+        yield
+    except Exception as error:
+        if not re.search("No space left on device|Disk quota exceeded", str(error)):
+            raise
+        raise GraphpipeError(
+            "A disk is full: that of the output, the work folder or spark.local.dir. What is "
+            "published is unharmed. Free some space, as with `graphpipe prune`, and run the "
+            "same command again."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -104,7 +128,8 @@ def borrowed(spark: SparkSession) -> Iterator[None]:
     try:
         for key, value in _JOB_SETTINGS.items():
             spark.conf.set(key, value)
-        yield
+        with shared_with_python(spark.sparkContext), _full_disk_explained():
+            yield
     finally:
         for key, old in before.items():
             if old is None:

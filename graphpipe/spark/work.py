@@ -48,6 +48,7 @@ class Work:
                 "Spark's Python workers cannot import graphpipe or its dependencies. Install it "
                 "on the executors, and point PYSPARK_PYTHON at that environment."
             ) from None
+        marker.remove()
         if not seen[0]:
             raise InputError(
                 f"Executors cannot see {self.folder.parent}. Give --output and --work-dir on "
@@ -75,6 +76,7 @@ class Work:
             reader = reader.schema(self._schemas[name])
         frame = reader.parquet((self.folder / name).spark)
         self._schemas[name] = frame.schema  # Inferring it costs a Spark job.
+        self.expect_rows_of(frame)
         return frame
 
     def size_shuffles(self, rows: int) -> None:
@@ -83,9 +85,10 @@ class Work:
         waves = max(1, -(-rows // (_ROWS_PER_TASK * cores)))
         self.spark.conf.set("spark.sql.shuffle.partitions", waves * cores)
 
-    def expect_wide_rows(self) -> None:
+    def expect_rows_of(self, frame: DataFrame) -> None:
         """Parquet is read in batches of rows, and the usual 4,096 arrays can fill the heap."""
-        self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
+        if any(kind.startswith("array") for _, kind in frame.dtypes):
+            self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
 
     @property
     def tasks(self) -> int:

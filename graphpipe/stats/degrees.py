@@ -23,7 +23,7 @@ from graphpipe.sources.inputs import Inputs
 from graphpipe.sources.stage import Staged, set_aside
 from graphpipe.spark.work import Work
 from graphpipe.stats.salting import Salting, salted_join, with_spread
-from graphpipe.stats.tally import End, Tally, in_training, not_a_loop, tally
+from graphpipe.stats.tally import NOT_LOOPS, TRAINING, End, Tally, tally
 
 LISTED = "listed"
 
@@ -55,7 +55,7 @@ def count_degrees(
         folders = (work.folder / f"{kind}/{name}" for kind in ("degrees", "tallies"))
         return tally(runner, ends, packed.BLOCK_SIZE, *folders)
 
-    work.size_shuffles(2 * sum(staged.rows))
+    work.size_shuffles(2 * sum(staged.rows) + sum(staged.listed.values()))
     tallies = {name: count(name) for name in schema.nodes}
     lacking = [name for name in staged.nodes if _check_listed(work, inputs, name, unknown)]
     if lacking and unknown == "drop":
@@ -67,19 +67,28 @@ def count_degrees(
 def _ends(work: Work, schema: Schema, staged: Staged, node_type: str) -> Iterable[tuple[str, End]]:
     for edge, name in zip(schema.edge_types, staged.edges, strict=False):
         if edge.src == node_type:
-            yield end_column(edge.source, "src"), End(work.folder / name, "src")
+            yield (
+                end_column(edge.source, "src"),
+                End(work.folder / name, staged.rows[edge.source], "src"),
+            )
         if edge.dst == node_type:  # An undirected self-loop is stored once, so it counts once.
-            counted = not_a_loop if edge.undirected else None
-            yield end_column(edge.source, "dst"), End(work.folder / name, "dst", counted)
+            counted = NOT_LOOPS if edge.undirected else None
+            yield (
+                end_column(edge.source, "dst"),
+                End(work.folder / name, staged.rows[edge.source], "dst", counted),
+            )
     if node_type in staged.nodes:
-        yield LISTED, End(work.folder / staged.nodes[node_type], "id")
+        yield LISTED, End(work.folder / staged.nodes[node_type], staged.listed[node_type], "id")
     if isinstance(schema.nodes[node_type].split, str):
-        yield TRAIN, End(work.folder / staged.nodes[node_type], "id", in_training)
+        yield (
+            TRAIN,
+            End(work.folder / staged.nodes[node_type], staged.listed[node_type], "id", TRAINING),
+        )
 
 
 def _check_listed(work: Work, inputs: Inputs, node_type: str, unknown: str) -> int:
     """Return how many vertices the edges name and the type's table lacks."""
-    frame, table = work.read(f"degrees/{node_type}"), inputs.tables[f"nodes/{node_type}"].title
+    frame, table = work.read(f"degrees/{node_type}"), inputs.titles[f"nodes/{node_type}"]
     twice, absent = F.col(LISTED) > 1, F.col(LISTED) == 0
     repeated, lacking = frame.select(F.count_if(twice), F.count_if(absent)).collect()[0]
     if repeated:

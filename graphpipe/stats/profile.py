@@ -11,6 +11,7 @@ from graphpipe.schema import EdgeType, Schema
 from graphpipe.shards.layout import SIDES
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import degree, total_degree
+from graphpipe.stats.salting import Salting
 from graphpipe.stats.skew import Histogram
 
 _TOP_HUBS = 20
@@ -24,6 +25,9 @@ class Profile:
     """The `id`, as text, and `degree` of the largest vertices."""
     rows: dict[str, Histogram]
     """By node type: the edges in each vertex's rows, over all edge types."""
+    hot: dict[tuple[str, str], list[dict[str, Any]]]
+    """The `id`, `degree` and `salts` of the keys that are hot in a join of `tasks` tasks."""
+    tasks: int
 
     def vertices(self, node_type: str) -> int:
         return self.rows[node_type].count
@@ -39,7 +43,7 @@ def histograms(frame: DataFrame, columns: list[Column]) -> list[Histogram]:
 
 
 def profile_degrees(work: Work, schema: Schema) -> Profile:
-    profile = Profile({}, {}, {})
+    profile = Profile({}, {}, {}, {}, work.tasks)
     for node_type in schema.nodes:
         frame = work.read(f"degrees/{node_type}")
         sides = {
@@ -52,8 +56,15 @@ def profile_degrees(work: Work, schema: Schema) -> Profile:
         *found, profile.rows[node_type] = histograms(frame, [*sides.values(), row_length])
         for (key, column), histogram in zip(sides.items(), found, strict=True):
             profile.sides[key] = histogram
-            least = max(1, int(histogram.degrees[-_TOP_HUBS:].min(initial=histogram.max_degree)))
-            ranked = frame.select("id", column.alias("degree")).where(F.col("degree") >= least)
-            top = ranked.orderBy(F.desc("degree"), "id").limit(_TOP_HUBS).collect()
-            profile.top[key] = [{"id": str(row["id"]), "degree": row["degree"]} for row in top]
+            salting = Salting(histogram.edges, work.tasks)
+            hot = int(histogram.vertices[histogram.degrees > salting.threshold].sum())
+            count = max(hot, _TOP_HUBS)
+            least = max(1, int(histogram.degrees[-count:].min(initial=histogram.max_degree)))
+            ranked = frame.select(
+                "id", column.alias("degree"), salting.salts(column).alias("salts")
+            )
+            ranked = ranked.where(F.col("degree") >= least).orderBy(F.desc("degree"), "id")
+            top = [row.asDict() | {"id": str(row["id"])} for row in ranked.limit(count).collect()]
+            profile.top[key] = [{"id": v["id"], "degree": v["degree"]} for v in top[:_TOP_HUBS]]
+            profile.hot[key] = top[:hot]
     return profile

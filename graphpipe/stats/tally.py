@@ -5,7 +5,6 @@ a count, to the *bucket* that the id hashes to, so a hub's bucket is no busier t
 Both sides remember what they sent, and can later pass a value per vertex back the same way.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +17,13 @@ from graphpipe.blocks.arrays import group, offsets_of, sum_by
 from graphpipe.blocks.compiled import hashed, kernel, mix
 from graphpipe.blocks.datasets import FileDataset
 from graphpipe.blocks.runners import Runner
+from graphpipe.errors import GraphpipeError
 from graphpipe.storage import Location
 
 SLOT = "slot"
 """A vertex's bucket, above its position there."""
 SLOT_BITS = 32
+NOT_LOOPS, TRAINING = "not loops", "training"
 _ID_BYTES = 8
 
 Chunk = tuple[Location, int]
@@ -34,18 +35,18 @@ class End:
     """A column of ids whose occurrences make one count of every vertex."""
 
     frame: Location
+    rows: int
     column: str
-    counted: Callable[[pq.ParquetFile, int], pa.ChunkedArray] | None = None
-    """Marks the rows of a row group that count. By default, all do."""
+    counted: str | None = None
+    """Which rows count: `NOT_LOOPS`, `TRAINING`, or by default all."""
 
-
-def not_a_loop(file: pq.ParquetFile, row_group: int) -> pa.ChunkedArray:
-    return pc.not_equal(*file.read_row_group(row_group, ["src", "dst"], use_threads=False).columns)
-
-
-def in_training(file: pq.ParquetFile, row_group: int) -> pa.ChunkedArray:
-    splits = file.read_row_group(row_group, [SPLIT], use_threads=False)[0]
-    return pc.equal(splits, TRAIN).fill_null(False)
+    def counts(self, file: pq.ParquetFile, row_group: int) -> np.ndarray | slice:
+        if self.counted is None:
+            return slice(None)
+        names = ["src", "dst"] if self.counted == NOT_LOOPS else [SPLIT]
+        columns = file.read_row_group(row_group, names, use_threads=False).columns
+        marks = pc.not_equal(*columns) if self.counted == NOT_LOOPS else pc.equal(*columns, TRAIN)
+        return np.asarray(marks.fill_null(False))
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,11 @@ def tally(
     chunks = [
         (name, (file, row_group))
         for (name, file), (row_groups, _, _) in zip(files, found, strict=True)
-        for row_group in range(row_groups)
+        for row_group in range(len(row_groups))
     ]
+    for name, end in ends.items():
+        if sum(sum(f[0]) for (n, _), f in zip(files, found, strict=True) if n == name) != end.rows:
+            raise GraphpipeError(f"{end.frame} has lost a file. Delete it, and run the job again.")
     buckets = 1 + sum(size for _, size, _ in found) // (bucket_ids * _ID_BYTES)
     buckets += buckets % 2 * (buckets > 1)
     for folder in (out, scratch):
@@ -108,8 +112,8 @@ def tally(
 
 def _inspect(
     number: int, files: list[tuple[str, Location]], ends: dict[str, End]
-) -> tuple[int, int, pa.DataType]:
-    """Return a file's row groups, and the bytes and type of its ids."""
+) -> tuple[list[int], int, pa.DataType]:
+    """Return the rows of each of a file's row groups, and the bytes and type of its ids."""
     name, location = files[number]
     with location.open() as stream:
         file = pq.ParquetFile(stream)
@@ -119,7 +123,7 @@ def _inspect(
         max(g.column(column).total_uncompressed_size, g.num_rows * _ID_BYTES) for g in groups
     )
     is_text = pa.types.is_string(file.schema_arrow.field(ends[name].column).type)
-    return len(groups), size, pa.large_string() if is_text else pa.int64()
+    return [g.num_rows for g in groups], size, pa.large_string() if is_text else pa.int64()
 
 
 def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -134,7 +138,7 @@ def _send(chunk: int, job: Tally, mail: FileDataset) -> None:
     with location.open() as stream:
         file = pq.ParquetFile(stream)
         ids = file.read_row_group(row_group, [end.column], use_threads=False)[0]
-        counted = end.counted(file, row_group).to_numpy() if end.counted else slice(None)
+        counted = end.counts(file, row_group)
     ids, codes = _factorize(ids if ids.type == pa.int64() else ids.cast(pa.large_string()))
     counts = np.bincount(codes[counted], minlength=len(ids)).astype(np.int32)
     home = _hashes(ids) % job.buckets

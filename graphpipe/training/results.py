@@ -90,7 +90,7 @@ def _check_target(folder: Location, schema: pa.Schema, mode: str) -> bool:
         return False
     if mode == "error":
         raise InputError(f"{folder} exists. Pass mode='overwrite' or mode='append'.")
-    held = DeltaTable(str(folder))
+    held = DeltaTable(str(folder), storage_options=folder.deltalake_options)
     metadata = held.metadata()
     if (
         metadata.partition_columns
@@ -122,6 +122,14 @@ def _commit(
         for name, size, count in files
     ]
     if exists:
-        DeltaTable(str(folder)).create_write_transaction(actions, mode, _delta_schema(schema))
+        DeltaTable(str(folder), storage_options=folder.deltalake_options).create_write_transaction(
+            actions, mode, _delta_schema(schema)
+        )
     else:
-        create_table_with_add_actions(str(folder), _delta_schema(schema), actions, "error")
+        create_table_with_add_actions(
+            str(folder),
+            _delta_schema(schema),
+            actions,
+            "error",
+            storage_options=folder.deltalake_options,
+        )

@@ -7,7 +7,7 @@ import pytest
 
 from graphpipe.blocks.datasets import FileDataset
 from graphpipe.blocks.runners import InProcessRunner
-from graphpipe.stats.tally import End, not_a_loop, tally
+from graphpipe.stats.tally import NOT_LOOPS, End, tally
 from graphpipe.storage import Location
 
 IDS = {
@@ -26,7 +26,10 @@ def test_counts_are_exact_and_values_return_to_their_rows(tmp_path, ids):
     for name, rows in enumerate([edges[:3000], edges[:0], edges[3000:]]):
         pq.write_table(rows, tmp_path / f"edges/{name}.parquet", row_group_size=400)
     root = Location.parse(tmp_path)
-    ends = {"out": End(root / "edges", "src"), "in": End(root / "edges", "dst", not_a_loop)}
+    ends = {
+        "out": End(root / "edges", 4000, "src"),
+        "in": End(root / "edges", 4000, "dst", NOT_LOOPS),
+    }
     result = tally(InProcessRunner(), ends, 1000, root / "counts", root / "scratch")
 
     counts = pq.read_table(tmp_path / "counts").to_pydict()

@@ -2,6 +2,7 @@
 
 A net's *entries* say which parts its pins are in: `count << 15 | part`, with counts capped.
 `worth[n]` is what a mover gains from a part that holds `n` other pins of one of its nets.
+A vertex with a part in `homes` gains `loyalty` from being there.
 """
 
 import numpy as np
@@ -62,11 +63,15 @@ def _connect(
     entries: np.ndarray,
     worth: np.ndarray,
     surveyed: int,
+    home: int,
+    loyalty: float,
     ties: np.ndarray,
     touched: np.ndarray,
 ) -> int:
     """Like `moves.connect`. The mover itself was counted in the part `surveyed`."""
     count = 0
+    if home >= 0:
+        touched[0], ties[home], count = home, loyalty + _TOUCH, 1
     for pin in range(start, stop):
         for i in range(starts[columns[pin]], starts[columns[pin] + 1]):
             part = entries[i] & PART_MASK
@@ -83,6 +88,8 @@ def choose_parts(
     starts: np.ndarray,
     entries: np.ndarray,
     worth: np.ndarray,
+    homes: np.ndarray,
+    loyalty: float,
     ids: np.ndarray,
     own: np.ndarray,
     loads: np.ndarray,
@@ -97,7 +104,10 @@ def choose_parts(
         if (mix(ids[v], seed + turn // 2) + turn) % 2:
             continue
         row = indptr[v], indptr[v + 1]
-        count = _connect(*row, columns, starts, entries, worth, own[v], ties, touched)
+        home = homes[v] if v < len(homes) else -1
+        count = _connect(
+            *row, columns, starts, entries, worth, own[v], home, loyalty, ties, touched
+        )
         best, stay, target = -np.inf, -np.inf, own[v]
         for i in range(count):
             part = touched[i]
@@ -120,6 +130,8 @@ def offer_moves(
     starts: np.ndarray,
     entries: np.ndarray,
     worth: np.ndarray,
+    homes: np.ndarray,
+    loyalty: float,
     surveyed: np.ndarray,
     rows: np.ndarray,
     own: np.ndarray,
@@ -133,6 +145,9 @@ def offer_moves(
     costs = np.full((len(rows), OFFERS_PER_VERTEX), np.inf, np.float64)
     for r, v in enumerate(rows):
         row = indptr[v], indptr[v + 1]
-        count = _connect(*row, columns, starts, entries, worth, surveyed[v], ties, touched)
+        home = homes[v] if v < len(homes) else -1
+        count = _connect(
+            *row, columns, starts, entries, worth, surveyed[v], home, loyalty, ties, touched
+        )
         rank_targets(own[v], loads[v], ties, touched, count, excess, scales, targets[r], costs[r])
     return targets, costs

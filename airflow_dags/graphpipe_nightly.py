@@ -1,0 +1,103 @@
+"""An Airflow DAG: statistics, partition, verify, publish and prune, for one output folder.
+
+It runs in Airflow's own environment, so it imports neither graphpipe nor Spark. It is configured
+by the file that GRAPHPIPE_DAG_CONFIG names, or else by graphpipe_nightly.yaml beside it.
+"""
+
+import hashlib
+import os
+import re
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import yaml
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import DAG, Asset, BaseHook, Context, chain
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
+from pydantic import BaseModel, Field
+
+_FINAL = {"2": "bad options or input", "3": "refused by a gate"}
+
+
+class Config(BaseModel, extra="forbid"):
+    home: str
+    settings: str
+    output: str
+    dag_id: str = "graphpipe_nightly"
+    schedule: str = "0 2 * * *"
+    connection: str = "spark_default"
+    bin: str | None = None
+    properties_file: str | None = None
+    keep: int = Field(7, ge=1)
+    retries: int = Field(2, ge=0)
+    retry_minutes: float = Field(5, ge=0)
+
+
+def graphpipe_run_id(airflow_run_id: str) -> str:
+    """Airflow's ids hold ':' and '+'. The hash keeps apart ids that differ only in such signs."""
+    words = "-".join(re.findall(r"[A-Za-z0-9]+", airflow_run_id))[:100] or "run"
+    return f"{words}-{hashlib.sha256(airflow_run_id.encode()).hexdigest()[:6]}"
+
+
+class GraphpipeOperator(SparkSubmitOperator):
+    """Does not retry what would only fail again."""
+
+    def execute(self, context: Context) -> None:
+        try:
+            BaseHook.get_connection(self._conn_id)  # Without one, the provider would assume YARN.
+        except AirflowNotFoundException:
+            raise AirflowFailException(f"Add the Spark connection {self._conn_id!r}.") from None
+        try:
+            super().execute(context)
+        except AirflowException as error:
+            status = re.search(r"Error code is: (-?\d+)", str(error))  # It shows nowhere else.
+            if status and status[1] in _FINAL:
+                raise AirflowFailException(f"{_FINAL[status[1]]}; see the log above.") from error
+            raise
+        for asset in self.outlets:
+            run_id = graphpipe_run_id(context["run_id"])
+            context["outlet_events"][asset].extra = {"run_id": run_id}
+
+
+def _task(config: Config, job: str, arguments: list[str], **options: Any) -> GraphpipeOperator:
+    folder = config.bin or f"{config.home}/.venv/bin"
+    return GraphpipeOperator(
+        task_id=job,
+        name=f"graphpipe-{job}",
+        conn_id=config.connection,
+        application=f"{config.home}/jobs/{job}.py",
+        application_args=arguments,
+        env_vars={"PATH": os.pathsep.join([folder, os.environ["PATH"]])},
+        properties_file=config.properties_file,
+        retries=config.retries,
+        retry_delay=timedelta(minutes=config.retry_minutes),
+        **options,
+    )
+
+
+def build(config: Config) -> DAG:
+    run = ["--run-id", "{{ graphpipe_run_id(run_id) }}"]
+    as_of = ["--as-of", "{{ (dag_run.logical_date or dag_run.run_after).isoformat() }}"]
+    settings = ["--config", config.settings, "--output", config.output, *run, *as_of]
+    with DAG(
+        config.dag_id,
+        schedule=config.schedule,
+        start_date=datetime(2020, 1, 1),
+        catchup=False,
+        max_active_runs=1,
+        user_defined_macros={"graphpipe_run_id": graphpipe_run_id},
+    ) as dag:
+        published = Asset(name=config.dag_id, uri=config.output)
+        chain(
+            _task(config, "stats", settings),
+            _task(config, "partition", [*settings, "--no-publish"]),
+            _task(config, "verify", [config.output, *run]),
+            _task(config, "publish", [config.output, *run], outlets=[published]),
+            _task(config, "prune", [config.output, "--keep", str(config.keep)]),
+        )
+    return dag
+
+
+_file = Path(os.environ.get("GRAPHPIPE_DAG_CONFIG") or Path(__file__).with_suffix(".yaml"))
+dag = build(Config.model_validate(yaml.safe_load(_file.read_bytes())))

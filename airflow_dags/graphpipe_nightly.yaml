@@ -1,0 +1,7 @@
+# Configures the DAG. Copy both files into a DAG bundle, and edit this one.
+home: /opt/graphpipe                          # A clone, with jobs/ and .venv/.
+settings: /opt/graphpipe/conf/nightly.yaml    # The job's settings.
+output: s3://graphs/web
+schedule: 0 2 * * *
+connection: spark_default
+keep: 7

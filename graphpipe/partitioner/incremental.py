@@ -1,0 +1,64 @@
+"""Start from an earlier run's owners, and move a vertex only where that clearly pays."""
+
+import numpy as np
+
+from graphpipe.blocks.arrays import offsets_of
+from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.packed import PackedGraph, dense_id, hash_part
+from graphpipe.blocks.runners import Runner
+from graphpipe.partitioner.goal import Goal
+from graphpipe.partitioner.messages import refine_messages
+from graphpipe.partitioner.multilevel import Report, spark_rounds
+from graphpipe.partitioner.owners import Owners
+
+
+def carry_over(
+    runner: Runner, graph: PackedGraph, goal: Goal, report: Report, earlier: list[np.ndarray]
+) -> Owners:
+    """`earlier` has each node type's offsets in the earlier run."""
+    report("refining the previous run's parts")
+    assignment, homes = runner.dataset(graph.blocks), runner.dataset(graph.blocks)
+    runner.run(_start, graph.blocks, graph, earlier, goal.parts, assignment, homes)
+    rounds = spark_rounds(2 * goal.totals[1], goal.totals[0]) + 2
+    owners = refine_messages(runner, graph, assignment, goal, rounds, homes)
+    homes.drop()
+    return owners
+
+
+def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> np.ndarray:
+    """Return the part in which each vertex of the earlier run starts.
+
+    For another number of parts, each keeps the first of its vertices up to its new share, and
+    the rest fill up the others. Global ids run cluster by cluster, so neighbours stay together.
+    """
+    old = np.searchsorted(offsets, global_ids, side="right") - 1
+    if len(offsets) - 1 == parts:
+        return old
+    held, shares = np.zeros((2, max(parts, len(offsets) - 1)), np.int64)
+    held[: len(offsets) - 1], shares[:parts] = np.diff(offsets), -(-offsets[-1] // parts)
+    kept = np.minimum(held, shares)
+    beyond = global_ids - offsets[old] - kept[old]
+    queue = offsets_of(held - kept)[old] + beyond
+    return np.where(beyond < 0, old, np.searchsorted(offsets_of(shares - kept), queue, "right") - 1)
+
+
+def _start(
+    number: int,
+    graph: PackedGraph,
+    earlier: list[np.ndarray],
+    parts: int,
+    assignment: Dataset,
+    homes: Dataset,
+) -> None:
+    """A new vertex starts anywhere, and comes last in its part. It has no home to be loyal to."""
+    own = graph.vertices.load(number)
+    part, home = hash_part(own["handle"]), np.full(len(own["handle"]), -1, np.int16)
+    for node_type, offsets in enumerate(earlier):
+        known = np.flatnonzero((own["type"] == node_type) & (own["earlier"] >= 0))
+        part[known] = starting_parts(offsets, parts, own["earlier"][known])
+        stays = known[part[known] == np.searchsorted(offsets, own["earlier"][known], "right") - 1]
+        home[stays] = part[stays]
+    last = max(offsets[-1] for offsets in earlier) + dense_id(own["handle"])
+    place = np.where(own["earlier"] < 0, last, own["earlier"])
+    assignment.save(number, part=part.astype(np.int16), place=place)
+    homes.save(number, home=home)

@@ -1,0 +1,57 @@
+"""Limits that a complete run must meet to be published."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from graphpipe.errors import GateError
+from graphpipe.settings import Settings
+from graphpipe.storage import Location
+
+_CHANGES = {
+    "max_vertex_change": "vertices",
+    "max_edge_change": "edges",
+    "max_message_change": "messages",
+}
+GATES = {"max_imbalance", "max_messages", *_CHANGES}
+
+
+def compares_runs(settings: Settings) -> bool:
+    return any(getattr(settings, gate) is not None for gate in _CHANGES)
+
+
+def failures(
+    settings: Settings, metrics: Mapping[str, Any], last: Mapping[str, Any] | None
+) -> list[str]:
+    """Say which gates fail, and by how much. `last` is the row of the run to compare with."""
+    found = []
+    for key in ("vertex_imbalance", "edge_imbalance"):
+        if (most := settings.max_imbalance) is not None and metrics[key] > most:
+            found.append(
+                f"--max-imbalance {most:g}: the {key.replace('_', ' ')} is {metrics[key]:.4f}, "
+                f"{metrics[key] - most:.2g} too high."
+            )
+    if (most := settings.max_messages) is not None and metrics["messages"] > most:
+        found.append(
+            f"--max-messages {most}: there are {metrics['messages']:,}, "
+            f"{metrics['messages'] - most:,} too many."
+        )
+    for gate, key in _CHANGES.items():
+        if last is None or (most := getattr(settings, gate)) is None:
+            continue
+        old, new = last[key], metrics[key]
+        if (change := abs(new - old) / max(old, 1)) > most:
+            found.append(
+                f"--{gate.replace('_', '-')} {most * 100:g}%: {key} "
+                f"{'rose' if new > old else 'fell'} by {change:.1%}, from {old:,} in the run "
+                f"{last['run_id']} to {new:,}."
+            )
+    return found
+
+
+def refusal(output: Location, run_id: str, reasons: list[str]) -> GateError:
+    return GateError(
+        "\n  ".join([f"A gate refused the run {run_id}, so it is not published.", *reasons])
+        + "\nMend the input and run under a new id, or accept this run with: graphpipe publish "
+        f"{shlex.quote(str(output))} --run-id {run_id} --force"
+    )

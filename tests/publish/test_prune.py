@@ -1,0 +1,30 @@
+from datetime import UTC, datetime, timedelta
+
+from graphpipe.publish import prune
+from graphpipe.publish.attempts import Attempt
+from graphpipe.storage import Location
+
+
+def test_what_may_go(tmp_path, monkeypatch):
+    output, now = Location.parse(tmp_path), datetime.now(UTC)
+    published = ["newest", "start", "lagging", "old"]
+    rows = [{"run_id": name, "published_at": now - timedelta(days=2)} for name in published]
+    monkeypatch.setattr(prune, "published_runs", lambda *_: rows)
+    (output / "LATEST").write_text("lagging\n")
+    begun = {
+        "crashed": ("running", 0),
+        "crashed-complete": ("running", 0),
+        "between-tasks": ("waiting", 6),
+        "abandoned": ("waiting", 8),
+        "refused": ("refused", 1),
+        "superseded": ("refused", 3),
+        "half-pruned": ("pruning", 0),
+    }
+    for name, (state, days) in begun.items():
+        start = {"run_id": "start", "fingerprint": ""} if name == "between-tasks" else None
+        attempt = Attempt(run_id=name, state=state, updated=now - timedelta(days), previous=start)
+        (output / f"_attempts/{name}.json").write_text(attempt.model_dump_json())
+    for name in [*published, "crashed-complete", "refused", "superseded", "copied-in"]:
+        (output / f"shards/{name}/manifest.json").write_text("{}")
+    unwanted = set(prune._unwanted(None, output, 1, timedelta(days=7)))
+    assert unwanted == {"old", "crashed", "abandoned", "superseded", "half-pruned"}
