@@ -12,12 +12,21 @@ from typing import TYPE_CHECKING, Any
 from graphpipe.errors import GateError, GraphpipeError, InputError
 
 if TYPE_CHECKING:
+    from graphframes import GraphFrame
     from pyspark.sql import DataFrame, SparkSession
 
     from graphpipe.reading.run import Run
 
 __version__ = "0.1.0"
-__all__ = ["GateError", "GraphpipeError", "InputError", "open", "partition", "read_table"]
+__all__ = [
+    "GateError",
+    "GraphpipeError",
+    "InputError",
+    "graphframe",
+    "open",
+    "partition",
+    "read_table",
+]
 
 
 def open(
@@ -67,9 +76,26 @@ def read_table(
     spark: SparkSession, output: str | os.PathLike[str], name: str, run_id: str | None = None
 ) -> DataFrame:
     """Return a published run's rows of a table, such as `parts`; by default the latest's."""
-    from graphpipe.publish.runs import published_table
+    from graphpipe.publish.runs import published_id, run_rows
     from graphpipe.spark.session import borrowed
     from graphpipe.storage import Location
 
     with borrowed(spark):
-        return published_table(spark, Location.parse(output), name, run_id)
+        folder = Location.parse(output)
+        return run_rows(spark, folder, name, published_id(spark, folder, run_id))
+
+
+def graphframe(
+    spark: SparkSession, output: str | os.PathLike[str], run_id: str | None = None
+) -> GraphFrame:
+    """Return a published run, by default the latest, as a GraphFrame over int64 ids.
+
+    Vertices have `id`, `user_id`, `node_type`, `part` and `is_hub`. Edges have `src`, `dst`,
+    `edge_type` and `part`.
+    """
+    from graphpipe.analytics.published import published_graph
+    from graphpipe.spark.session import borrowed
+    from graphpipe.storage import Location
+
+    with borrowed(spark):
+        return published_graph(spark, Location.parse(output), run_id)

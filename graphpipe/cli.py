@@ -2,13 +2,20 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from graphpipe import __version__
 from graphpipe.errors import GraphpipeError
-from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, Settings
+from graphpipe.importing.options import ImportOptions
+from graphpipe.planning.options import PlanOptions
+from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, Model, Settings
 
 _INTERRUPTED = 130
+_OF_RUNS = {
+    *("parts", "method", "assignment", "assignment_where", "previous", "edge_table"),
+    *("run_id", "as_of", "no_publish", *(n for n in Settings.model_fields if n.startswith("max_"))),
+}
+"""The flags that mean nothing to a command that makes no run."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +50,17 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_settings(command("partition", "Partition a graph from Delta tables into CSR shards."))
     _add_settings(command("stats", "Write the degree and skew tables. It needs no --parts."))
+    analyze = command("analyze", "Write PageRank, components and distances to Delta tables.")
+    _add_settings(analyze, _OF_RUNS | {"hub_degree", "imbalance", "balance", "driver_edges"})
+    plan = command("plan", "Compare part counts and methods, and their network time.")
+    _add_fields(plan, PlanOptions)
+    plan.add_argument("--json", action="store_true")
+    _add_settings(plan, _OF_RUNS)
+    importer = command("import", "Turn an edge or vertex list into a Delta table.")
+    importer.set_defaults(command="import_")
+    importer.add_argument("file", metavar="FILE", help="CSV, TSV, SNAP, Matrix Market or Parquet.")
+    importer.add_argument("table", metavar="TABLE", help="The Delta table's path or URI.")
+    _add_fields(importer, ImportOptions)
     demo = command("demo", "Generate a small graph and partition it.")
     demo.add_argument("folder", metavar="DIR", nargs="?", default="graphpipe-demo")
     publish = command("publish", "Publish a run that was left complete.", folder=True)
@@ -66,18 +84,28 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
-    """Make a flag of every setting. Values stay text: the settings check and convert them."""
+def _add_settings(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML with any settings. Flags win.")
     for name, (_, metavar, text) in (PLAIN_EDGES | PLAIN_NODES).items():
-        parser.add_argument(_flag(name), metavar=metavar, help=text)
-    for name, field in Settings.model_fields.items():
-        if field.annotation is bool:
+        if name not in without:
+            parser.add_argument(_flag(name), metavar=metavar, help=text)
+    _add_fields(parser, Settings, without)
+
+
+def _add_fields(
+    parser: argparse.ArgumentParser, model: type[Model], without: Collection[str] = ()
+) -> None:
+    """Make a flag of every described field. Values stay text, for the model to check."""
+    for name, field in model.model_fields.items():
+        if name in without or not field.description:
+            continue
+        text = field.description.replace("%", "%%")
+        if field.annotation in (bool, bool | None):
             switch = "store_true" if name.startswith("no_") else argparse.BooleanOptionalAction
-            parser.add_argument(_flag(name), action=switch, default=None, help=field.description)
-        elif field.description:
-            plain = field.is_required() or field.default is None
-            text = field.description + ("" if plain else f" (default: {field.default})")
+            parser.add_argument(_flag(name), action=switch, default=None, help=text)
+        else:
+            plain = field.is_required() or field.default in (None, [])
+            text += "" if plain else f" (default: {field.default})"
             parser.add_argument(_flag(name), metavar=field.title, help=text)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import tempfile
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from graphpipe.config import load_settings
+from graphpipe.config import load_settings, validated
 from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.importing.options import ImportOptions
+from graphpipe.planning.options import PlanOptions
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
 from graphpipe.shards.layout import check_is_output, read_manifest
@@ -59,6 +62,43 @@ def stats(config: str | None, **options: Any) -> None:
 
         found = run_statistics(spark, settings)
     print(statistics_summary(Location.parse(settings.output), *found))
+
+
+def analyze(config: str | None, **options: Any) -> None:
+    usual = ["pagerank", "components"]
+    settings = load_settings(options, config, parts=1, analytics=usual)
+    if not settings.analytics:
+        raise InputError("There is nothing to do. Name some --analytics.")
+    with _session_for(settings) as spark:
+        from graphpipe.analytics.job import run_analytics
+
+        tables = run_analytics(spark, settings.model_copy(update={"parts": 1}))
+    print("\n".join(f"Wrote {table}" for table in tables))
+
+
+def plan(config: str | None, json: bool, **options: Any) -> None:
+    own = {
+        name: value for name in PlanOptions.model_fields if (value := options.pop(name)) is not None
+    }
+    chosen = validated(PlanOptions, own)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = load_settings(options | {"parts": max(chosen.parts)}, config, output=scratch)
+        with _session_for(settings) as spark:
+            from graphpipe.planning.compare import make_plan
+
+            made = make_plan(spark, settings, chosen)
+    print(made.as_json() if json else made.as_text())
+
+
+def import_(**given: Any) -> None:
+    from graphpipe.importing.importer import import_list, prepare
+    from graphpipe.spark.session import borrowed
+
+    options = validated(ImportOptions, {k: v for k, v in given.items() if v is not None})
+    reader = prepare(options)
+    with _session(options.file, options.table) as spark, borrowed(spark):
+        said = import_list(spark, reader, options)
+    print(said)
 
 
 def demo(folder: str) -> None:

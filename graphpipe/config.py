@@ -3,14 +3,16 @@
 import difflib
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import InputError
 from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
 from graphpipe.storage import Location
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -53,14 +55,22 @@ def load_settings(
     layers = [defaults, read_config(config) if config else {}, arguments]
     values = {key: value for layer in layers for key, value in layer.items() if value is not None}
     shorthand = _expand_shorthand(values)
-    try:
-        settings = Settings.model_validate(values)
-    except ValidationError as error:
-        problems = [_explain(problem, shorthand) for problem in error.errors()]
-        raise InputError("\n".join(problems)) from None
+    if values.get("landmarks") and values.get("analytics") is defaults.get("analytics"):
+        values["analytics"] = [*defaults.get("analytics", []), "distances"]
+    settings = validated(Settings, values, shorthand)
     if "method" not in values and any(n.assignment is not None for n in settings.nodes.values()):
         return settings.model_copy(update={"method": "assignment"})
     return settings
+
+
+def validated(
+    model: type[M], values: Mapping[str, Any], shorthand: Mapping[tuple[Any, ...], str] = {}
+) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(problem, shorthand) for problem in error.errors()]
+        raise InputError("\n".join(problems)) from None
 
 
 def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:
@@ -89,7 +99,7 @@ def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:
     return shorthand
 
 
-def _explain(problem: Mapping[str, Any], shorthand: dict[tuple[Any, ...], str]) -> str:
+def _explain(problem: Mapping[str, Any], shorthand: Mapping[tuple[Any, ...], str]) -> str:
     place = problem["loc"]
     name = shorthand.get(place[:3]) or ".".join(str(key) for key in place if key != "[key]")
     if problem["type"] == "missing":
@@ -108,4 +118,4 @@ def _explain(problem: Mapping[str, Any], shorthand: dict[tuple[Any, ...], str]) 
     value = problem["input"]
     secret = "credentials" in reason
     shown = f" {value!r}" if isinstance(value, str | int | float) and not secret else ""
-    return f"Bad {name}{shown}: {reason}."
+    return f"Bad {name or 'options'}{shown}: {reason}."

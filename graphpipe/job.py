@@ -10,18 +10,30 @@ from graphpipe import __version__
 from graphpipe.opening import Opened, open_run
 from graphpipe.progress import Progress
 from graphpipe.publish import gates, identity, runs, tables
+from graphpipe.report.page import render
 from graphpipe.settings import Settings
 from graphpipe.shards import layout
 from graphpipe.spark.session import borrowed
 from graphpipe.stats.profile import Profile
 from graphpipe.summary import Outcome
 
-STAGES = ("open", "stage", "degrees", "ids", "partition", "shards", "tables", "publish")
+_STAGES = (
+    "open",
+    "stage",
+    "degrees",
+    "ids",
+    "analytics",
+    "partition",
+    "shards",
+    "tables",
+    "publish",
+)
 _STATISTICS_STAGES = ("open", "stage", "degrees", "tables")
 
 
 def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Outcome:
-    progress, latest = Progress(STAGES, quiet), None
+    stages = [name for name in _STAGES if name != "analytics" or settings.analytics]
+    progress, latest = Progress(stages, quiet), None
     with borrowed(spark), contextlib.ExitStack() as stack:
         with progress.stage("open", ends=False):
             run = open_run(spark, stack, settings)
@@ -43,7 +55,7 @@ def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Out
 def _complete(run: Opened, progress: Progress) -> layout.Manifest:
     previous, inputs = run.attempt.previous, run.inputs
     with run.pipeline(progress) as pipeline:
-        body = pipeline.build(run.output, run.run_id, previous["run_id"] if previous else None)
+        built = pipeline.build(run.output, run.run_id, previous["run_id"] if previous else None)
     versions = {key: dataclasses.asdict(pin) for key, pin in inputs.pins.items()}
     manifest = {
         "format_version": layout.FORMAT_VERSION,
@@ -56,10 +68,15 @@ def _complete(run: Opened, progress: Progress) -> layout.Manifest:
         "inputs": versions | {key: {"rows_hash": value} for key, value in inputs.hashes.items()},
         "previous": previous,
         "stage_seconds": dict(progress.seconds),
-        **body,
+        **built.entries,
     }
     _judge(run, manifest)  # First, so that no crash leaves a complete run without its verdict.
+    earlier, shards = runs.published_runs(run.spark, run.output), built.shards
+    report = render(
+        manifest, built.profile, shards.parts, shards.traffic, earlier, run.attempt.failures
+    )
     run.check_held()
+    layout.report_file(run.output, run.run_id).write_text(report)
     layout.manifest_file(run.output, run.run_id).write_json(manifest)
     pipeline.work.folder.remove()
     return manifest

@@ -132,6 +132,24 @@ def open_run(
     return opened
 
 
+def open_scratch(
+    spark: SparkSession, stack: contextlib.ExitStack, settings: Settings, progress: Progress
+) -> Pipeline:
+    """Open the inputs for a command that makes no run, and so has no use for owners."""
+    with progress.stage("open"):
+        unowned = {"assignment": None, "assignment_where": None}
+        nodes = {name: node.model_copy(update=unowned) for name, node in settings.nodes.items()}
+        settings = settings.model_copy(update={"nodes": nodes, "method": "label-propagation"})
+        inputs = open_inputs(spark, Schema.of(settings), {})
+        settings = settings.model_copy(update={"nodes": inputs.nodes})
+        work = _scratch(spark, stack, Location.parse(settings.output), settings)
+        journal, schema = (
+            Journal(work.folder, (), work.folder / "none"),
+            Schema.of(settings, opened=True),
+        )
+    return Pipeline(work, journal, settings, schema, inputs, progress, ("", ""))
+
+
 def _attempt(output: Location, settings: Settings, schema: Schema, statistics: bool) -> Attempt:
     """Return the record that this command carries on, or a new one."""
     key = identity.digest(identity.shaping(settings, schema, statistics=True))
@@ -163,7 +181,7 @@ def _scratch(
     spark: SparkSession, stack: contextlib.ExitStack, output: Location, settings: Settings
 ) -> Work:
     """Return a work folder that ends with this command."""
-    name = layout.GIVEN + uuid.uuid4().hex
+    name = layout.SCRATCH + uuid.uuid4().hex
     stack.enter_context(Lease(output, name))
     work = Work(spark, layout.work_folder(output, settings.work_dir, name))
     stack.enter_context(work.cleared())

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame
 
+from graphpipe.analytics.staged import as_features, keep_analytics
+from graphpipe.attributes import Attributes
 from graphpipe.blocks.journal import DATASETS, Journal
 from graphpipe.blocks.runners import SparkRunner
 from graphpipe.encoding.encode import Encoded, encode
@@ -47,6 +49,14 @@ class Statistics:
 
 
 @dataclass(frozen=True)
+class Built:
+    entries: dict[str, Any]
+    """What the manifest says of the result."""
+    profile: Profile
+    shards: Shards
+
+
+@dataclass(frozen=True)
 class Pipeline:
     work: Work
     journal: Journal
@@ -82,21 +92,39 @@ class Pipeline:
         staged = self._stage("stage", self.keys[0], stage)
         return self._stage("degrees", self.keys[0], count)
 
-    def build(self, output: Location, run_id: str, previous_id: str | None) -> dict[str, Any]:
-        """Write the shards and the tables, and return what the manifest says of them."""
+    def node_attributes(self, counted: Statistics) -> dict[str, NodeAttributes]:
+        given = self.work, self.settings, self.schema, self.inputs, counted.staged
+        return {name: node_attributes(*given, name) for name in self.schema.nodes}
+
+    def edge_attributes(self, counted: Statistics) -> dict[str, Attributes]:
+        return {e.name: counted.staged.edge_attributes[e.source] for e in self.schema.edge_types}
+
+    def with_analytics(
+        self, nodes: dict[str, NodeAttributes], counted: Statistics
+    ) -> dict[str, NodeAttributes]:
+        """Add the features that `--analytics` asks for. It needs the dense ids."""
+        work, settings = self.work, self.settings
+        if not settings.analytics:
+            return nodes
+        given = work, settings, self.schema, counted.staged, counted.profile
+        self.runner.keep("analytics", lambda: keep_analytics(*given))
+        return {name: as_features(work, settings, name, node) for name, node in nodes.items()}
+
+    def build(self, output: Location, run_id: str, previous_id: str | None) -> Built:
+        """Write the shards and the tables."""
         work, settings, schema, key = self.work, self.settings, self.schema, self.keys[1]
         counted = self.statistics()
-        staged = counted.staged
-        nodes = {
-            n: node_attributes(work, settings, schema, self.inputs, staged, n) for n in schema.nodes
-        }
+        nodes = self.node_attributes(counted)
         encoded, previous = self._stage("ids", key, lambda: self._ids(counted, output, previous_id))
+        if settings.analytics:
+            with self.progress.stage("analytics"):
+                nodes = self.with_analytics(nodes, counted)
         goal = goal_of(settings, schema, encoded)
         owners, yardstick, passes = self._stage(
             "partition", key, lambda: self._partition(encoded, goal, previous)
         )
 
-        attributes = {e.name: staged.edge_attributes[e.source] for e in schema.edge_types}
+        attributes = self.edge_attributes(counted)
         edge_rows = work.folder / "edge-rows" if settings.edge_table else None
         to = Destination(
             layout.run_folder(output, run_id), schema.node_types, attributes, edge_rows
@@ -120,13 +148,15 @@ class Pipeline:
                 "run started afresh."
             )
         self.journal.check()
-        return {
+        entries = {
             "hash_cut": yardstick,
-            "dropped_edges": sum(staged.dropped.values()),
+            "dropped_edges": sum(counted.staged.dropped.values()),
             "moves": moves,
+            "convergence": {"levels": list(owners.levels), "messages": list(owners.messages)},
             "warnings": warnings,
             **describe_shards(schema, self.inputs.id_types, attributes, encoded, shards, passes),
         }
+        return Built(entries, counted.profile, shards)
 
     def _ids(
         self, counted: Statistics, output: Location, previous_id: str | None
@@ -136,7 +166,8 @@ class Pipeline:
         check_assignments(work, schema, self.inputs, settings.parts)
         previous = stage_previous(work, schema, output, previous_id) if previous_id else None
         sources = counted.staged, counted.profile, counted.tallies
-        return encode(work, self.runner, settings, schema, *sources, bool(previous)), previous
+        extras = ["earlier"] if previous else []
+        return encode(work, self.runner, settings, schema, *sources, extras), previous
 
     def _partition(
         self, encoded: Encoded, goal: Goal, previous: Previous | None

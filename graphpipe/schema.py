@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphpipe.attributes import TRAIN
 from graphpipe.errors import InputError
 from graphpipe.limits import MAX_TYPES
-from graphpipe.settings import EdgeSource, NodeSource, Settings
+from graphpipe.settings import ANALYTICS, EdgeSource, NodeSource, Settings
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class Schema:
         ]
         nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
         _check_assignments(settings.method, nodes)
+        _check_analytics(settings, nodes)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
         return cls(
@@ -109,6 +110,14 @@ def _check_assignments(method: str, nodes: dict[str, NodeSource]) -> None:
             raise InputError(f"An assignment sets the owners. Leave out --method {method}.")
         if source.assignment is None and (method == "assignment" or source.assignment_where):
             raise InputError(f"The node type {name!r} has no assignment. Give every type one.")
+
+
+def _check_analytics(settings: Settings, nodes: dict[str, NodeSource]) -> None:
+    if ("distances" in settings.analytics) != bool(settings.landmarks):
+        raise InputError("Give --landmarks and distances in --analytics together, or neither.")
+    taken = {name.lower() for source in nodes.values() for name in source.features or []}
+    if twice := taken & {ANALYTICS[name] for name in settings.analytics}:
+        raise InputError(f"{min(twice)} is both a feature and one of --analytics. Leave one out.")
 
 
 def _check_names(kind: str, names: list[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from graphpipe.limits import MAX_PARTS, MAX_SPLITS
+from graphpipe.limits import MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
 from graphpipe.uris import without_credentials
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
@@ -73,8 +73,13 @@ def _hub_degree(value: Any) -> Any:
     return int(value)
 
 
-def _names(value: Any) -> Any:
+def split_names(value: Any) -> Any:
     return re.split(r"\s*,\s*", value.strip()) if isinstance(value, str) and value else value or []
+
+
+def _ids(value: Any) -> Any:
+    names = split_names(value)
+    return list(dict.fromkeys(map(str, names))) if isinstance(names, list | tuple) else [str(names)]
 
 
 def file_names(names: list[str]) -> list[str]:
@@ -92,7 +97,9 @@ def _split(value: Any) -> Any:
     if isinstance(value, str) and "=" not in value:
         return value
     try:
-        pairs = [p.split("=") for p in _names(value)] if isinstance(value, str) else value.items()
+        pairs = (
+            [p.split("=") for p in split_names(value)] if isinstance(value, str) else value.items()
+        )
         ratios = {str(name).strip(): float(ratio) for name, ratio in pairs}
     except (AttributeError, TypeError, ValueError):
         raise ValueError("give a column, or ratios such as train=0.8,test=0.2") from None
@@ -112,7 +119,7 @@ Table = Annotated[
 ]
 Folder = Annotated[str, BeforeValidator(_path), AfterValidator(_folder)]
 Version = Annotated[int, Field(ge=0)]
-Names = Annotated[list[str], BeforeValidator(_names)]
+Names = Annotated[list[str], BeforeValidator(split_names)]
 Share = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_share)]
 
 
@@ -144,7 +151,7 @@ class EdgeSource(Source):
     merge: Literal["sum", "mean", "min", "max"] | None = None
 
 
-def _option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
+def option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
     return Field(default, title=metavar, description=description, **limits)
 
 
@@ -154,64 +161,79 @@ class Settings(Model):
     nodes: dict[TypeName, Annotated[NodeSource, BeforeValidator(lambda entry: entry or {})]] = {}
     edges: list[EdgeSource] = Field(min_length=1)
 
-    output: Folder = _option(..., "DIR", "The output folder: a path or URI.")
-    parts: int = _option(..., "K", "How many parts to make.", ge=1, le=MAX_PARTS)
-    run_id: Annotated[str, AfterValidator(_run_id)] | None = _option(
+    output: Folder = option(..., "DIR", "The output folder: a path or URI.")
+    parts: int = option(..., "K", "How many parts to make.", ge=1, le=MAX_PARTS)
+    run_id: Annotated[str, AfterValidator(_run_id)] | None = option(
         None, "ID", "The run's name. By default it comes from the fingerprint."
     )
-    as_of: Annotated[datetime, BeforeValidator(_moment)] | None = _option(
+    as_of: Annotated[datetime, BeforeValidator(_moment)] | None = option(
         None, "TIME", "The moment the run stands for, in ISO 8601; UTC if no zone. By default, now."
     )
-    no_publish: bool = _option(False, "", "Stop when the run is complete.")
-    undirected: bool = _option(
+    no_publish: bool = option(False, "", "Stop when the run is complete.")
+    undirected: bool = option(
         False, "", "Within a node type, store each distinct pair once in each direction."
     )
-    direction: Literal["in", "out"] = _option(
+    direction: Literal["in", "out"] = option(
         "in", "in|out", "in: a CSR row is a target and lists its sources. out: the reverse."
     )
-    method: Literal["label-propagation", "hash", "greedy", "metis", "assignment"] = _option(
+    method: Literal["label-propagation", "hash", "greedy", "metis", "assignment"] = option(
         "label-propagation", "NAME", "label-propagation, or a baseline: hash, greedy, metis."
     )
-    hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = _option(
+    hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = option(
         "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split."
     )
-    imbalance: float = _option(
+    imbalance: float = option(
         0.05, "X", "How far a part may exceed the mean.", ge=0, allow_inf_nan=False
     )
-    balance: Annotated[Names, Field(min_length=1)] | None = _option(
+    balance: Annotated[Names, Field(min_length=1)] | None = option(
         None, "LIST", "Any of vertices, edges, train and node types. By default, the first three."
     )
-    driver_edges: int = _option(
+    driver_edges: int = option(
         5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
     )
-    seed: int = _option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
-    previous: Annotated[str, AfterValidator(_previous)] | None = _option(
+    seed: int = option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
+    previous: Annotated[str, AfterValidator(_previous)] | None = option(
         None, "RUN|latest", "Start from that run's parts, so that few vertices move."
     )
-    max_imbalance: float | None = _option(
+    analytics: Annotated[
+        list[Literal["pagerank", "components", "distances"]],
+        BeforeValidator(split_names),
+        AfterValidator(lambda names: sorted(set(names))),
+    ] = option([], "LIST", "Any of pagerank, components and distances.")
+    landmarks: Annotated[list[str], BeforeValidator(_ids), Field(max_length=MAX_LANDMARKS)] = (
+        option(
+            [],
+            "LIST",
+            "The vertices that distances run from: ID, or with several node types TYPE:ID.",
+        )
+    )
+    pagerank_error: float = option(0.001, "X", "The most relative error in a rank.", ge=1e-9, lt=1)
+    max_imbalance: float | None = option(
         None, "X", "Gate: the fullest part over the mean, such as 1.1.", ge=1, allow_inf_nan=False
     )
-    max_messages: int | None = _option(None, "N", "Gate: the most messages.", ge=0)
-    max_vertex_change: Share | None = _option(
+    max_messages: int | None = option(None, "N", "Gate: the most messages.", ge=0)
+    max_vertex_change: Share | None = option(
         None, "SHARE", "Gate: the most change in vertices since the last run, such as 0.2."
     )
-    max_edge_change: Share | None = _option(None, "SHARE", "Gate: the same for edges.")
-    max_message_change: Share | None = _option(None, "SHARE", "Gate: the same for messages.")
-    null_endpoints: Literal["refuse", "drop"] = _option(
+    max_edge_change: Share | None = option(None, "SHARE", "Gate: the same for edges.")
+    max_message_change: Share | None = option(None, "SHARE", "Gate: the same for messages.")
+    null_endpoints: Literal["refuse", "drop"] = option(
         "refuse", "refuse|drop", "What to do with an edge that has a null end."
     )
-    unknown_vertices: Literal["refuse", "drop", "add"] = _option(
+    unknown_vertices: Literal["refuse", "drop", "add"] = option(
         "refuse", "refuse|drop|add", "What to do with an edge to a vertex that its table lacks."
     )
-    fill_value: float | None = _option(
+    fill_value: float | None = option(
         None, "X", "Fills null features and pads short lists.", allow_inf_nan=False
     )
-    edge_table: bool = _option(False, "", "Also write each edge with its part to Delta.")
-    work_dir: Folder | None = _option(
+    edge_table: bool = option(False, "", "Also write each edge with its part to Delta.")
+    work_dir: Folder | None = option(
         None, "DIR", "Scratch space that all executors share. By default, _work in the output."
     )
 
 
+ANALYTICS = {"pagerank": "pagerank", "components": "component", "distances": "distances"}
+"""The column, or the feature, that each gives."""
 PLAIN_EDGES = {
     "edges": ("table", "TABLE", "The edges: a Delta table's path, URI or catalog name."),
     "src": ("src", "COLUMN", "The column of sources. (default: src)"),

@@ -96,6 +96,11 @@ class Location:
         return re.sub("^s3:", "s3a:", self.root or "file://") + self.path
 
     @property
+    def spark_pattern(self) -> str:
+        """For Spark's file readers, which take some signs in a path as patterns."""
+        return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.spark)
+
+    @property
     def deltalake_options(self) -> dict[str, str] | None:
         return s3.deltalake_options() if self.is_s3 else None
 

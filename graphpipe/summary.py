@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from graphpipe.shards.layout import Manifest, run_folder
+from graphpipe.shards.layout import Manifest, report_file, run_folder
 from graphpipe.storage import Location
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def summary(outcome: Outcome) -> str:
         f"  seconds     {sum(outcome.seconds.values()):.1f}: {times}",
         f"  shards      {run_folder(outcome.output, run_id)}",
         f"  tables      {outcome.output / 'tables'}",
+        f"  report      {report_file(outcome.output, run_id)}",
     ]
     if moves := manifest["moves"]:
         share = moves["moved"] / max(moves["moved"] + moves["kept"], 1)
@@ -79,3 +80,10 @@ def publication(output: Location, run_id: str, latest: str | None) -> str:
     if latest == run_id:
         return f"Run {run_id} is published, and is LATEST."
     return f"Run {run_id} is published, but LATEST is {latest}, which stands for a later time."
+
+
+def aligned(cells: list[list[str]], text_columns: int) -> str:
+    """Lay out a table whose later columns are figures."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    form = "  ".join(f"{{:{'<' if n < text_columns else '>'}{w}}}" for n, w in enumerate(widths))
+    return "\n".join(form.format(*line).rstrip() for line in cells)

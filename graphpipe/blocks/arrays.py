@@ -81,7 +81,7 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered[starts], codes
 
 
-def distinct_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factorize_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a row for each distinct pair, in sorted order, and each row's number among those."""
     order = sort_order(major, minor)
     starts = run_starts(major[order], minor[order])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,25 +54,18 @@ def encode(
     staged: Staged,
     profile: Profile,
     tallies: dict[str, Tally],
-    previous: bool,
+    extras: Sequence[str],
 ) -> Encoded:
     vertex_counts = [profile.vertices(name) for name in schema.nodes]
     edge_counts = [profile.edges(edge) for edge in schema.edge_types]
-    _check_size(sum(vertex_counts), sum(edge_counts), settings)
-    hub_degree = _hub_degree(settings, profile)
-    blocks = block_count(2 * sum(edge_counts), sum(vertex_counts), packed.BLOCK_SIZE)
-    sizes = zip(staged.rows, staged.edge_attributes, strict=False)
-    joined = [rows * (1 + own.row_bytes // 64) for rows, own in sizes if own.row_bytes]
-    work.size_shuffles(max([2 * sum(vertex_counts), *joined]))
-    keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed, previous)
-
+    blocks, hub_degree = number_densely(work, settings, schema, profile, extras)
     block = F.col("handle").bitwiseAND(ID_MASK) % blocks
-    columns = ["handle", "type", "trains", "assigned", *["earlier"] * previous]
+    columns = ["handle", "type", "trains", "assigned", *extras]
     rows = work.read(HANDLES).select(*columns, block.alias("to"))
     mail, vertices = _mailed(work, rows, blocks), runner.dataset(blocks)
     index = schema.node_types.index
-    extras = [None if schema.counts_training(q) else index(q) for q in schema.quantities[2:]]
-    totals = runner.total(save_vertices, blocks, mail, extras, vertices)
+    counted = [None if schema.counts_training(q) else index(q) for q in schema.quantities[2:]]
+    totals = runner.total(save_vertices, blocks, mail, counted, vertices)
     totals[1] = sum(edge_counts)
     mail.drop()
 
@@ -83,6 +77,20 @@ def encode(
         vertices, edges, types, ends, vertex_counts, edge_counts, extra_bytes, packed.BLOCK_SIZE
     )
     return Encoded(graph, totals.tolist(), hub_degree)
+
+
+def number_densely(
+    work: Work, settings: Settings, schema: Schema, profile: Profile, extras: Sequence[str]
+) -> tuple[int, int | None]:
+    """Keep every vertex's handle, and return the number of blocks and the hub threshold."""
+    vertices = sum(map(profile.vertices, schema.nodes))
+    edges = sum(map(profile.edges, schema.edge_types))
+    _check_size(vertices, edges, settings)
+    hub_degree = _hub_degree(settings, profile)
+    blocks = block_count(2 * edges, vertices, packed.BLOCK_SIZE)
+    work.size_shuffles(2 * vertices)
+    keep_handles(work, schema, blocks, settings.parts, hub_degree, settings.seed, extras)
+    return blocks, hub_degree
 
 
 def _check_size(vertices: int, edges: int, settings: Settings) -> None:
@@ -154,6 +162,7 @@ def _pack_edges(
         if not rows:
             continue
         if attributes.row_bytes:
+            work.size_shuffles(rows * (1 + attributes.row_bytes // 64))
             joined = edge_handles(work, schema, profile, edge, work.read(name), rows)
             chunks += [tuple(row) for row in joined.mapInArrow(packer, RESULT_SCHEMA).collect()]
         else:

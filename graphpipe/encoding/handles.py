@@ -1,6 +1,7 @@
 """Give every vertex a handle (see `blocks.packed`), and put handles in place of edges' ids."""
 
 import functools
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -28,11 +29,11 @@ def keep_handles(
     parts: int,
     hub_degree: int | None,
     seed: int,
-    previous: bool,
+    extras: Sequence[str],
 ) -> None:
     """Number the vertices of all types together. The result depends on their ids alone.
 
-    With a `previous` run, each also gets its `earlier` global id, or -1.
+    `extras` may ask for the `earlier` global id, or -1, and for the `hash` behind a hash cut.
     """
     typed = []
     for number, name in enumerate(schema.nodes):
@@ -41,7 +42,7 @@ def keep_handles(
             frame = frame.withColumn("assigned", F.lit(-1))
         else:
             frame = frame.join(assigned(work, name).hint("shuffle_hash"), "id", "inner")
-        if previous:
+        if "earlier" in extras:
             earlier = earlier_vertices(work, name).select("id", "previous_global_id")
             frame = frame.join(earlier.hint("shuffle_hash"), "id", "left")
             frame = frame.withColumnRenamed("previous_global_id", "earlier").fillna({"earlier": -1})
@@ -51,14 +52,17 @@ def keep_handles(
         )
         rows = total_degree(schema, name, schema.direction)
         is_hub = F.lit(False) if hub_degree is None else rows > hub_degree
+        hashed = F.xxhash64(F.lit(seed).cast("long"), "id")
         traits = (
-            F.shiftleft(F.pmod(F.xxhash64(F.lit(seed).cast("long"), "id"), parts), ID_BITS)
+            F.shiftleft(F.pmod(hashed, parts), ID_BITS)
             + F.shiftleft(degree_class, packed.CLASS_SHIFT)
             + F.shiftleft(is_hub.cast("long"), packed.HUB_SHIFT)
         )
         block = F.pmod(F.xxhash64("id", F.lit(number)), blocks)
         columns = {"type": F.lit(number).cast("byte"), "traits": traits, "block": block}
         columns["trains"] = _trains(schema.nodes[name].split, seed)
+        if "hash" in extras:
+            columns["hash"] = hashed
         typed.append(frame.withColumns(columns).withColumnRenamed("id", _id_column(frame)))
     union = functools.reduce(
         functools.partial(DataFrame.unionByName, allowMissingColumns=True), typed

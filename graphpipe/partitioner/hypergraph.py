@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.blocks.arrays import distinct_pairs, runs, sum_by
+from graphpipe.blocks.arrays import factorize_pairs, runs, sum_by
 from graphpipe.blocks.datasets import Dataset, drop
 from graphpipe.blocks.packed import PackedGraph, dense_id, ids_of, locate
 from graphpipe.blocks.runners import Runner
@@ -94,7 +94,7 @@ def _send_edges(chunk: int, job: _Build) -> None:
     job.send_pins(0, chunk, anchors[keep], others[keep], job.roles[edge_type, 1 - flipped[keep]])
 
     kinds = (2 * edge_type + flipped[link]) << 1 | pinned[link]
-    first, codes = distinct_pairs(anchors[link], kinds << ID_BITS | others[link])
+    first, codes = factorize_pairs(anchors[link], kinds << ID_BITS | others[link])
     home, position = locate(anchors[link][first], graph.blocks)
     job.asked.save(chunk, home=home, code=codes)
     key, counts = (kinds << ID_BITS | others[link])[first], np.bincount(codes, minlength=len(first))
@@ -106,7 +106,7 @@ def links_of(
 ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
     """Return a block's mail of links, its bounds, a row for each distinct link, and each row's."""
     inbox, bounds = links.receive_grouped(number)
-    return inbox, bounds, *distinct_pairs(inbox["position"], inbox["key"])
+    return inbox, bounds, *factorize_pairs(inbox["position"], inbox["key"])
 
 
 def _send_own(number: int, job: _Build, saved: Dataset) -> None:

@@ -5,11 +5,11 @@ import pymetis
 
 from graphpipe.blocks.arrays import Arrays, offsets_of
 from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import Dataset, MemoryDataset
+from graphpipe.blocks.datasets import MemoryDataset
 from graphpipe.blocks.runners import InProcessRunner
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.level import Level
-from graphpipe.partitioner.refine import refine
+from graphpipe.partitioner.refine import Refined, refine
 
 _METIS_TOTAL = 2**28
 """Weights are scaled to this sum, which a METIS built with 32-bit integers can add up."""
@@ -17,7 +17,7 @@ _EDGE_SHARES = (0.5, 0.8, 0.2, 0.65, 0.35, 0.95)
 _MIN_VERTICES_PER_PART = 4
 
 
-def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Dataset:
+def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Refined:
     """Seed several times, refine each, and keep the best.
 
     pymetis balances one quantity only, so each try gives it another blend of them.
@@ -35,7 +35,7 @@ def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Dat
         assignment = MemoryDataset(1)
         assignment.save(0, part=part, place=place)
         results.append(refine(InProcessRunner(), level, assignment, goal, rounds, seed))
-    return min(results, key=lambda result: result.score).assignment
+    return min(results, key=lambda result: result.score)
 
 
 def metis_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:

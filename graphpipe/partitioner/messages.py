@@ -4,7 +4,7 @@ One move rarely removes a mirror on its own. So early rounds also value thinning
 as the Social Hash Partitioner does, and later rounds approach the exact count.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,10 +75,12 @@ def refine_messages(
     loads = runner.total(_begin, blocks, hyper, assignment, state)
     assignment.drop()
     best: tuple[float, _Survey] | None = None
+    history = []
     for turn, sharpness in enumerate(np.linspace(*_SHARPNESS, rounds + 1)):
         survey, messages = _survey(
             runner, hyper, state, sharpness, homes, _FIRM if turn < _FIRM_ROUNDS else _LOYALTY
         )
+        history.append(int(messages))
         seen = goal.score(messages, loads), survey
         if turn < rounds:
             prices = _PRICE * (loads * goal.scales - 1) * goal.scales * messages / goal.parts
@@ -95,7 +97,7 @@ def refine_messages(
         if worse:
             worse[1].drop()
     assert best is not None
-    return _finish(runner, graph, hyper, best[1], goal)
+    return replace(_finish(runner, graph, hyper, best[1], goal), messages=tuple(history))
 
 
 def _finish(

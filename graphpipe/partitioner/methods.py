@@ -45,7 +45,7 @@ def find_owners(
     else:
         owners = search(InProcessRunner(), graph, goal, report)
     links = owners.links and _copied(runner, owners.links)
-    return Owners(_copied(runner, owners.assignment), links, owners.heaviest)
+    return dataclasses.replace(owners, assignment=_copied(runner, owners.assignment), links=links)
 
 
 def _assign(number: int, graph: PackedGraph, method: str, assignment: Dataset) -> None:

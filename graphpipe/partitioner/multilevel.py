@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,27 +35,36 @@ _ONE_BLOCK = 2**62
 Report = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class _Solved:
+    assignment: Dataset
+    cuts: list[tuple[int, int]]
+    """The vertices of each level so far, and the weight of its cut arcs."""
+
+
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
     finest = runner.keep("finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs))
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
     coarsest = steps[-1].coarse if steps else finest
-    assignment = runner.keep("solved", lambda: _solve_on_driver(runner, coarsest, goal, report))
+    solved = runner.keep("solved", lambda: _solve_on_driver(runner, coarsest, goal, report))
 
     def rounds(level: Level) -> int:
         if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
             return _rounds(level)
         return _rounds(level) // 4 if goal.split_hubs else 2 * _rounds(level)  # Messages follow.
 
-    assignment = _uncoarsen(runner, steps, assignment, goal, rounds, report)
+    solved = _uncoarsen(runner, steps, solved, goal, rounds, report)
     if goal.split_hubs:
         report("refining on messages")
         runner.keep("finest dropped", finest.data.drop)  # Frees its space now.
-        return refine_messages(runner, graph, assignment, goal, _rounds(finest) + 2)
-    state, loads = begin(runner, finest, goal.parts, assignment)
-    state, _ = balance_fully(runner, state, loads, goal)
-    owners = Owners(state.own, None, heaviest(runner, finest))
-    drop(state.news, finest.data)
-    return owners
+        owners = refine_messages(runner, graph, solved.assignment, goal, _rounds(finest) + 2)
+    else:
+        state, loads = begin(runner, finest, goal.parts, solved.assignment)
+        state, _ = balance_fully(runner, state, loads, goal)
+        owners = Owners(state.own, None, heaviest(runner, finest))
+        drop(state.news, finest.data)
+    levels = [{"vertices": n, "cut_share": cut / max(finest.volume, 1)} for n, cut in solved.cuts]
+    return replace(owners, levels=tuple(levels))
 
 
 def spark_rounds(arcs: int, vertices: int) -> int:
@@ -66,16 +76,18 @@ def _rounds(level: Level) -> int:
     return spark_rounds(level.arcs, level.vertices)
 
 
-def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -> Dataset:
+def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -> _Solved:
     report(f"solving {level.vertices:,} vertices on the driver")
     gathered, ids = gather(runner, level, goal.driver_edges)
-    assignment = scatter(runner, level, ids, _solve(gathered, goal).load(0))
+    solved = _solve(gathered, goal)
+    assignment = scatter(runner, level, ids, solved.assignment.load(0))
     if gathered.arcs == level.arcs:
-        return assignment
-    return refine(runner, level, assignment, goal, _rounds(level), goal.seed).assignment
+        return _Solved(assignment, solved.cuts)
+    refined = refine(runner, level, assignment, goal, _rounds(level), goal.seed)
+    return _Solved(refined.assignment, [(level.vertices, refined.cut)])  # The others lack arcs.
 
 
-def _solve(level: Level, goal: Goal) -> Dataset:
+def _solve(level: Level, goal: Goal) -> _Solved:
     """Run the same steps in this process, where many more rounds are affordable."""
 
     def rounds(level: Level) -> int:
@@ -84,8 +96,9 @@ def _solve(level: Level, goal: Goal) -> Dataset:
     runner = InProcessRunner()
     steps = _coarsen(runner, level, goal, None, _ONE_BLOCK, lambda _: None)
     coarsest = steps[-1].coarse if steps else level
-    assignment = initial_assignment(coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
-    return _uncoarsen(runner, steps, assignment, goal, rounds, lambda _: None)
+    first = initial_assignment(coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
+    solved = _Solved(first.assignment, [(coarsest.vertices, first.cut)])
+    return _uncoarsen(runner, steps, solved, goal, rounds, lambda _: None)
 
 
 def _coarsen(
@@ -125,21 +138,22 @@ def _contracted(runner: Runner, job: Clustering, block_size: int, report: Report
 def _uncoarsen(
     runner: Runner,
     steps: list[Contraction],
-    assignment: Dataset,
+    solved: _Solved,
     goal: Goal,
     rounds: Callable[[Level], int],
     report: Report,
-) -> Dataset:
-    def refined(depth: int, coarse: Dataset) -> Dataset:
+) -> _Solved:
+    def finer(depth: int, coarse: _Solved) -> _Solved:
         step = steps[depth]
         report(f"refining {step.fine.vertices:,} vertices")
-        projected = project(runner, step, coarse)
+        projected = project(runner, step, coarse.assignment)
         step.drop()
         if not (count := rounds(step.fine)):
-            return projected
+            return _Solved(projected, coarse.cuts)
         seed = derive(goal.seed, depth, step.fine.vertices)
-        return refine(runner, step.fine, projected, goal, count, seed).assignment
+        refined = refine(runner, step.fine, projected, goal, count, seed)
+        return _Solved(refined.assignment, [*coarse.cuts, (step.fine.vertices, refined.cut)])
 
     for depth in reversed(range(len(steps))):
-        assignment = runner.keep(f"refined {depth}", functools.partial(refined, depth, assignment))
-    return assignment
+        solved = runner.keep(f"refined {depth}", functools.partial(finer, depth, solved))
+    return solved

@@ -17,6 +17,10 @@ class Owners:
     """Per chunk: the `part` of each edge between hubs. Without it they go with the smaller."""
     heaviest: tuple[int, int] = (0, 0)
     """The most edges that must stay with one vertex, and that vertex's dense id."""
+    levels: tuple[dict[str, float], ...] = ()
+    """The `vertices` of each level that was refined, and the `cut_share` that it reached."""
+    messages: tuple[int, ...] = ()
+    """Before each round of refinement on messages, and after the last."""
 
 
 def heaviest(runner: Runner, level: Level) -> tuple[int, int]:

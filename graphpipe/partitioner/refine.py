@@ -28,6 +28,7 @@ class Refined:
     assignment: Dataset
     loads: np.ndarray
     score: float
+    cut: int
 
 
 def refine(
@@ -46,7 +47,7 @@ def refine(
         )
         cut = runner.total(_propose, blocks, state, tolerance, turn_seed, proposals, news)
         runner.passes += 1
-        seen, before = Refined(state.own, loads, goal.score(cut, loads)), state
+        seen, before = Refined(state.own, loads, goal.score(cut, loads), cut), state
         if turn < rounds:
             state = State.new(runner, level, goal.parts)
             loads = runner.total(_confirm, blocks, before, proposals, news, turn_seed, state)

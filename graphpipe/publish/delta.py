@@ -19,6 +19,7 @@ from graphpipe.shards.layout import checked_run_id, has_commit
 from graphpipe.storage import Location
 
 _TRIES = 8
+_FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
 _CONFLICT = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED)")
 
 
@@ -59,12 +60,16 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
         .mode("overwrite")
         .option("replaceWhere", f"run_id = '{checked_run_id(run_id)}'")
         .option("mergeSchema", True)
-        .option("delta.enableDeletionVectors", False)
-        .option("delta.columnMapping.mode", "none")
+        .options(**_FOR_ANY_READER)
     )
     if name != "runs":
         writer = writer.partitionBy("run_id")
     _commit(lambda: writer.save(table_folder(output, name).spark))
+
+
+def replace_table(table: Location, rows: DataFrame) -> None:
+    writer = rows.write.format("delta").mode("overwrite").option("overwriteSchema", True)
+    _commit(lambda: writer.options(**_FOR_ANY_READER).save(table.spark))
 
 
 def delete_rows(spark: SparkSession, output: Location, name: str, run_ids: list[str]) -> None:

@@ -11,6 +11,7 @@ from deltalake import DeltaTable, QueryBuilder
 from graphpipe.publish import attempts
 from graphpipe.shards import layout
 from graphpipe.storage import Location
+from graphpipe.summary import aligned
 
 _FIGURES = {
     "parts": "{:,}",
@@ -58,6 +59,4 @@ def as_text(rows: list[dict[str, Any]]) -> str:
         figures = ["" if row[k] is None else form.format(row[k]) for k, form in _FIGURES.items()]
         moment = datetime.strftime(row["as_of"], "%Y-%m-%d %H:%M")
         cells.append([row["run_id"], row["status"], moment, *figures])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligned = "  ".join(f"{{:{'<' if n < 3 else '>'}{width}}}" for n, width in enumerate(widths))
-    return "\n".join(aligned.format(*line).rstrip() for line in cells)
+    return aligned(cells, text_columns=3)

@@ -59,7 +59,7 @@ def _unwanted(spark: SparkSession, output: Location, keep: int, wait: timedelta)
     leased = [name.partition("@")[0] for name in (output / lease.FOLDER).names()]
     folders = [*(output / "shards").names(), *(output / layout.WORK).names()]
     for name in {*published, *begun, *leased, *folders} - needed:
-        if layout.is_run_id(name) or name.startswith(layout.GIVEN):
+        if layout.is_run_id(name) or name.startswith(layout.SCRATCH):
             yield name
 
 

@@ -69,16 +69,19 @@ def publish(spark: SparkSession, output: Location, manifest: Manifest) -> str:
     return published[0]
 
 
-def published_table(
-    spark: SparkSession, output: Location, name: str, run_id: str | None
-) -> DataFrame:
-    published = [row["run_id"] for row in published_runs(spark, output)]
+def published_id(spark: SparkSession, output: Location, run_id: str | None) -> str:
+    """Check that a run is published. By default, choose the latest."""
+    published: list[str] = [row["run_id"] for row in published_runs(spark, output)]
     if not published or run_id not in (None, "latest", *published):
         raise InputError(
             f"{output} has no published run{f' {run_id!r}' if run_id else ''}. "
             "`graphpipe runs` lists those that it has."
         )
+    return run_id if run_id in published else published[0]
+
+
+def run_rows(spark: SparkSession, output: Location, name: str, run_id: str) -> DataFrame:
     names = table_names(output)
     if name not in names or (table := read_table(spark, output, name)) is None:
         raise InputError(f"{output} has no table {name!r}. Choose among {', '.join(names)}.")
-    return table.where(F.col("run_id") == F.lit(run_id if run_id in published else published[0]))
+    return table.where(F.col("run_id") == run_id)

@@ -10,8 +10,8 @@ from graphpipe.storage import Location
 FORMAT_VERSION = 1
 SIDES = ("in", "out")
 WORK = "_work"
-GIVEN = "_given-"
-"""Starts the name of a work folder with copies of a caller's DataFrames."""
+SCRATCH = "_scratch-"
+"""Starts the name of a work folder that ends with its command."""
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 Manifest = dict[str, Any]
@@ -38,6 +38,10 @@ def run_folder(output: Location, run_id: str) -> Location:
 
 def manifest_file(output: Location, run_id: str) -> Location:
     return run_folder(output, run_id) / "manifest.json"
+
+
+def report_file(output: Location, run_id: str) -> Location:
+    return run_folder(output, run_id) / "report.html"
 
 
 def work_folder(output: Location, work_dir: str | None, name: str) -> Location:

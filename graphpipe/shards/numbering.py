@@ -8,7 +8,7 @@ from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.ranges import Ranking, Sampling, into_ranges, rank
 from graphpipe.blocks.runners import Runner
-from graphpipe.limits import ID_BITS, PART_BITS
+from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,12 @@ class Numbering:
     @property
     def owned(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    def locate(self, types: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the owner of each global id, and its local id there."""
+        firsts = (np.arange(len(self.offsets))[:, None] << ID_BITS | self.offsets).ravel()
+        slots = np.searchsorted(firsts, types << ID_BITS | ids, side="right") - 1
+        return slots % (self.parts + 1), ids - (firsts[slots] & ID_MASK)
 
 
 def number_vertices(

@@ -1,5 +1,6 @@
 """Sort each piece, number the mirrors, and mail every part what its files hold, in order."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.ranges import Ranges, Ranking, Sampling, into_ranges, rank
 from graphpipe.blocks.runners import Runner
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK, TYPE_BITS, TYPE_MASK
+from graphpipe.metrics import traffic_group
 from graphpipe.shards.files import index_dtype
 from graphpipe.shards.numbering import Numbering
 from graphpipe.shards.routing import MIRROR, PART_SHIFT, Routed
@@ -63,6 +65,8 @@ class Tally:
     """By node type, then part."""
     messages: np.ndarray
     """By the part that holds the mirror."""
+    traffic: np.ndarray
+    """Messages by the group of that part, then by the group of the owner."""
 
 
 def sort_pieces(
@@ -88,12 +92,14 @@ def sort_pieces(
         runner.dataset(mirror_ranges.count),
         runner.dataset(split_ranges.count),
     )
-    messages = runner.total(_mail_mirrors, mirror_ranges.count, mirror_ranges, numbering, mail)
+    counts = runner.total(_mail_mirrors, mirror_ranges.count, mirror_ranges, numbering, mail)
+    messages, cells = np.split(counts, [numbering.parts])
+    traffic = cells.reshape(math.isqrt(len(cells)), -1)
     runner.run(_mail_hub_pieces, split_ranges.count, split_ranges, graph, numbering, mail)
     edges = runner.total(_mail_edges, count, pieces, ranking, mail)
     ranking.drop()
     drop(splits, split_ranges.mail, pieces.wanted, pieces.codes)
-    return mail, Tally(edges, ranking.below[1] - ranking.below[0], messages), pieces
+    return mail, Tally(edges, ranking.below[1] - ranking.below[0], messages, traffic), pieces
 
 
 def _pieces_of(routed: Routed, edge_type: int) -> int:
@@ -128,13 +134,17 @@ def _sort(piece: int, pieces: Pieces, splits: Dataset) -> np.ndarray:
 
 
 def _mail_mirrors(number: int, ranges: Ranges, numbering: Numbering, mail: PartMail) -> np.ndarray:
-    """Also count messages: one for each role that a mirror has."""
+    """Also count messages, one for each role that a mirror has: by part, then as traffic."""
     inbox = ranges.mail.receive(number)
     keys, codes = factorize(inbox["key"])
     parts, types = keys >> (ID_BITS + TYPE_BITS), keys >> ID_BITS & TYPE_MASK
     mail.mirrors.send(number, parts, numbering.parts, type=types.astype(np.int8), id=keys & ID_MASK)
     roles = distinct(codes.astype(np.int64) << 8 | inbox["role"])
-    return np.bincount(parts[roles >> 8], minlength=numbering.parts)
+    holders, owners = parts[roles >> 8], numbering.locate(types, keys & ID_MASK)[0][roles >> 8]
+    group = traffic_group(numbering.parts)
+    size = -(-numbering.parts // group)
+    cells = np.bincount(holders // group * size + owners // group, minlength=size**2)
+    return np.concatenate([np.bincount(holders, minlength=numbering.parts), cells])
 
 
 def _mail_hub_pieces(
@@ -144,11 +154,8 @@ def _mail_hub_pieces(
     keys, codes = factorize(inbox["key"])
     types, ids = keys >> (ID_BITS + PART_BITS), keys >> PART_BITS & ID_MASK
     row_types = np.array([row_type for row_type, _ in graph.edge_ends])[types]
-    firsts = (np.arange(len(numbering.offsets))[:, None] << ID_BITS | numbering.offsets).ravel()
-    slots = np.searchsorted(firsts, row_types << ID_BITS | ids, side="right") - 1
-    local = ids - (firsts[slots] & ID_MASK)
+    owners, local = numbering.locate(row_types, ids)
     piece = np.column_stack([local, keys & PART_MASK, sum_by(codes, inbox["edges"], len(keys))])
-    owners = slots % (numbering.parts + 1)
     mail.hub_pieces.send(number, owners, numbering.parts, type=types.astype(np.int8), piece=piece)
 
 

@@ -25,6 +25,7 @@ class Shards:
     parts: dict[str, np.ndarray]
     """The columns of `tables/parts`."""
     files: list[FileRecords]
+    traffic: np.ndarray
 
     def loads(self, schema: Schema, quantity: str) -> np.ndarray:
         if quantity in ("vertices", "edges") or schema.counts_training(quantity):
@@ -63,4 +64,4 @@ def write_shards(
         "messages": edges.tally.messages,
         "bytes": np.array([sum(file["size"] for file in part.values()) for part in files]),
     }
-    return Shards(numbering.offsets, columns, files)
+    return Shards(numbering.offsets, columns, files, edges.tally.traffic)

@@ -90,6 +90,10 @@ def _require_delta_jar() -> None:
     _require_class("io.delta.tables.DeltaTable", "Delta Lake", "", PACKAGES)
 
 
+def require_graphframes() -> None:
+    _require_class("org.graphframes.GraphFrame", "GraphFrames", "", PACKAGES)
+
+
 def _require_class(name: str, words: str, flag: str, packages: str) -> None:
     jvm = SparkContext._jvm
     assert jvm is not None

@@ -1,0 +1,1 @@
+"""Turn edge and vertex lists into Delta tables."""

@@ -1,0 +1,43 @@
+"""The options of `graphpipe import`."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from graphpipe.settings import Folder, Model, Names, option
+
+SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _separator(text: str) -> str:
+    text = SEPARATORS.get(text, text)
+    if not text or set(text) & set('"\r\n'):
+        raise ValueError("give tab, space, or the signs between fields")
+    return text
+
+
+class ImportOptions(Model):
+    file: str
+    table: Folder
+    format: Literal["text", "mtx", "parquet"] | None = option(
+        None, "text|mtx|parquet", "By default, from the file's name."
+    )
+    separator: Annotated[str, AfterValidator(_separator)] | None = option(
+        None, "SIGN", "Such as ';', tab or space. By default, ',' in a .csv, and else tab or space."
+    )
+    header: bool | None = option(None, "", "Whether the first line names the columns.")
+    columns: Names | None = option(None, "LIST", "Names for the columns, in the file's order.")
+    src: str | None = option(None, "COLUMN", "The column of sources.")
+    dst: str | None = option(None, "COLUMN", "The column of targets.")
+    id: str | None = option(None, "COLUMN", "The column of ids in a vertex list.")
+    vertices: bool = option(False, "", "The file lists vertices, not edges.")
+    ids: Literal["auto", "integer", "string"] = option(
+        "auto", "auto|integer|string", "auto takes integers if every id is written as one."
+    )
+    comment: str | None = option(
+        None, "SIGN", "Starts a comment line; '' for none. By default '#', where that is no id."
+    )
+    skip: int = option(0, "N", "Lines to skip at the top, such as a title.", ge=0)
+    mode: Literal["error", "overwrite", "append"] = option(
+        "error", "error|overwrite|append", "What to do if the table exists."
+    )

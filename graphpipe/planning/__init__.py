@@ -1,0 +1,1 @@
+"""Compare ways to cut a graph, and what each would cost."""

@@ -1,0 +1,80 @@
+"""Fill the report's template."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from graphpipe.metrics import traffic_group
+from graphpipe.report import charts
+from graphpipe.shards.layout import SIDES, Manifest
+from graphpipe.stats.profile import Profile
+
+_EDGE_TYPES = 3
+_HUBS = 15
+_RUNS = 60
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("graphpipe.report", ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["count"] = "{:,}".format
+    return environment.get_template("report.html.jinja")
+
+
+def render(
+    manifest: Manifest,
+    profile: Profile,
+    parts: Mapping[str, np.ndarray],
+    traffic: np.ndarray,
+    published: Sequence[Mapping[str, Any]],
+    failures: Sequence[str],
+) -> str:
+    """`published` are the rows of the other runs, and `failures` what the gates said."""
+    edge_types, metrics = manifest["edge_types"], manifest["metrics"]
+    largest = sorted(edge_types, key=lambda name: -edge_types[name]["count"])[:_EDGE_TYPES]
+    label = "{side}-degree" if len(edge_types) == 1 else "{name:.28}, {side}"
+    histograms = {
+        label.format(name=name, side=side): profile.sides[name, side]
+        for name in largest
+        for side in SIDES
+    }
+    hubs: list[dict[str, Any]] = [
+        hub | {"edge_type": key[0], "side": key[1]}
+        for key, top in profile.top.items()
+        for hub in top
+    ]
+    own = metrics | {
+        "run_id": manifest["run_id"],
+        "as_of": datetime.fromisoformat(manifest["as_of"]),
+    }
+    earlier = [row for row in published if row["as_of"] <= own["as_of"]]
+    runs = [*sorted(earlier, key=operator.itemgetter("as_of")), own][-_RUNS:]
+    group, convergence = traffic_group(manifest["parts"]), manifest["convergence"]
+    loads = {name: parts[name] for name in ("vertices", "edges", "train")}
+    return _template().render(
+        run=manifest,
+        metrics=metrics,
+        failures=failures,
+        hubs=sorted(hubs, key=lambda hub: -hub["degree"])[:_HUBS],
+        runs=runs,
+        group=group,
+        hidden_types=len(edge_types) - len(largest),
+        largest_shard=int(parts["bytes"].max()),
+        charts={
+            "degrees": charts.degrees(histograms, manifest["hub_degree"]),
+            "loads": charts.loads(loads, 1 + manifest["settings"]["imbalance"]),
+            "traffic": charts.traffic(traffic, group),
+            "levels": convergence["levels"] and charts.levels(convergence["levels"]),
+            "rounds": convergence["messages"] and charts.rounds(convergence["messages"]),
+            "stages": charts.stages(manifest["stage_seconds"]),
+            "trend": len(runs) > 1 and charts.trend(runs),
+        },
+    )
