@@ -33,7 +33,7 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
     assert loads.T.tolist() == [np.bincount(p, minlength=4).tolist() for p in (owner, stored)]
     expected = graphs.costs(src, dst, owner, stored, 4)["messages"]
-    assert messages._survey(runner, hyper, state, 0.5)[1] == expected
+    assert messages._survey(runner, hyper, state, 0.5, None, 0)[1] == expected
 
 
 def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):
