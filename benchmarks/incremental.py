@@ -24,10 +24,8 @@ def nights(table: Path, parts: int, count: int) -> None:
         graph = graphs.changed(*graph, rng)
         before, last = last, graphs.night(*graph, parts, last)
         if night in (1, count):
-            fresh, moved = (
-                graphs.night(*graph, parts),
-                last.owner[: len(before.owner)] != before.owner,
-            )
+            fresh = graphs.night(*graph, parts)
+            moved = last.owner[: len(before.owner)] != before.owner
             print(
                 f"| {table.name} | {night} | {moved.mean():.1%} "
                 f"| {last.costs['messages'] / fresh.costs['messages']:.3f} "

@@ -25,17 +25,13 @@ def highest_part_nearby(graph):
 
 
 if __name__ == "__main__":
-    spark = (
-        SparkSession.builder.config(
-            "spark.sql.extensions", "io.delta.sql.DeltaSparkSessionExtension"
-        )
-        .config(
-            "spark.sql.catalog.spark_catalog", "org.apache.spark.sql.delta.catalog.DeltaCatalog"
-        )
-        .config("spark.sql.shuffle.partitions", 8)
-        .config("spark.log.level", "ERROR")
-        .getOrCreate()
-    )
+    settings = {
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.shuffle.partitions": 8,
+        "spark.log.level": "ERROR",
+    }
+    spark = SparkSession.builder.config(map=settings).getOrCreate()
     with tempfile.TemporaryDirectory() as checkpoints:  # On a cluster, use shared storage.
         spark.sparkContext.setCheckpointDir(checkpoints)
         highest_part_nearby(graphpipe.graphframe(spark, sys.argv[1])).show(5)

@@ -143,10 +143,8 @@ def open_scratch(
         inputs = open_inputs(spark, Schema.of(settings), {})
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)
-        journal, schema = (
-            Journal(work.folder, (), work.folder / "none"),
-            Schema.of(settings, opened=True),
-        )
+    journal = Journal(work.folder, (), work.folder / "none")
+    schema = Schema.of(settings, opened=True)
     return Pipeline(work, journal, settings, schema, inputs, progress, ("", ""))
 
 

@@ -1,5 +1,6 @@
 """Settle how a text file is laid out, from its first lines. What is ambiguous is refused."""
 
+import codecs
 import re
 from dataclasses import dataclass
 
@@ -64,9 +65,9 @@ def head(file: Location) -> list[Line]:
     try:
         with pa.input_stream(file.stream(), compression) as stream:
             data = stream.read(_HEAD_BYTES)
-        lines = data.removeprefix(b"\xef\xbb\xbf").splitlines()[
-            : None if len(data) < _HEAD_BYTES else -1
-        ]
+        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+        if len(data) == _HEAD_BYTES:
+            lines.pop()  # It may be cut short.
         numbered = [(number, line.decode()) for number, line in enumerate(lines, 1)]
     except UnicodeDecodeError as error:
         raise not_text(file, lines.index(error.object) + 1) from None

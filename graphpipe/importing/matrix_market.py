@@ -55,9 +55,8 @@ def read_matrix(
     src, dst = F.col("src"), F.col("dst")
     inside = src.between(1, matrix.rows) & dst.between(1, matrix.columns)
     sides = F.count_if(src < dst), F.count_if(src > dst)
-    count, outside, *triangles = edges.select(F.count("*"), F.count_if(~inside), *sides).collect()[
-        0
-    ]
+    (counts,) = edges.select(F.count("*"), F.count_if(~inside), *sides).collect()
+    count, outside, *triangles = counts
     if count != matrix.entries or outside:
         raise InputError(
             f"{lines.file} declares {matrix.entries:,} entries in {matrix.rows:,} rows and "

@@ -82,9 +82,8 @@ def read_rows(lines: Lines, layout: Layout, options: ImportOptions) -> tuple[Dat
         marks[f"{name} filled"] = filled = data & (cell != "")
         marks[f"{name} fraction"] = filled & ~_is_integer(cell)
         marks[f"{name} text"] = filled & ~_is_number(cell) & ~_is_integer(cell)
-    found = dict(
-        zip(marks, rows.select(*map(F.count_if, marks.values())).collect()[0], strict=True)
-    )
+    (counts,) = rows.select(*map(F.count_if, marks.values())).collect()
+    found = dict(zip(marks, counts, strict=True))
 
     if found["binary"]:
         raise not_text(lines.file, lines.first(rows.where(marks["binary"]))[0])

@@ -34,10 +34,8 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
     with borrowed(spark), contextlib.ExitStack() as stack:
         pipeline = open_scratch(spark, stack, settings, progress)
         work, settings, schema = pipeline.work, pipeline.settings, pipeline.schema
-        counted, runner = (
-            pipeline.statistics(),
-            SparkRunner(spark.sparkContext, work.folder / "plan"),
-        )
+        counted = pipeline.statistics()
+        runner = SparkRunner(spark.sparkContext, work.folder / "plan")
         sources, nodes = (counted.staged, counted.profile, counted.tallies), None
         attributes = pipeline.edge_attributes(counted)
         to = Destination(work.folder / "shards", schema.node_types, attributes)
@@ -51,10 +49,9 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
                     owners = _owners(runner, graph, dataclasses.replace(most, parts=parts), method)
-                    loads = write_shards(
-                        work, runner, schema, graph, owners, parts, nodes, to
-                    ).parts
+                    written = write_shards(work, runner, schema, graph, owners, parts, nodes, to)
                     to.folder.remove()
+                    loads = written.parts
                     costs = int(loads["cut_edges"].sum()), int(loads["messages"].sum())
                     balance = imbalance(loads["vertices"]), imbalance(loads["edges"])
                     largest = int(loads["bytes"].max())
