@@ -10,6 +10,14 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that share a costly fixture in one worker."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(item.path.stem if folder == "job" else folder))
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     from graphpipe.spark.session import start_session

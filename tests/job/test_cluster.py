@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 import graphpipe
 from tests.processes import ROOT, SPARK, flags, started, wait_for
 from tests.runs import checksums
@@ -33,6 +35,7 @@ def standalone(folder):
         yield url, workers
 
 
+@pytest.mark.faults
 def test_a_cluster_that_loses_an_executor_gives_local_modes_shards(undisturbed, tmp_path):
     settings, expected = undisturbed
     log, job = tmp_path / "job.log", [ROOT / "jobs/partition.py", *flags(settings), "--no-publish"]
