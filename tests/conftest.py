@@ -10,12 +10,20 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
+FIRST = ["test_airflow", "partitioner", "training", "test_s3", "test_kills", "test_nightly"]
+"""The longest groups. One worker compiles the kernels while the other installs Airflow."""
+
+
+def group(item):
+    """Tests that share a costly fixture stay in one worker."""
+    return item.path.stem if item.path.parent.name == "job" else item.path.parent.name
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests that share a costly fixture in one worker."""
+    items.sort(key=lambda item: [*FIRST, group(item)].index(group(item)))
     for item in items:
-        folder = item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group(item.path.stem if folder == "job" else folder))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +39,9 @@ def spark(tmp_path_factory):
     os.environ.clear()
     os.environ.update(before)
     session.conf.set("spark.sql.shuffle.partitions", 2)
+    # Compiling a query takes longer than running it. Jobs in their own processes still compile.
+    session.conf.set("spark.sql.codegen.wholeStage", False)
+    session.conf.set("spark.sql.codegen.factoryMode", "NO_CODEGEN")
     yield session
     session.stop()
 

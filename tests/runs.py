@@ -11,8 +11,11 @@ from deltalake import DeltaTable, write_deltalake
 import graphpipe
 
 PLAIN = "node__to__node"
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
-"""Tiny jobs never repay the optimising compiler."""
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+"""Tiny jobs never repay the optimising compiler, and spend much of their time loading classes."""
 
 
 def delta(path, mode="error", **columns):

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from pyspark.ml.functions import vector_to_array
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -63,7 +61,9 @@ def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Colu
 
 def _numbers(frame: DataFrame, name: str, table: str) -> Column:
     column, kind = find_column(frame, name, table)
-    if isinstance(kind, VectorUDT):
+    if kind.simpleString() == "vector":
+        from pyspark.ml.functions import vector_to_array  # It takes seconds to import.
+
         return F.when(column.isNotNull(), vector_to_array(column))
     element = kind.elementType if isinstance(kind, T.ArrayType) else kind
     if isinstance(element, T.DecimalType):

@@ -60,7 +60,7 @@ def test_the_dag_publishes_a_run_and_emits_its_asset(airflow, tmp_path):
     assert json.loads(extra) == {"run_id": published.run_id}
 
 
-@pytest.mark.parametrize("final", [pytest.param(2, marks=pytest.mark.faults), 3])
+@pytest.mark.parametrize("final", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_a_crash_is_retried_and_a_refusal_is_not(airflow, tmp_path, final):
     (run, query), submit = airflow, tmp_path / "spark-submit"
     submit.write_text(

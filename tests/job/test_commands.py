@@ -23,6 +23,7 @@ def run(*command, **environment):
     return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow  # The DAG's test also goes through spark-submit.
 def test_plain_spark_submit_runs_the_job(tmp_path):
     edges = delta(tmp_path / "edges", src=[1, 2, 3, 4], dst=[2, 1, 4, 3])
     options = ["--edges", edges, "--output", tmp_path / "out", "--parts", 2, "--run-id", "r"]

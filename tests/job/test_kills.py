@@ -1,4 +1,4 @@
-"""`kill -9` the driver, and repeat the command. `scripts/test -m faults` does it in every stage."""
+"""`kill -9` the driver, and repeat the command. `scripts/test -m slow` does it in every stage."""
 
 import contextlib
 import subprocess
@@ -51,7 +51,7 @@ def polling_reader(output):
 
 
 @pytest.mark.parametrize(
-    "moments", [["refining"], pytest.param(MOMENTS, marks=pytest.mark.faults)], ids=["once", "all"]
+    "moments", [["refining"], pytest.param(MOMENTS, marks=pytest.mark.slow)], ids=["once", "all"]
 )
 def test_a_killed_driver_is_resumed_to_the_same_shards(
     spark, undisturbed, tmp_path, capsys, moments
@@ -85,7 +85,7 @@ def test_a_killed_driver_is_resumed_to_the_same_shards(
     assert not [path for path in output.glob("_*/**/*") if path.is_file()]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_harms_nothing(spark, undisturbed, tmp_path, capsys):
     (settings, expected), disk = undisturbed, tmp_path / "disk"
     disk.mkdir()
