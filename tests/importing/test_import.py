@@ -94,7 +94,9 @@ def test_a_skew_symmetric_matrix_equals_scipys(read, tmp_path):
     ("name", "counts"),
     [
         ("wiki-Vote.txt.gz", "7,115 vertices and 103,689 edges"),
-        ("wikispeedia_links.tsv", "4,592 vertices and 119,882 edges"),
+        pytest.param(
+            "wikispeedia_links.tsv", "4,592 vertices and 119,882 edges", marks=pytest.mark.slow
+        ),
         ("chesapeake.mtx", "39 vertices and 340 edges"),
     ],
 )
@@ -111,4 +113,4 @@ def test_parquet_and_a_table_that_exists(spark, tmp_path):
     assert main(["import", str(tmp_path / "e.parquet"), table]) == 2
     assert main(["import", str(tmp_path / "e.csv"), table, "--mode", "append"]) == 2
     assert main(["import", str(tmp_path / "e.csv"), str(tmp_path)]) == 2
-    assert DeltaTable(table).to_pyarrow_table().to_pylist() == [{"src": 1, "dst": 2}]
+    assert DeltaTable(table).to_pyarrow_dataset().to_table().to_pylist() == [{"src": 1, "dst": 2}]

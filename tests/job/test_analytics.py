@@ -26,7 +26,10 @@ def test_analytics_equal_networkx_on_a_real_graph(spark, datasets, tmp_path, cap
     assert set(spark._jsc.getPersistentRDDs()) <= cached
 
     ranks, components, distances = (
-        DeltaTable(tmp_path / "analytics" / name / "node").to_pandas()
+        DeltaTable(tmp_path / "analytics" / name / "node")
+        .to_pyarrow_dataset()
+        .to_table()
+        .to_pandas()
         for name in ("pagerank", "components", "distances")
     )
     assert ranks.pagerank.sum() == pytest.approx(1, abs=1e-12)

@@ -72,6 +72,7 @@ def test_string_ids_undirected_with_an_edge_table(spark, tmp_path):
     assert_df_equality(written.select("src", "dst", "part"), shards, ignore_row_order=True)
 
 
+@pytest.mark.slow
 def test_a_star_is_split_or_else_named_in_a_warning(spark, tmp_path):
     leaves = np.arange(1, 100_001)
     star = delta(tmp_path / "star", src=leaves, dst=np.full(100_000, -42))

@@ -16,6 +16,7 @@ def example(rank, group, name, copies, options):
     return importlib.import_module(name).main(arguments, torch.device("cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "epochs"), [("train_gcn", 100), ("train_sage", 8)])
 def test_the_demo_graph_trains_and_its_predictions_join(ranks, demo, tmp_path, name, epochs):
     options = {"epochs": epochs, "predictions": tmp_path / "predictions"}
