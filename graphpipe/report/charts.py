@@ -116,11 +116,13 @@ def stages(seconds: Mapping[str, float]) -> str:
 
 def trend(runs: Sequence[Mapping[str, Any]]) -> str:
     """Take the oldest run first."""
-    axes = _axes("As of", "Against the last run shown")
+    axes = _axes("As of", "Share of its highest value")
     for key, marker in zip(("messages", "edges", "vertices"), "osv", strict=True):
-        shares = [run[key] / max(runs[-1][key], 1) for run in runs]
+        highest = max(1, *(run[key] for run in runs))
+        shares = [run[key] / highest for run in runs]
         axes.plot(shares, marker=marker if len(runs) <= _MARKED else "", alpha=0.8, label=key)
     ticks = range(0, len(runs), len(runs) // 4 + 1)
     axes.set_xticks(ticks, [f"{runs[n]['as_of']:%d %b}" for n in ticks])
+    axes.set_ylim(0, 1.05)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _uri(axes)
