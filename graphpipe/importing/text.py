@@ -14,6 +14,7 @@ from graphpipe.importing.options import ImportOptions
 from graphpipe.storage import Location
 
 _NUMBER = r"(?i)^[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)$"
+_SPREADSHEET_ERROR = r"^\s*#(N/A|[A-Z/0]+[!?])"
 _EXACT_DIGITS = 15
 _STRAY_SHARE = 0.25
 """Where under this share of lines have words for ids, those are taken for broken lines."""
@@ -73,6 +74,8 @@ def read_rows(lines: Lines, layout: Layout, options: ImportOptions) -> tuple[Dat
         "empty": data & _any([cell == "" for cell in ids]),
         "header": data & (F.transform("fields", lambda f: F.lower(f)) == lowered),
         "words": data & words,
+        "no number": data & _any([~cell.rlike(f"^{DIGITS}$|{_NUMBER}") for cell in ids]),
+        "formula": ~data & fits & F.col("line").rlike(_SPREADSHEET_ERROR),
         "inexact": data & _any([~_is_integer(cell) for cell in ids]),
         "unsure": ~data & fits & ~F.col("line").rlike(r"^\s*#+(\s|$)"),
         "rows": data,
@@ -94,10 +97,12 @@ def read_rows(lines: Lines, layout: Layout, options: ImportOptions) -> tuple[Dat
         "width": f"does not have {width} fields, as the first does. Mend it, or check --separator.",
         "empty": "has an empty id. Mend or remove it.",
         "header": "repeats the header. Remove it.",
+        "formula": not layout.comment_is_sure
+        and "starts with a spreadsheet's error. Mend it, or pass --comment '#' to skip it.",
         "inexact": options.ids == "integer" and "has an id that is not a plain 64-bit integer.",
-        "words": stray
+        "words": (stray or not found["no number"])  # As strings, 2.0 and 2 would be two vertices.
         and options.ids == "auto"
-        and "has an id that is no integer, unlike most. Mend it, or pass --ids string.",
+        and "has an id that is no integer, among numbers. Mend it, or pass --ids string.",
         "unsure": found["words"]
         and not layout.comment_is_sure
         and "may be a comment or data. Pass --comment '#' or --comment ''.",

@@ -62,6 +62,8 @@ def test_a_file_as_people_save_it_equals_the_clean_one(read, content, name, opti
         (CLEAN + "4,\n", "edges.csv", "Line 7 .* empty id"),
         (CLEAN + CLEAN, "edges.csv", "Line 7 .* repeats the header"),
         (CLEAN + "Total,5\n", "edges.csv", "Line 7 .* --ids string"),
+        ("src,dst\n1.0,2\n2.0,1e+05\n", "edges.csv", "Line 2 .* --ids string"),
+        (CLEAN + "#N/A,5\n", "edges.csv", "Line 7 .* spreadsheet's error"),
         ("src,dst\nann,#cats\n#cats,bo\n", "edges.csv", "Line 3 .* comment or data"),
         (MATRIX.format("general").replace("3 3 2", "3 3 5"), "m.mtx", "declares 5 entries"),
         (MATRIX.format("hermitian"), "m.mtx", "of the kind coordinate"),
