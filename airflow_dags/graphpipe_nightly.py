@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 _FINAL = {"2": "bad options or input", "3": "refused by a gate"}
 
 
-class Config(BaseModel, extra="forbid"):
+class Config(BaseModel, extra="forbid", hide_input_in_errors=True):
     home: str
     settings: str
     output: str

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from graphpipe.reading.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GateError",
     "GraphpipeError",
@@ -34,15 +34,17 @@ def open(
     run_id: str | None = None,
     *,
     cache: str | os.PathLike[str] | None = None,
+    verify: bool = False,
 ) -> Run:
     """Open the latest published run in an output folder, or a complete run by its id.
 
     This needs neither Spark nor Java. From a URI, each file that is used is first downloaded
-    into the local folder `cache`.
+    into the local folder `cache`. `verify` first checks the checksum of every file in the parts
+    that are on this machine.
     """
     from graphpipe.reading.run import Run
 
-    return Run(output, run_id, cache)
+    return Run(output, run_id, cache, verify)
 
 
 def partition(

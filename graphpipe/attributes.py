@@ -11,6 +11,12 @@ SPLIT = "split"
 LABEL = "label"
 TRAIN = "train"
 MISSING_CLASS = -1
+_FOR_HOLDING_OUT = {"test", "val", "valid", "validation", "dev", "eval", "holdout", "held_out"}
+
+
+def lacks_training_split(splits: list[str]) -> bool:
+    """`test=0.1` alone is no slip: it holds out a tenth, and leaves the rest to train on."""
+    return TRAIN not in splits and not {name.lower() for name in splits} <= _FOR_HOLDING_OUT
 
 
 def feature_column(number: int) -> str:

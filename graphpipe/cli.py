@@ -69,7 +69,10 @@ def _parser() -> argparse.ArgumentParser:
     runs = command("runs", "List the runs and their figures, without Spark.", folder=True)
     runs.add_argument("--json", action="store_true")
     prune = command("prune", "Remove old runs, and the remains of failed ones.", folder=True)
-    prune.add_argument("--keep", metavar="N", type=int, required=True, help="Published runs.")
+    which = prune.add_mutually_exclusive_group(required=True)
+    which.add_argument("--keep", metavar="N", type=int, help="The published runs to keep.")
+    which.add_argument("--run-id", metavar="ID", help="Remove just this run.")
+    prune.add_argument("--force", action="store_true", help="Even if that run is the latest.")
     prune.add_argument(
         "--wait-days",
         metavar="X",

@@ -15,9 +15,9 @@ from graphpipe.importing.options import ImportOptions
 from graphpipe.planning.options import PlanOptions
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
-from graphpipe.shards.layout import check_is_output, read_manifest
+from graphpipe.shards.layout import check_is_output, latest_run_id, read_manifest
 from graphpipe.storage import Location
-from graphpipe.summary import publication, statistics_summary, summary
+from graphpipe.summary import left_alone, publication, statistics_summary, summary
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -35,7 +35,11 @@ def _session(*places: object) -> Iterator[SparkSession]:
     if (active := SparkSession.getActiveSession()) is not None:
         yield active  # It belongs to whoever called `main`.
         return
-    with start_session(s3=any(Location.parse(str(p)).is_s3 for p in places if p)) as spark:
+    locations = [Location.parse(str(place)) for place in places if place]
+    for location in locations:
+        if not location.is_s3:  # Spark's settings may say how to reach that.
+            location.connect()
+    with start_session(s3=any(location.is_s3 for location in locations)) as spark:
         yield spark
 
 
@@ -120,18 +124,27 @@ def publish(output: str, run_id: str, force: bool) -> None:
     from graphpipe.publish import gates
     from graphpipe.publish.attempts import Attempt
     from graphpipe.publish.lease import Lease
+    from graphpipe.publish.review import gates_of, review
     from graphpipe.publish.runs import publish as publish_run
+    from graphpipe.publish.runs import published_runs
     from graphpipe.spark.session import borrowed
 
     folder = Location.parse(output)
     with _session(folder) as spark, borrowed(spark):
         run_id = read_manifest(folder, run_id)["run_id"]
         with Lease(folder, run_id):
-            attempt = Attempt.find(folder, run_id)
-            if attempt and attempt.failures and not force:
-                raise gates.refusal(folder, run_id, attempt.failures)
-            latest = publish_run(spark, folder, read_manifest(folder, run_id))
-    print(publication(folder, run_id, latest))
+            manifest, rows = read_manifest(folder, run_id), published_runs(spark, folder)
+            if run_id in [row["run_id"] for row in rows]:
+                failures = []
+            elif attempt := Attempt.find(folder, run_id):
+                failures = attempt.failures
+            else:  # The record of the gates' verdict is lost.
+                failures = review(folder, gates_of(manifest), manifest, rows).failures
+            if failures and not force:
+                raise gates.refusal(folder, run_id, failures)
+            latest = publish_run(spark, folder, manifest)
+    warnings = [f"Warning: {warning}" for warning in manifest["warnings"]]
+    print("\n".join([*warnings, publication(folder, run_id, latest)]))
 
 
 def runs(output: str, json: bool) -> None:
@@ -141,27 +154,39 @@ def runs(output: str, json: bool) -> None:
     print((as_json if json else as_text)(list_runs(folder)))
 
 
-def prune(output: str, keep: int, wait_days: float) -> None:
+def prune(output: str, keep: int | None, wait_days: float, run_id: str | None, force: bool) -> None:
     from graphpipe.publish.prune import prune as prune_runs
+    from graphpipe.publish.prune import prune_run
     from graphpipe.spark.session import borrowed
 
-    if keep < 1 or not 0 <= wait_days <= timedelta.max.days:
+    if (keep is not None and keep < 1) or not 0 <= wait_days <= timedelta.max.days:
         raise InputError("--keep must be at least 1, and --wait-days at least 0.")
+    if force and run_id is None:
+        raise InputError("--force goes with --run-id. With --keep, the latest run always stays.")
     folder = Location.parse(output)
     with _session(folder) as spark, borrowed(spark):
         check_is_output(folder)
-        removed = prune_runs(spark, folder, keep, timedelta(days=wait_days))
-    print(f"Removed {', '.join(removed)}." if removed else "There is nothing to remove.")
+        if keep is None:
+            pruned = prune_run(spark, folder, run_id or "", force)
+        else:
+            pruned = prune_runs(spark, folder, keep, timedelta(days=wait_days))
+        latest = latest_run_id(folder)
+    done = (
+        f"Removed {', '.join(pruned.run_ids)}." if pruned.run_ids else "There is nothing to remove."
+    )
+    now = f"LATEST is {latest}." if latest else "No run is published."
+    print("\n".join([*left_alone(pruned.left), done, *[now] * force]))
 
 
 def verify(output: str, run_id: str | None) -> None:
     from graphpipe.shards.verify import find_faults
 
     folder = Location.parse(output)
-    manifest = read_manifest(folder, run_id)
-    if faults := find_faults(folder, manifest):
+    name = run_id if run_id not in (None, "latest") else latest_run_id(folder)
+    manifest = read_manifest(folder, name)
+    if faults := find_faults(folder, manifest, name):
         closing = "Restore these files, or run the job again under a new --run-id."
-        raise GraphpipeError("\n".join([f"Run {manifest['run_id']} is damaged.", *faults, closing]))
+        raise GraphpipeError("\n".join([f"Run {name} is damaged.", *faults, closing]))
     files = sum(map(len, manifest["files"].values()))
     print(f"Run {manifest['run_id']} is whole: {files:,} files in {manifest['parts']:,} parts.")
 

@@ -3,43 +3,19 @@
 import difflib
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import InputError
 from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
-from graphpipe.storage import Location
+from graphpipe.yaml_text import read_yaml
 
 M = TypeVar("M", bound=BaseModel)
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text, so that `007` and `off` reach the models as they were typed."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value!r} is set twice", key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    try:
-        with Location.parse(path).stream() as stream:
-            content = yaml.load(stream.read(), _TextLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the settings in {path}: {error}") from None
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no settings. Write lines such as 'parts: 8'.")
     values = {str(key).replace("-", "_"): value for key, value in content.items()}
@@ -89,9 +65,12 @@ def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:
         shorthand |= {("edges", 0, PLAIN_EDGES[key][0]): key for key in edge_keys}
     if node_keys := [key for key in PLAIN_NODES if key in values]:
         nodes = values.get("nodes", {})
-        if not isinstance(nodes, dict) or set(nodes) - {"node"}:
+        if not isinstance(nodes, dict):
+            raise InputError("Bad nodes: give a mapping from each node type to its settings.")
+        if set(nodes) - {"node"}:
             raise InputError(f"{node_keys[0]} is for a plain graph. Set it in each entry of nodes.")
-        entry = nodes["node"] if isinstance(nodes.get("node"), dict) else {}
+        if not isinstance(entry := nodes.get("node") or {}, dict):
+            raise InputError("Bad nodes.node: give a mapping, such as {table: lake/vertices}.")
         values["nodes"] = {
             "node": entry | {PLAIN_NODES[key][0]: values.pop(key) for key in node_keys}
         }

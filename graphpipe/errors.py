@@ -25,3 +25,11 @@ class VanishedError(InputError):
 
 class BusyError(GraphpipeError):
     """Another process holds the run."""
+
+
+class StorageError(GraphpipeError, OSError):
+    """Storage or the network went on failing. The same command may work later."""
+
+
+class DamageError(GraphpipeError):
+    """A file is missing, or is not what was written. The message starts with its name."""

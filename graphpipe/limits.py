@@ -1,5 +1,7 @@
 """Limits of size. They come from packing a vertex, its part and its type into one int64."""
 
+from graphpipe.errors import InputError
+
 ID_BITS = 40
 PART_BITS = 15
 TYPE_BITS = 7
@@ -15,3 +17,14 @@ MAX_LANDMARKS = 256
 MAX_EDGES = 1 << (ID_BITS - 2)
 MAX_VERTICES = 1 << (ID_BITS - 3)
 """Ids must also number four nets per vertex, or the edges between hubs, in uneven blocks."""
+MAX_BLOCK_ROWS = (1 << 31) - 1
+"""Within a block, the positions of vertices, arcs and ids are int32."""
+
+
+def require_at_most(count: int, most: int, what: str) -> None:
+    """Refuse a number that would spill out of the bits that it is packed into."""
+    if count > most:
+        raise InputError(
+            f"This graph needs {count:,} {what}, and the most is {most:,}. Lower --driver-edges "
+            "if it is near that, or else split the graph."
+        )

@@ -1,6 +1,7 @@
 """Work out which run a command means, take it over, and find its earlier work."""
 
 import contextlib
+import functools
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,11 +9,14 @@ from dataclasses import dataclass, field
 from pyspark.sql import SparkSession
 
 from graphpipe.blocks.journal import Journal
-from graphpipe.errors import BusyError, InputError, VanishedError
+from graphpipe.blocks.runners import SparkRunner
+from graphpipe.errors import BusyError, DamageError, InputError, VanishedError
+from graphpipe.ownership import clear_work, has_work
 from graphpipe.pipeline import Pipeline
 from graphpipe.progress import Progress
 from graphpipe.publish import attempts, identity
 from graphpipe.publish.attempts import Attempt
+from graphpipe.publish.delta import one_writer, tables_with_rows
 from graphpipe.publish.lease import Lease
 from graphpipe.publish.runs import published_runs
 from graphpipe.schema import Schema
@@ -20,6 +24,7 @@ from graphpipe.settings import Settings
 from graphpipe.shards import layout
 from graphpipe.sources.inputs import Inputs, open_inputs
 from graphpipe.sources.stage import freeze_frames
+from graphpipe.spark.failures import explained
 from graphpipe.spark.work import Work
 from graphpipe.storage import Location
 
@@ -55,31 +60,52 @@ class Opened:
     def work_folder(self, name: str) -> Location:
         return layout.work_folder(self.output, self.settings.work_dir, name)
 
+    @property
+    def _keys(self) -> tuple[str, str]:
+        return self.fingerprints["statistics_fingerprint"], self.fingerprints["fingerprint"]
+
+    @functools.cached_property
+    def work(self) -> Work:
+        return Work(self.spark, self._folder_to_use())
+
+    @functools.cached_property
+    def journal(self) -> Journal:
+        shards, folder = layout.run_folder(self.output, self.run_id), self.work.folder
+        runner = SparkRunner(self.spark.sparkContext, folder)
+        return Journal(folder, self._keys, shards, self.check_held, runner)
+
     @contextlib.contextmanager
     def pipeline(self, progress: Progress) -> Iterator[Pipeline]:
         """Leaves the work folder for a repeat, unless the input turns out to be bad."""
-        keys = self.fingerprints["statistics_fingerprint"], self.fingerprints["fingerprint"]
-        work = Work(self.spark, self._folder_to_use())
+        work, journal, keys = self.work, self.journal, self._keys
         try:
-            with progress.stage("open"):
-                self.attempt.record(self.output, "running")
-                work.check_shared()
-                shards = layout.run_folder(self.output, self.run_id)
-                journal = Journal(work.folder, keys, shards, self.check_held)
-            yield Pipeline(work, journal, self.settings, self.schema, self.inputs, progress, keys)
+            with explained(work.folder):
+                yield Pipeline(
+                    work, journal, self.settings, self.schema, self.inputs, progress, keys
+                )
+        except DamageError as error:
+            journal.discard(error)
+            raise
         except VanishedError:
             raise
         except InputError:
-            with contextlib.suppress(OSError):  # It may be the work folder that is bad.
-                work.folder.remove()
-            attempts.forget(self.output, self.run_id)  # The next attempt must see mended input.
+            journal.audit()  # The input is not to blame for a damaged copy of it.
+            clear_work(work.folder)
+            self._unpin()
             raise
+
+    def _unpin(self) -> None:
+        """Let the next attempt see mended input. Rows that are written keep a record, for prune."""
+        if tables_with_rows(self.output, self.run_id):
+            Attempt(run_id=self.run_id).record(self.output, "running")
+        else:
+            attempts.forget(self.output, self.run_id)
 
     def _folder_to_use(self) -> Location:
         """Take over what `graphpipe stats` did under its own id, if this run has done nothing."""
         other = identity.default_run_id(self.fingerprints["statistics_fingerprint"])
         own, theirs = self.work_folder(self.run_id), self.work_folder(other)
-        if other != self.run_id and not own.files() and theirs.files():
+        if other != self.run_id and not has_work(own) and has_work(theirs):
             with contextlib.suppress(BusyError):
                 self.take(other)
                 return theirs
@@ -90,11 +116,40 @@ def open_run(
     spark: SparkSession, stack: contextlib.ExitStack, settings: Settings, statistics: bool = False
 ) -> Opened:
     """With `statistics`, the command stops at those, and other settings do not count."""
+    while True:
+        with contextlib.ExitStack() as trial:
+            run, chose_start = _identify(spark, trial, settings, statistics)
+            if run.manifest or _begin(run, chose_start):
+                run.stack = stack.enter_context(trial.pop_all())
+                return run
+
+
+def _begin(run: Opened, chose_start: bool) -> bool:
+    """Record the attempt and find its work. Return False if the run must be worked out anew."""
+    attempt, output = run.attempt, run.output
+    run.work.check_shared()
+    start = attempt.previous["run_id"] if attempt.previous and chose_start else None
+    with one_writer(output) if start else contextlib.nullcontext():  # As `prune` decides.
+        if start and not layout.manifest_file(output, start).exists():
+            return False
+        attempt.record(output, "running")
+    if not run.journal.has("stage") and run.inputs.hashes and not run.inputs.tables:
+        del attempt.inputs["hashes"]  # Those rows are gone, and the filter may now keep others.
+        attempt.record(output, "running")
+        return False
+    return True
+
+
+def _identify(
+    spark: SparkSession, stack: contextlib.ExitStack, settings: Settings, statistics: bool
+) -> tuple[Opened, bool]:
+    """Also say whether the run to start from was chosen just now."""
     output, schema = Location.parse(settings.output), Schema.of(settings)
     attempt, done = _attempt(output, settings, schema, statistics), None
     if settings.run_id and layout.manifest_file(output, settings.run_id).exists():
         done, attempt.inputs = layout.read_manifest(output, settings.run_id), {}
-    if settings.previous and not statistics and attempt.settings is None:
+    chooses_start = not statistics and attempt.settings is None
+    if settings.previous and chooses_start:
         attempt.previous = _previous(spark, output, settings.previous, done)
     if not statistics:
         attempt.settings = identity.digest(identity.shaping(settings, schema))
@@ -102,8 +157,8 @@ def open_run(
     inputs = Inputs.recall(schema, attempt.inputs) or open_inputs(spark, schema, attempt.inputs)
     settings = settings.model_copy(update={"nodes": inputs.nodes})
     schema = Schema.of(settings, opened=True)
-    identity.check_id_types(spark, output, inputs.id_types)
-    if len(inputs.pins) < len(inputs.titles):
+    identity.check_id_types(spark, output, inputs.id_types, statistics)
+    if not all(table.is_steady for table in inputs.tables.values()):
         inputs = freeze_frames(_scratch(spark, stack, output, settings), inputs)
     attempt.inputs = inputs.describe()
 
@@ -116,8 +171,8 @@ def open_run(
     key = "statistics_fingerprint" if statistics else "fingerprint"
     attempt.run_id = settings.run_id or identity.default_run_id(fingerprints[key])
     if not settings.run_id and settings.previous == "latest" and attempt.previous:
-        latest = layout.read_manifest(output, attempt.previous["run_id"])
-        if latest["fresh_fingerprint"] == fresh:
+        latest = layout.find_manifest(output, attempt.previous["run_id"])
+        if latest and latest["fresh_fingerprint"] == fresh:
             attempt.run_id, key = latest["run_id"], "fresh_fingerprint"
 
     opened = Opened(spark, stack, output, settings, schema, inputs, attempt, fingerprints)
@@ -127,9 +182,10 @@ def open_run(
         if opened.manifest[key] != fingerprints[key]:
             raise InputError(
                 f"The run {attempt.run_id!r} in {output} is complete, and was made from other "
-                "settings or input. Choose another --run-id."
+                "settings or input, or by another version. Choose another --run-id, or finish "
+                "that run with `graphpipe publish`."
             )
-    return opened
+    return opened, chooses_start
 
 
 def open_scratch(
@@ -143,7 +199,8 @@ def open_scratch(
         inputs = open_inputs(spark, Schema.of(settings), {})
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)
-    journal = Journal(work.folder, (), work.folder / "none")
+    runner = SparkRunner(spark.sparkContext, work.folder)
+    journal = Journal(work.folder, (), work.folder / "none", runner=runner)
     schema = Schema.of(settings, opened=True)
     return Pipeline(work, journal, settings, schema, inputs, progress, ("", ""))
 
@@ -168,11 +225,13 @@ def _previous(
     if done and (wanted == done["settings"]["previous"]):
         previous: dict[str, str] | None = done["previous"]
         return previous
-    if wanted == "latest":
-        if not (published := published_runs(spark, output)):
-            return None
-        wanted = published[0]["run_id"]
-    return {"run_id": wanted, "fingerprint": layout.read_manifest(output, wanted)["fingerprint"]}
+    with one_writer(output):  # So that it is not pruned in between.
+        if wanted == "latest":
+            if not (published := published_runs(spark, output)):
+                return None
+            wanted = published[0]["run_id"]
+        manifest = layout.read_manifest(output, wanted)
+    return {"run_id": wanted, "fingerprint": manifest["fingerprint"]}
 
 
 def _scratch(

@@ -1,24 +1,29 @@
 """The stages that make a run: stage, degrees, dense ids, partition, shards, tables."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame
 
 from graphpipe.analytics.staged import as_features, keep_analytics
 from graphpipe.attributes import Attributes
-from graphpipe.blocks.journal import DATASETS, Journal
+from graphpipe.blocks.journal import DATASETS, Files, Journal
 from graphpipe.blocks.runners import SparkRunner
 from graphpipe.encoding.encode import Encoded, encode
 from graphpipe.encoding.handles import name_vertex
+from graphpipe.ownership import clear_shards
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.partitioner.owners import Owners
 from graphpipe.progress import Progress
 from graphpipe.publish import tables
+from graphpipe.publish.delta import tables_with_rows
+from graphpipe.publish.identity import held_id_type
 from graphpipe.publish.manifest import balance_warnings, describe_shards
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
@@ -26,6 +31,7 @@ from graphpipe.shards import layout
 from graphpipe.shards.edges import Destination
 from graphpipe.shards.writer import Shards, write_shards
 from graphpipe.sources.assignment import check_assignments
+from graphpipe.sources.features import keeping_classes
 from graphpipe.sources.inputs import Inputs, with_frames
 from graphpipe.sources.nodes import NodeAttributes, node_attributes
 from graphpipe.sources.previous import Previous, stage_previous
@@ -72,11 +78,18 @@ class Pipeline:
         keep = functools.partial(self.journal.keep, key=self.keys[1])
         return SparkRunner(self.work.spark.sparkContext, self.work.folder / DATASETS, keep)
 
-    def _stage(self, name: str, key: str, step: Callable[[], T], writes: bool = False) -> T:
+    def _stage(
+        self,
+        name: str,
+        key: str,
+        step: Callable[[], T],
+        kind: type[T],
+        written: Callable[[T], Files] = lambda _: {},
+    ) -> T:
         with self.progress.stage(name):
             if self.journal.has(name):
                 self.progress.report("kept from earlier work")
-            return self.journal.keep(name, step, key, writes)
+            return self.journal.keep(name, step, kind, key, written)
 
     def statistics(self) -> Statistics:
         work, settings, schema, inputs = self.work, self.settings, self.schema, self.inputs
@@ -89,8 +102,8 @@ class Pipeline:
             tallies = count_degrees(work, self.runner, schema, inputs, staged, unknown)
             return Statistics(staged, tallies, profile_degrees(work, schema))
 
-        staged = self._stage("stage", self.keys[0], stage)
-        return self._stage("degrees", self.keys[0], count)
+        staged = self._stage("stage", self.keys[0], stage, Staged)
+        return self._stage("degrees", self.keys[0], count, Statistics)
 
     def node_attributes(self, counted: Statistics) -> dict[str, NodeAttributes]:
         given = self.work, self.settings, self.schema, self.inputs, counted.staged
@@ -107,7 +120,7 @@ class Pipeline:
         if not settings.analytics:
             return nodes
         given = work, settings, self.schema, counted.staged, counted.profile
-        self.runner.keep("analytics", lambda: keep_analytics(*given))
+        self.runner.keep("analytics", lambda: keep_analytics(*given), NoneType)
         return {name: as_features(work, settings, name, node) for name, node in nodes.items()}
 
     def build(self, output: Location, run_id: str, previous_id: str | None) -> Built:
@@ -115,13 +128,24 @@ class Pipeline:
         work, settings, schema, key = self.work, self.settings, self.schema, self.keys[1]
         counted = self.statistics()
         nodes = self.node_attributes(counted)
-        encoded, previous = self._stage("ids", key, lambda: self._ids(counted, output, previous_id))
+        encoded, previous = self._stage(
+            "ids",
+            key,
+            lambda: self._ids(counted, output, previous_id),
+            tuple[Encoded, Previous | None],
+        )
+        for name, node in nodes.items():
+            stored = keeping_classes(node.stored, previous.classes.get(name) if previous else None)
+            nodes[name] = dataclasses.replace(node, stored=stored)
         if settings.analytics:
             with self.progress.stage("analytics"):
                 nodes = self.with_analytics(nodes, counted)
         goal = goal_of(settings, schema, encoded)
         owners, yardstick, passes = self._stage(
-            "partition", key, lambda: self._partition(encoded, goal, previous)
+            "partition",
+            key,
+            lambda: self._partition(encoded, goal, previous),
+            tuple[Owners, dict[str, int], int],
         )
 
         attributes = self.edge_attributes(counted)
@@ -130,24 +154,28 @@ class Pipeline:
             layout.run_folder(output, run_id), schema.node_types, attributes, edge_rows
         )
         work.size_shuffles(max(2 * goal.totals[0], goal.totals[1] * settings.edge_table))
-        shards = self._stage("shards", key, lambda: self._shards(encoded, owners, nodes, to), True)
+        shards = self._stage(
+            "shards", key, lambda: self._shards(encoded, owners, nodes, to), Shards, _shard_files
+        )
         with self.progress.stage("tables"):
             frames, moves = self._tables(counted, shards, edge_rows), None
             if previous:
                 moved, moves = tables.moves_tables(work, schema)
                 frames |= moved
+            frames |= self._degrees_again(output, run_id)
             tables.write_tables(work.spark, output, run_id, frames)
 
         attributes = attributes | {name: node.stored for name, node in nodes.items()}
         edges, vertex = owners.heaviest
         heaviest = (name_vertex(work, schema, vertex), edges) if edges > goal.limits[1] else None
-        warnings = balance_warnings(schema, goal, shards, settings.method, heaviest)
+        warnings = [*counted.staged.warnings, *(w for n in nodes.values() for w in n.warnings)]
+        warnings += balance_warnings(schema, goal, shards, settings.method, heaviest)
         if previous and not _is_a_start(previous, goal):
             warnings.append(
                 f"Only {previous.known:,} of the vertices are in the run {previous_id}, so this "
                 "run started afresh."
             )
-        self.journal.check()
+        self.journal.audit()
         entries = {
             "hash_cut": yardstick,
             "dropped_edges": sum(counted.staged.dropped.values()),
@@ -180,7 +208,7 @@ class Pipeline:
     def _shards(
         self, encoded: Encoded, owners: Owners, nodes: dict[str, NodeAttributes], to: Destination
     ) -> Shards:
-        to.folder.remove()  # What a failed attempt left.
+        clear_shards(to.folder)  # What a failed attempt left.
         graph, parts = encoded.graph, self.settings.parts
         return write_shards(self.work, self.runner, self.schema, graph, owners, parts, nodes, to)
 
@@ -197,6 +225,24 @@ class Pipeline:
                 rows = tables.edges_table(work, schema, counted.profile, edge, edge_rows)
                 frames[f"edges/{edge.name}"] = rows
         return frames
+
+    def _degrees_again(self, output: Location, run_id: str) -> dict[str, DataFrame]:
+        """Where `stats` has written degrees under this id, they may be of other input."""
+        work, written = self.work, tables_with_rows(output, run_id)
+        return {
+            table: tables.degrees_table(work, self.schema, name)
+            for name, id_type in self.inputs.id_types.items()
+            if (table := f"degrees/{name}") in written
+            and held_id_type(work.spark, output, table) == id_type
+        }
+
+
+def _shard_files(shards: Shards) -> Files:
+    return {
+        f"{layout.part_name(part)}/{name}": (record["size"], record["sha256"])
+        for part, records in enumerate(shards.files)
+        for name, record in records.items()
+    }
 
 
 def _is_a_start(previous: Previous, goal: Goal) -> bool:

@@ -17,15 +17,12 @@ class Progress:
         self._bar: bars.Progress | None = None
 
     @contextlib.contextmanager
-    def stage(self, name: str, ends: bool = True) -> Iterator[None]:
-        """Unless it `ends`, the stage goes on in the next call."""
+    def stage(self, name: str) -> Iterator[None]:
         start, self._current = time.monotonic(), name
         with self._live(name):
             yield
-        took = time.monotonic() - start
-        self.seconds[name] = round(self.seconds.get(name, 0) + took, 3)
-        if ends:
-            self._line(f"{self._label()}: done in {self.seconds[name]:.1f} s")
+        self.seconds[name] = round(time.monotonic() - start, 3)
+        self._line(f"{self._label()}: done in {self.seconds[name]:.1f} s")
 
     def report(self, detail: str) -> None:
         """Say what the current stage is doing."""
@@ -44,8 +41,7 @@ class Progress:
     @contextlib.contextmanager
     def _live(self, name: str) -> Iterator[None]:
         if self._quiet or not self._console.is_terminal:
-            if name not in self.seconds:
-                self.report("started")
+            self.report("started")
             yield
             return
         self._bar = bars.Progress(

@@ -5,6 +5,8 @@ import os
 
 from pyarrow import fs
 
+from graphpipe.retries import retried
+
 SCHEMES = ("s3", "s3a")
 ENDPOINT, REGION = "AWS_ENDPOINT_URL", "AWS_REGION"
 KEY, SECRET, TOKEN = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
@@ -46,6 +48,6 @@ def _connect(bucket: str, **given: str) -> fs.S3FileSystem:
         secret_key=given.get(SECRET),
         session_token=given.get(TOKEN),
         endpoint_override=given.get(ENDPOINT),
-        region=given.get(REGION) or fs.resolve_s3_region(bucket),
+        region=given.get(REGION) or retried(fs.resolve_s3_region, bucket),
         allow_delayed_open=True,  # A small file then takes one request.
     )

@@ -36,6 +36,7 @@ class Schema:
     """The first is the first source's own type, and so on. Reverse types follow them."""
     direction: str
     balance: list[str]
+    split_labelled_only: bool = False
 
     @property
     def node_types(self) -> list[str]:
@@ -48,6 +49,12 @@ class Schema:
 
     def counts_training(self, quantity: str) -> bool:
         return quantity == TRAIN and any(source.split for source in self.nodes.values())
+
+    def splits_when_staged(self, node_type: str) -> bool:
+        """Say if a type's splits are in its staged table. Otherwise they follow from the ids."""
+        source = self.nodes[node_type]
+        narrowed = self.split_labelled_only and source.label and source.split
+        return isinstance(source.split, str) or bool(narrowed)
 
     def ends(self, edge_type: EdgeType) -> tuple[str, str]:
         """Return the node types of the rows and of the columns."""
@@ -78,9 +85,8 @@ class Schema:
         _check_analytics(settings, nodes)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        return cls(
-            nodes, sources, edge_types, settings.direction, _balance(settings, nodes, opened)
-        )
+        balance, labelled = _balance(settings, nodes, opened), settings.split_labelled_only
+        return cls(nodes, sources, edge_types, settings.direction, balance, labelled)
 
 
 def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:

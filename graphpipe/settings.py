@@ -55,14 +55,17 @@ def _share(value: Any) -> Any:
     """Take 0.2 or 20%. A bare 20 is more likely a slip than a twentyfold change."""
     if isinstance(value, str) and value.endswith("%"):
         return float(value[:-1]) / 100
-    if float(value) > 1:
+    if not isinstance(value, str | int | float) or float(value) > 1:
         raise ValueError("give a share such as 0.2, or a percentage such as 20%")
     return value
 
 
 def _moment(value: Any) -> datetime:
     moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str(value))
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("give a year from 1 to 9999") from None
 
 
 def _hub_degree(value: Any) -> Any:
@@ -78,8 +81,11 @@ def split_names(value: Any) -> Any:
 
 
 def _ids(value: Any) -> Any:
-    names = split_names(value)
-    return list(dict.fromkeys(map(str, names))) if isinstance(names, list | tuple) else [str(names)]
+    names = [value] if isinstance(value, int) else split_names(value)
+    names = names if isinstance(names, list | tuple) else [names]
+    if any(name is None or isinstance(name, list | dict) for name in names):
+        raise ValueError("give a list of ids")
+    return list(dict.fromkeys(map(str, names)))
 
 
 def file_names(names: list[str]) -> list[str]:
@@ -217,6 +223,9 @@ class Settings(Model):
     )
     max_edge_change: Share | None = option(None, "SHARE", "Gate: the same for edges.")
     max_message_change: Share | None = option(None, "SHARE", "Gate: the same for messages.")
+    max_schema_changes: int | None = option(
+        None, "N", "Gate: the most changes of types, features and classes since the last run.", ge=0
+    )
     null_endpoints: Literal["refuse", "drop"] = option(
         "refuse", "refuse|drop", "What to do with an edge that has a null end."
     )
@@ -226,6 +235,10 @@ class Settings(Model):
     fill_value: float | None = option(
         None, "X", "Fills null features and pads short lists.", allow_inf_nan=False
     )
+    non_finite: Literal["keep", "refuse", "fill"] = option(
+        "keep", "keep|refuse|fill", "NaN or infinity in a feature. fill takes --fill-value, or 0."
+    )
+    split_labelled_only: bool = option(False, "", "Put no vertex without a label in a split.")
     edge_table: bool = option(False, "", "Also write each edge with its part to Delta.")
     work_dir: Folder | None = option(
         None, "DIR", "Scratch space that all executors share. By default, _work in the output."

@@ -1,46 +1,93 @@
-"""The one filesystem layer: local paths and URIs, on the driver, executors and trainers."""
+"""The one filesystem layer: local paths and URIs, on the driver, executors and trainers.
+
+Every call to a store is retried. See `retries`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
+import io
 import json
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
 from graphpipe import s3
 from graphpipe.errors import InputError
-from graphpipe.uris import without_credentials
+from graphpipe.retries import is_misuse, retried
+from graphpipe.uris import split_uri
 
-_URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<authority>[^/]*)(?P<path>.*)", re.S)
 _PIECE_BYTES = 2**24
 
 
 def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
     """Return the filesystem at `scheme://authority`, and the prefix of its paths."""
     scheme, _, authority = root.partition("://")
-    return (s3.filesystem(authority), authority) if scheme in s3.SCHEMES else _connect(root)
+    try:
+        if scheme in s3.SCHEMES:
+            return s3.filesystem(authority), authority
+        return _connect(root)
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and not is_misuse(error):
+            raise
+        raise InputError(f"Cannot open {root}: {error}. Give a path or a supported URI.") from None
 
 
 @functools.cache
 def _connect(root: str) -> tuple[fs.FileSystem, str]:
     if not root:
         return fs.LocalFileSystem(), ""
-    try:
-        filesystem, prefix = fs.FileSystem.from_uri(f"{root}/")
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot open {root}: {error}. Give a path or a supported URI.") from None
+    filesystem, prefix = retried(fs.FileSystem.from_uri, f"{root}/")
     return filesystem, prefix.rstrip("/")
+
+
+class _RetriedFile(io.RawIOBase):
+    """Reads by range, so that a failed read can be made again."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size())[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._file.size() - self._position, 0)
+        count = left if size < 0 else min(size, left)
+        data: bytes = retried(self._file.read_at, count, self._position) if count else b""
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if not (is_misuse(error) and os.path.isdir(path)):  # Some mounts cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def cache_folder() -> Location:
@@ -59,14 +106,8 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> Location:
-        text = without_credentials(os.fspath(text))
-        if text.startswith("file:"):
-            return cls("", os.path.abspath(unquote(urlsplit(text).path)))
-        if match := _URI.fullmatch(text):
-            return cls(
-                f"{match['scheme'].lower()}://{match['authority']}", match["path"].rstrip("/")
-            )
-        return cls("", os.path.abspath(os.path.expanduser(text)))
+        root, path = split_uri(os.fspath(text))
+        return cls(root, path.rstrip("/") if root else os.path.abspath(os.path.expanduser(path)))
 
     def __truediv__(self, name: str) -> Location:
         return Location(self.root, f"{self.path.rstrip('/')}/{name}")
@@ -100,17 +141,24 @@ class Location:
         """For Spark's file readers, which take some signs in a path as patterns."""
         return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.spark)
 
-    @property
-    def deltalake_options(self) -> dict[str, str] | None:
-        return s3.deltalake_options() if self.is_s3 else None
-
-    def _resolve(self) -> tuple[fs.FileSystem, str]:
+    def connect(self) -> tuple[fs.FileSystem, str]:
+        """Return the filesystem and the path in it. A store that is not supported is refused."""
         filesystem, prefix = _filesystem(self.root)
         return filesystem, prefix + self.path
 
     def _info(self) -> fs.FileInfo:
-        filesystem, path = self._resolve()
-        return filesystem.get_file_info(path)
+        filesystem, path = self.connect()
+        return retried(filesystem.get_file_info, path)
+
+    def _list(self, recursive: bool) -> dict[str, fs.FileInfo]:
+        """By the path below this folder. A file, or what does not exist, has nothing below it."""
+        filesystem, path = self.connect()
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        try:
+            found = retried(filesystem.get_file_info, selector)
+        except NotADirectoryError:
+            return {}
+        return {info.path.removeprefix(path).strip("/"): info for info in found}
 
     def exists(self) -> bool:
         return bool(self._info().type != fs.FileType.NotFound)
@@ -128,81 +176,142 @@ class Location:
             raise FileNotFoundError(str(self))
         return float(nanoseconds / 1e9)
 
-    def files(self) -> dict[Location, int]:
-        """Return the size of every file below a folder, except hidden ones such as drafts."""
-        filesystem, path = self._resolve()
-        found = filesystem.get_file_info(
-            fs.FileSelector(path, allow_not_found=True, recursive=True)
-        )
-        return {
-            self / info.path.removeprefix(path).lstrip("/"): info.size
-            for info in found
-            if info.is_file and not info.base_name.startswith(".")
-        }
+    def files(self) -> dict[str, int]:
+        """Return the size of every file below a folder, by its path from there."""
+        return {path: info.size for path, info in self._list(True).items() if info.is_file}
 
     def names(self) -> list[str]:
         """List a folder; one that does not exist is empty."""
-        filesystem, path = self._resolve()
-        found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return sorted(info.base_name for info in found)
+        return sorted(self._list(False))
 
     def open(self) -> pa.NativeFile:
         """Open for random access. A local file is mapped, so reading copies nothing."""
-        filesystem, path = self._resolve()
-        return pa.memory_map(path) if self.is_local else filesystem.open_input_file(path)
+        return retried(pa.memory_map, self.path) if self.is_local else self.stream()
 
     def stream(self) -> pa.NativeFile:
-        filesystem, path = self._resolve()
-        return filesystem.open_input_stream(path, compression=None)
+        filesystem, path = self.connect()
+        return pa.PythonFile(_RetriedFile(retried(filesystem.open_input_file, path)), "r")
 
     def pieces(self) -> Iterator[bytes]:
         with self.stream() as stream:
             while data := stream.read(_PIECE_BYTES):
                 yield data
 
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for data in self.pieces():
+            digest.update(data)
+        return digest.hexdigest()
+
     @contextlib.contextmanager
-    def create(self) -> Iterator[pa.NativeFile]:
-        """Write a file that appears whole or not at all, even if a task runs twice."""
-        filesystem, path = self._resolve()
+    def create(self, durable: bool = True) -> Iterator[pa.NativeFile]:
+        """Write a file that appears whole or not at all, even if a task runs twice.
+
+        One that is not `durable` may come back empty or wrong after a power cut.
+        """
+        filesystem, path = self.connect()
         if filesystem.type_name in ("s3", "gcs"):
             # An upload shows once it is closed, and Arrow closes it even after an error.
             with tempfile.NamedTemporaryFile() as spool:
                 with pa.OSFile(spool.name, "wb") as stream:
                     yield stream
-                with filesystem.open_output_stream(path, compression=None) as upload:
-                    shutil.copyfileobj(spool, upload, _PIECE_BYTES)
+                retried(self._upload, spool.name)
             return
-        folder = path.rpartition("/")[0]
-        filesystem.create_dir(folder)
-        draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
+        draft = self.parent / f".{uuid.uuid4().hex}.tmp"
         try:
-            with filesystem.open_output_stream(draft, compression=None) as stream:
+            with retried(draft._begin) as stream:
                 yield stream
-            filesystem.move(draft, path)
+            if durable and self.is_local:
+                _sync(draft.path)
+            retried(filesystem.move, draft.connect()[1], path)
         except BaseException:
             with contextlib.suppress(OSError):
-                filesystem.delete_file(draft)
+                filesystem.delete_file(draft.connect()[1])
             raise
+        if durable:
+            self.parent.sync_upwards()
+
+    def _begin(self) -> pa.NativeFile:
+        filesystem, path = self.connect()
+        filesystem.create_dir(path.rpartition("/")[0])
+        return filesystem.open_output_stream(path, compression=None)
+
+    def _upload(self, source: str) -> None:
+        filesystem, path = self.connect()
+        with open(source, "rb") as data, filesystem.open_output_stream(path, None) as upload:
+            shutil.copyfileobj(data, upload, _PIECE_BYTES)
+
+    def sync_upwards(self) -> None:
+        """Make a file or folder outlast a power cut, with the folders that lead to it.
+
+        Remote stores answer a write only once it is safe.
+        """
+        if self.is_local:
+            _sync(self.path)
+            if not os.path.ismount(self.path):
+                with contextlib.suppress(PermissionError):  # Then we did not make it.
+                    self.parent.sync_upwards()
+
+    @contextlib.contextmanager
+    def syncing_new_files(self) -> Iterator[None]:
+        """Make durable what another library writes below this folder."""
+        before = self.files() if self.is_local else {}
+        yield
+        for path in sorted(self.files().keys() - before, reverse=True) if self.is_local else ():
+            with contextlib.suppress(FileNotFoundError):  # It was a draft.
+                (self / path).sync_upwards()
 
     def read_text(self) -> str:
-        with self.stream() as stream:
-            return str(stream.read(), "utf-8")
+        return str(b"".join(self.pieces()), "utf-8")
 
-    def write_text(self, text: str) -> None:
-        with self.create() as stream:
-            stream.write(text.encode())
+    def write_text(self, text: str, durable: bool = True) -> None:
+        def write() -> None:
+            with self.create(durable) as stream:
+                stream.write(text.encode())
+
+        retried(write)
 
     def read_json(self) -> Any:
         return json.loads(self.read_text())
 
-    def write_json(self, value: Any) -> None:
-        self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n")
+    def write_json(self, value: Any, durable: bool = True) -> None:
+        self.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", durable)
 
     def remove(self) -> None:
-        """Delete a file or a whole folder, if it exists."""
-        filesystem, path = self._resolve()
+        """Delete a file, if it exists."""
+        filesystem, path = self.connect()
         with contextlib.suppress(FileNotFoundError):
-            if self.is_folder():
-                filesystem.delete_dir(path)
-            elif self.exists():
-                filesystem.delete_file(path)
+            retried(filesystem.delete_file, path)
+
+    def remove_where(self, chosen: Callable[[str], object]) -> list[Location]:
+        """Delete what is `chosen` below a folder, then the folder if that empties it.
+
+        Paths are relative, and a folder's ends with `/`. Links are neither followed nor deleted.
+        Returns what was not chosen.
+        """
+        listed = self._list(True)
+        folders = {path for path, info in listed.items() if info.type == fs.FileType.Directory}
+        folders |= {path[: end.start()] for path in listed for end in re.finditer("/", path)}
+        left: list[str] = []
+        for path in sorted({*listed, *folders}, key=lambda path: path.split("/")):
+            if left and path.startswith(f"{left[-1]}/"):
+                continue
+            if (self / path)._is_link() or not chosen(path + "/" * (path in folders)):
+                left.append(path)
+        self._remove_around(left, sorted({*listed, *folders}), folders)
+        return [self / path for path in left]
+
+    def _remove_around(self, left: list[str], paths: list[str], folders: set[str]) -> None:
+        filesystem, root = self.connect()
+        holding = {path[: end.start()] for path in left for end in re.finditer("/", path)}
+        if left or self._is_link():
+            outermost = [path for path in paths if path.rpartition("/")[0] in {"", *holding}]
+            doomed = {f"{root}/{p}": p in folders for p in outermost if p not in {*left, *holding}}
+        else:
+            doomed = {root: True} if paths or self.is_folder() else {}
+        for path, is_folder in doomed.items():
+            with contextlib.suppress(FileNotFoundError):
+                retried(filesystem.delete_dir if is_folder else filesystem.delete_file, path)
+
+    def _is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path)

@@ -22,6 +22,8 @@ class Outcome:
     """The run was complete before this command."""
     latest: str | None
     """The latest run afterwards; None if this one was not to be published."""
+    left: list[Location]
+    """What was found in the work folder, and is not ours."""
 
 
 def summary(outcome: Outcome) -> str:
@@ -54,12 +56,19 @@ def summary(outcome: Outcome) -> str:
     if manifest["dropped_edges"]:
         lines.append(f"Dropped {manifest['dropped_edges']:,} edges; see tables/dropped_edges.")
     lines += [f"Warning: {warning}" for warning in manifest["warnings"]]
+    lines += left_alone(outcome.left)
     if outcome.repeated:
         lines.append("This run was already complete, so nothing was recomputed.")
     return "\n".join([*lines, publication(outcome.output, run_id, outcome.latest)])
 
 
-def statistics_summary(output: Location, run_id: str, profile: Profile | None) -> str:
+def left_alone(entries: list[Location]) -> list[str]:
+    return [f"Left {entry}: nothing shows that graphpipe may delete it." for entry in entries]
+
+
+def statistics_summary(
+    output: Location, run_id: str, profile: Profile | None, warnings: list[str]
+) -> str:
     if profile is None:
         return f"Run {run_id} is complete, and its statistics are in {output / 'tables'}."
     lines = []
@@ -71,6 +80,7 @@ def statistics_summary(output: Location, run_id: str, profile: Profile | None) -
         )
         hot = [f"{key['id']!r} ({key['salts']} salts)" for key in profile.hot[key]]
         lines.append(f"  {len(hot)} hot keys{': ' * bool(hot)}{', '.join(hot[:5])}")
+    lines += [f"Warning: {warning}" for warning in warnings]
     return "\n".join([*lines, f"The tables are in {output / 'tables'}, under run_id {run_id}."])
 
 

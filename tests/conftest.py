@@ -4,13 +4,21 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests.runs import QUICK_JVM
+from tests.runs import QUICK_JVM, unpack_release
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 
 
-FIRST = ["test_airflow", "partitioner", "training", "test_s3", "test_kills", "test_nightly"]
+FIRST = [
+    "test_airflow",
+    "partitioner",
+    "training",
+    "test_s3",
+    "test_together",
+    "test_kills",
+    "test_nightly",
+]
 """The longest groups. One worker compiles the kernels while the other installs Airflow."""
 
 
@@ -52,3 +60,10 @@ def datasets():
     if not folder.is_dir():
         pytest.skip("GRAPHPIPE_DATASETS does not name a folder of real graphs")
     return folder
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Give the output that 0.1.0 wrote, with its `lake` in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return unpack_release("0.1.0", tmp_path)

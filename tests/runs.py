@@ -1,7 +1,9 @@
 """Write inputs and read outputs with none of graphpipe's code."""
 
 import json
+import tarfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -76,3 +78,19 @@ def assert_whole(output, run):
     from graphpipe.cli import main
 
     assert main(["verify", str(output), "--run-id", run.run_id]) == 0
+
+
+def unpack_release(version, folder):
+    with tarfile.open(Path(__file__).parent / f"releases/{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "output"
+
+
+def command(capsys, *arguments, status=0):
+    """Run a command in this process, and return what it printed."""
+    from graphpipe.cli import main
+
+    found = main(list(map(str, arguments)))
+    said = "".join(capsys.readouterr())
+    assert found == status, said
+    return said

@@ -6,6 +6,7 @@ from graphpipe import InputError
 from graphpipe.config import load_settings
 from graphpipe.publish.identity import fingerprint
 from graphpipe.schema import Schema
+from graphpipe.settings import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
 from graphpipe.sources.delta import Pin
 from graphpipe.sources.inputs import Inputs
 
@@ -115,3 +116,52 @@ def test_the_fingerprint_covers_just_what_shapes_the_output():
     assert of() == of(**same, edges="moved/edges", balance="edges,vertices")
     different = [of(), of(seed=1), of(parts=5), of(where="x"), of(version=1), of(table_id="u")]
     assert len(set(different)) == len(different)
+
+
+def test_tabs_between_and_after_values_are_spaces(tmp_path):
+    tabbed = CLEAN.replace(": ", ":\t").replace("\n", "\t\r\n")
+    assert from_text(tmp_path, tabbed) == from_text(tmp_path, CLEAN)
+
+
+def aliases(form):
+    levels = [f"k{n + 1}: &k{n + 1} {form.format(', '.join([f'*k{n}'] * 9))}\n" for n in range(12)]
+    return CLEAN + "k0: &k0 {a: b}\n" + "".join(levels)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (aliases("[{}]"), "at 'k5': with aliases written out"),
+        (aliases("{{<<: [{}]}}"), "at 'k5': with aliases written out"),
+        (CLEAN + "landmarks: &a [*a]\n", "at 'landmarks': .a holds itself"),
+        (CLEAN + "balance: " + "[" * 50_000, "at 'balance': .*nest"),
+        (CLEAN + "? [a, b]\n: c\n", "line 6.* a key must be a name"),
+        (CLEAN + "seed: !!int x\n", "at 'seed'"),
+        (CLEAN + "nodes:\n\tuser: {}\n", "line 7.* Indent with spaces"),
+        (CLEAN + 'work_dir: "C:\\Users\\me"\n', "at 'work_dir'.* single quotes"),
+        (CLEAN.encode("cp1252"), "at 'edges' is not UTF-8"),
+        (CLEAN + "max_edge_change: [1]\n", "Bad max_edge_change"),
+        (CLEAN + "vertices: v\nnodes: {node: [1]}\n", "Bad nodes.node"),
+    ],
+    ids=lambda value: value if len(value) < 40 else "",
+)
+def test_a_refusal_names_the_key(tmp_path, data, words):
+    with pytest.raises(InputError, match=words):
+        from_text(tmp_path, data)
+
+
+@pytest.mark.parametrize("value", ["3", "[1]", "[[1]]", "{a: [1]}", "[{a: 1}]", "''", "!!set {a}"])
+def test_a_value_of_any_shape_at_any_key_works_or_is_refused(tmp_path, value):
+    plain = {"edges": "e", "output": "o", "parts": "2"}
+    files = [plain | {key: value} for key in [*Settings.model_fields, *PLAIN_EDGES, *PLAIN_NODES]]
+    files += [plain | {"nodes": f"{{node: {{{key}: {value}}}}}"} for key in NodeSource.model_fields]
+    files += [
+        plain | {"edges": f"[{{table: e, {key}: {value}}}]"} for key in EdgeSource.model_fields
+    ]
+    refused = 0
+    for entries in files:
+        try:
+            Schema.of(from_text(tmp_path, "".join(f"{k}: {v}\n" for k, v in entries.items())))
+        except InputError:
+            refused += 1
+    assert refused > len(files) // 4

@@ -7,6 +7,7 @@ from graphframes import GraphFrame
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from graphpipe.ownership import clear_data
 from graphpipe.spark.session import require_graphframes
 from graphpipe.storage import Location
 
@@ -32,7 +33,7 @@ def checkpointing(spark: SparkSession, folder: Location) -> Iterator[None]:
         for number, rdd in dict(spark._jsc.getPersistentRDDs()).items():
             if number not in cached:
                 rdd.unpersist(False)
-        folder.remove()
+        clear_data(folder)
 
 
 def pagerank(graph: GraphFrame, error: float) -> DataFrame:

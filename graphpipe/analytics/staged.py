@@ -12,6 +12,7 @@ from graphpipe.attributes import Attributes, Values
 from graphpipe.encoding.handles import HANDLES, edge_handles, handles_of
 from graphpipe.errors import InputError
 from graphpipe.limits import ID_MASK
+from graphpipe.ownership import clear_data
 from graphpipe.schema import Schema
 from graphpipe.settings import ANALYTICS, Settings
 from graphpipe.sources.nodes import NodeAttributes
@@ -57,7 +58,7 @@ def keep_analytics(
         for name in settings.analytics:
             frame = frame.join(work.read(f"scores/{name}").hint("shuffle_hash"), "dense", "inner")
         work.keep(f"analytics/{node_type}", frame.drop("dense"))
-    (work.folder / "scores").remove()
+    clear_data(work.folder / "scores")
 
 
 def _edges(work: Work, schema: Schema, staged: Staged, profile: Profile) -> DataFrame:
@@ -102,6 +103,5 @@ def as_features(
         features[column] = Values(column, f"features/{column}.npy", _DTYPES[column], shape)
     stored: Attributes = dataclasses.replace(node.stored, features=node.stored.features | features)
     frame = results(work, node_type)
-    return NodeAttributes(
-        stored, frame if node.frame is None else node.frame.join(frame, "id", "inner")
-    )
+    joined = frame if node.frame is None else node.frame.join(frame, "id", "inner")
+    return dataclasses.replace(node, stored=stored, frame=joined)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphpipe.blocks.compiled import kernel
+from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
 
 Arrays = dict[str, np.ndarray]
 
@@ -73,6 +74,7 @@ def distinct(values: np.ndarray) -> np.ndarray:
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values, and where each value stands among them."""
+    require_at_most(len(values), MAX_BLOCK_ROWS, "rows in one block")
     order = sort_order(values)
     ordered = values[order]
     starts = run_starts(ordered)
@@ -83,6 +85,7 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def factorize_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a row for each distinct pair, in sorted order, and each row's number among those."""
+    require_at_most(len(major), MAX_BLOCK_ROWS, "rows in one block")
     order = sort_order(major, minor)
     starts = run_starts(major[order], minor[order])
     codes = np.empty(len(order), np.int32)

@@ -1,13 +1,26 @@
 """Compile kernels lazily, once each, with a cache on disk where one is writable."""
 
 import functools
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+@functools.cache
+def _sources_digest() -> str:
+    """Hash all that is compiled. numba notices only a change in a kernel's own file."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = file.read_bytes()
+        if b"@kernel" in source or b"@inline" in source or file.name == "limits.py":
+            digest.update(source)
+    return digest.hexdigest()[:12]
 
 
 def inline(function: F) -> F:
@@ -21,6 +34,8 @@ def kernel(function: F) -> F:
     Arguments are passed as read-only views. Arrays mapped from files are read-only anyway,
     and numba would compile once more for each mix of writable and read-only ones.
     """
+    name = function.__qualname__
+    function.__qualname__ = f"{name}_{_sources_digest()}"  # It names the cache's files.
     try:
         compiled = numba.njit(function, cache=True, error_model="numpy")
     except RuntimeError:  # No folder is writable.
@@ -30,6 +45,7 @@ def kernel(function: F) -> F:
     def call(*arguments: Any) -> Any:
         return compiled(*map(_read_only, arguments))
 
+    call.__qualname__ = name
     return cast(F, call)
 
 

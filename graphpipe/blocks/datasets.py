@@ -13,6 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from graphpipe.blocks.arrays import Arrays, group, joined, offsets_of, take
+from graphpipe.blocks.batches import SUFFIX, read_batch, write_batches
+from graphpipe.ownership import clear_data
+from graphpipe.retries import retried
 from graphpipe.storage import Location
 
 KEPT, DROPPED = "_kept", "_dropped"
@@ -90,11 +93,11 @@ class MemoryDataset(Dataset):
 
 
 class FileDataset(Dataset):
-    """Entries are Arrow files. An outbox has a record batch per receiver, read on its own."""
+    """Entries are batch files. An outbox has a record batch per receiver, read on its own."""
 
     def __init__(self, folder: Location, names: Sequence[int | str]) -> None:
         self.writers = len(names)
-        self._folder, self._names = folder, names
+        self.folder, self.names = folder, names
 
     def save(self, writer: int, **arrays: np.ndarray) -> None:
         row = {
@@ -116,21 +119,21 @@ class FileDataset(Dataset):
         return {name: _to_numpy(batch[name]) for name in batch.schema.names}
 
     def drop(self) -> None:
-        if (self._folder / KEPT).exists():
-            (self._folder / DROPPED).write_text("")
+        if (self.folder / KEPT).exists():
+            (self.folder / DROPPED).write_text("", durable=False)
         else:
-            self._folder.remove()
+            clear_data(self.folder)
 
     def send_batch(self, writer: int, bounds: np.ndarray, batch: pa.RecordBatch) -> None:
         """As `send_grouped`, for columns of any Arrow type."""
-        file = self._folder / f"{self._names[writer]}.arrow"
-        with file.create() as stream, pa.ipc.new_file(stream, batch.schema) as out:
-            for start, stop in itertools.pairwise(bounds.tolist()):
-                out.write_batch(batch.slice(start, stop - start))
+        slices = [batch[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
+        retried(write_batches, self._file(writer), slices)
 
     def batch(self, writer: int, receiver: int) -> pa.RecordBatch:
-        with (self._folder / f"{self._names[writer]}.arrow").open() as file:
-            return pa.ipc.open_file(file).get_batch(receiver)
+        return read_batch(self._file(writer), receiver)
+
+    def _file(self, writer: int) -> Location:
+        return self.folder / f"{self.names[writer]}{SUFFIX}"
 
 
 def _to_arrow(array: np.ndarray) -> pa.Array:

@@ -6,6 +6,7 @@ import functools
 import gc
 import operator
 import sys
+import types
 import uuid
 import zipimport
 from abc import ABC, abstractmethod
@@ -40,7 +41,7 @@ class Runner(ABC):
     ) -> list[T]:
         """Return each block's result. Results must be small."""
 
-    def keep(self, name: str, work: Callable[[], T]) -> T:
+    def keep(self, name: str, work: Callable[[], T], kind: type[T]) -> T:
         """Do a stretch of work, unless an attempt that crashed has left its result."""
         return work()
 
@@ -69,11 +70,12 @@ class SparkRunner(Runner):
     ) -> None:
         self._context, self._folder, self._keep = context, folder, keep
 
-    def keep(self, name: str, work: Callable[[], T]) -> T:
+    def keep(self, name: str, work: Callable[[], T], kind: type[T]) -> T:
         if self._keep is None:
             return work()
         result: T
-        result, self.passes = self._keep(name, lambda: (work(), self.passes))
+        with_passes = types.GenericAlias(tuple, (kind, int))
+        result, self.passes = self._keep(name, lambda: (work(), self.passes), with_passes)
         return result
 
     def dataset(self, writers: int) -> Dataset:

@@ -26,6 +26,7 @@ from graphpipe.encoding.chunks import (
 from graphpipe.encoding.handles import HANDLES, edge_handles, handles_of, keep_handles
 from graphpipe.errors import InputError
 from graphpipe.limits import ID_MASK, MAX_EDGES, MAX_VERTICES
+from graphpipe.ownership import clear_data
 from graphpipe.partitioner.hubs import automatic_hub_degree
 from graphpipe.partitioner.methods import DRIVER_METHODS
 from graphpipe.schema import Schema
@@ -172,7 +173,7 @@ def _pack_edges(
             }
             packs = runner.run(pack_bare_edges, len(ends["src"][1]), packer, ends)
             chunks += itertools.chain.from_iterable(packs)
-    (work.folder / "answers").remove()
+    clear_data(work.folder / "answers")
     for number, edge in enumerate(schema.edge_types):
         count = sum(rows for _, edge_type, rows in chunks if edge_type == number)
         if count != profile.edges(edge):

@@ -60,7 +60,7 @@ def keep_handles(
         )
         block = F.pmod(F.xxhash64("id", F.lit(number)), blocks)
         columns = {"type": F.lit(number).cast("byte"), "traits": traits, "block": block}
-        columns["trains"] = _trains(schema.nodes[name].split, seed)
+        columns["trains"] = _trains(schema, name, seed)
         if "hash" in extras:
             columns["hash"] = hashed
         typed.append(frame.withColumns(columns).withColumnRenamed("id", _id_column(frame)))
@@ -73,10 +73,12 @@ def keep_handles(
     work.keep(HANDLES, union.withColumn("handle", handle).drop("traits", "block"))
 
 
-def _trains(split: str | dict[str, float] | None, seed: int) -> Column:
-    if isinstance(split, dict):
+def _trains(schema: Schema, node_type: str, seed: int) -> Column:
+    if schema.splits_when_staged(node_type):
+        return F.col(TRAIN) > 0
+    if isinstance(split := schema.nodes[node_type].split, dict):
         return hashed_split(split, seed, F.col("id")).eqNullSafe(TRAIN)
-    return F.col(TRAIN) > 0 if split else F.lit(False)
+    return F.lit(False)
 
 
 def _id_column(frame: DataFrame) -> str:

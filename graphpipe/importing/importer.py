@@ -14,9 +14,12 @@ from graphpipe.importing.layout import text_layout
 from graphpipe.importing.matrix_market import matrix_layout, read_matrix
 from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.text import Lines, read_rows
+from graphpipe.publish import lease
+from graphpipe.publish.delta import one_writer_of
 from graphpipe.shards.layout import has_commit
 from graphpipe.sources.columns import id_column
 from graphpipe.sources.delta import cause
+from graphpipe.spark.failures import raise_if_outage
 from graphpipe.storage import Location
 
 Reader = Callable[[SparkSession], tuple[DataFrame, list[str]]]
@@ -33,7 +36,7 @@ def prepare(options: ImportOptions) -> Reader:
     if (
         table.exists()
         and not (table / "_delta_log").exists()
-        and (not table.is_folder() or table.names())
+        and (not table.is_folder() or set(table.names()) - {lease.FOLDER})
     ):
         raise InputError(f"{table} holds something else. Choose a new folder or a Delta table.")
     suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]
@@ -68,8 +71,10 @@ def import_list(spark: SparkSession, reader: Reader, options: ImportOptions) -> 
     try:
         rows, notes = reader(spark)
         writer = rows.write.format("delta").mode(options.mode)
-        writer.option("overwriteSchema", options.mode == "overwrite").save(table.spark)
+        with one_writer_of(table), table.syncing_new_files():
+            writer.option("overwriteSchema", options.mode == "overwrite").save(table.spark)
     except (PySparkException, Py4JJavaError) as error:
+        raise_if_outage(error)
         if "DELTA_FAILED_TO_MERGE" in str(error) or "schema mismatch" in str(error):
             raise InputError(f"{table} has other columns or types than {options.file}.") from None
         if not any(word in str(error) for word in ("FAILED_READ_FILE", "INFER_SCHEMA", "FOOTER")):

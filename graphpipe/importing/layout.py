@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from graphpipe.errors import InputError
+from graphpipe.errors import InputError, StorageError
 from graphpipe.importing.columns import leading_ids, name_columns, named_ids
 from graphpipe.importing.options import ImportOptions
 from graphpipe.storage import Location
@@ -71,6 +71,8 @@ def head(file: Location) -> list[Line]:
         numbered = [(number, line.decode()) for number, line in enumerate(lines, 1)]
     except UnicodeDecodeError as error:
         raise not_text(file, lines.index(error.object) + 1) from None
+    except StorageError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error}") from None
     if with_nul := [number for number, line in numbered if "\0" in line]:

@@ -8,8 +8,11 @@ import numpy as np
 from graphpipe.blocks.arrays import Arrays, joined, sort_order
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import locate
-from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.limits import ID_BITS, ID_MASK, MAX_BLOCK_ROWS, require_at_most
 from graphpipe.partitioner.kernels.csr import build_csr, row_sums
+
+_LOW_BITS = 63 - ID_BITS
+"""Of an arc's row, which share a word with its head. Any above them travel in `high`."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,11 @@ def send_arcs(
     mail: Dataset,
 ) -> None:
     home, position = locate(tails, blocks)
+    require_at_most(int(heads.max(initial=0)) + 1, ID_MASK + 1, "dense ids")
     columns = {} if weights is None else {"weight": weights}
+    if position.max(initial=0) >> _LOW_BITS:
+        columns["high"] = (position >> _LOW_BITS).astype(np.int32)
+        position &= (1 << _LOW_BITS) - 1
     mail.send(writer, home, blocks, pair=position << ID_BITS | heads, **columns)
 
 
@@ -69,13 +76,19 @@ def save_block(
     number: int, data: Dataset, arcs: Sequence[Dataset], loads: np.ndarray
 ) -> np.ndarray:
     """Build a block from the arcs mailed to it, and return its vertices, arcs and volume."""
-    inbox = joined([letter for mail in arcs for letter in mail.letters(number)])
+    letters = [letter for mail in arcs for letter in mail.letters(number)]
+    if any("high" in letter for letter in letters):
+        letters = [{"high": np.zeros(len(own["pair"]), np.int32)} | own for own in letters]
+    inbox = joined(letters)
+    del letters
+    require_at_most(max(len(loads), len(inbox["pair"])), MAX_BLOCK_ROWS, "rows in one block")
     order = sort_order(*locate(inbox["pair"] & ID_MASK, data.writers))
     pairs, weighted = inbox.pop("pair")[order], "weight" in inbox
     weights = inbox.pop("weight")[order].astype(np.float64) if weighted else np.ones(len(order))
-    del order
     rows, neighbors = (pairs >> ID_BITS).astype(np.int32), pairs & ID_MASK
-    del pairs
+    if "high" in inbox:
+        rows |= inbox.pop("high")[order] << _LOW_BITS
+    del order, pairs
     homes = locate(neighbors, data.writers)[0].astype(np.int32)
     indptr, columns, weights, ghosts, touches = build_csr(
         rows, neighbors, homes, weights, len(loads)

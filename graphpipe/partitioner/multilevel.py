@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from types import NoneType
 
 import numpy as np
 
@@ -43,10 +44,14 @@ class _Solved:
 
 
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
-    finest = runner.keep("finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs))
+    finest = runner.keep(
+        "finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs), Level
+    )
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
     coarsest = steps[-1].coarse if steps else finest
-    solved = runner.keep("solved", lambda: _solve_on_driver(runner, coarsest, goal, report))
+    solved = runner.keep(
+        "solved", lambda: _solve_on_driver(runner, coarsest, goal, report), _Solved
+    )
 
     def rounds(level: Level) -> int:
         if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
@@ -56,7 +61,7 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Re
     solved = _uncoarsen(runner, steps, solved, goal, rounds, report)
     if goal.split_hubs:
         report("refining on messages")
-        runner.keep("finest dropped", finest.data.drop)  # Frees its space now.
+        runner.keep("finest dropped", finest.data.drop, NoneType)  # Frees its space now.
         owners = refine_messages(runner, graph, solved.assignment, goal, _rounds(finest) + 2)
     else:
         state, loads = begin(runner, finest, goal.parts, solved.assignment)
@@ -125,7 +130,7 @@ def _coarsen(
         seed = derive(goal.seed, len(steps), level.vertices)
         job = Clustering(level, caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
         work = functools.partial(_contracted, runner, job, block_size, report)
-        steps.append(runner.keep(f"coarsened {len(steps)}", work))
+        steps.append(runner.keep(f"coarsened {len(steps)}", work, Contraction))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
 
@@ -155,5 +160,5 @@ def _uncoarsen(
         return _Solved(refined.assignment, [*coarse.cuts, (step.fine.vertices, refined.cut)])
 
     for depth in reversed(range(len(steps))):
-        solved = runner.keep(f"refined {depth}", functools.partial(finer, depth, solved))
+        solved = runner.keep(f"refined {depth}", functools.partial(finer, depth, solved), _Solved)
     return solved

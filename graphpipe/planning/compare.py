@@ -12,6 +12,7 @@ from graphpipe.blocks.runners import Runner, SparkRunner
 from graphpipe.encoding.encode import encode
 from graphpipe.metrics import imbalance
 from graphpipe.opening import open_scratch
+from graphpipe.ownership import clear_data, clear_shards
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.partitioner.owners import Owners
@@ -50,7 +51,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                     progress.report(f"{method}, {parts:,} parts")
                     owners = _owners(runner, graph, dataclasses.replace(most, parts=parts), method)
                     written = write_shards(work, runner, schema, graph, owners, parts, nodes, to)
-                    to.folder.remove()
+                    clear_shards(to.folder)
                     loads = written.parts
                     costs = int(loads["cut_edges"].sum()), int(loads["messages"].sum())
                     balance = imbalance(loads["vertices"]), imbalance(loads["edges"])
@@ -59,7 +60,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                         Candidate(parts, method, hub_degree != "off", *costs, *balance, largest)
                     )
                 graph.edges.drop()
-                (work.folder / "plan").remove()
+                clear_data(work.folder / "plan")
     candidates.sort(key=lambda c: (c.parts, c.method, c.hubs))
     return Plan(options, most.totals[0], most.totals[1], candidates)
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
+from graphpipe.sealed import read_sealed, seal
+from graphpipe.shards.layout import is_run_id
 from graphpipe.storage import Location
 
 FOLDER = "_attempts"
@@ -30,17 +32,24 @@ class Attempt(BaseModel):
     work: str | None = None
     failures: list[str] = []
     """What the gates said."""
+    spared: list[str] = []
+    """While it is pruned: the arrays in its folder that its manifest did not list."""
+    types: list[str] | None = None
+    """While it is pruned: the node and edge types in its manifest."""
 
     @classmethod
     def find(cls, output: Location, run_id: str) -> Attempt | None:
+        """A record that is damaged, or is not one of ours, counts as absent."""
+        saved = read_sealed(_file(output, run_id)) or {}
         try:
-            return cls.model_validate_json(_file(output, run_id).read_text())
-        except FileNotFoundError:
+            is_ours = saved.get("run_id") == run_id and "input_settings" in saved
+            return cls.model_validate(saved) if is_ours else None
+        except ValidationError:
             return None
 
     def record(self, output: Location, state: State) -> None:
         self.state, self.updated = state, datetime.now(UTC)
-        _file(output, self.run_id).write_text(self.model_dump_json(indent=1))
+        _file(output, self.run_id).write_json(seal(self.model_dump(mode="json")))
 
 
 def forget(output: Location, run_id: str) -> None:
@@ -49,7 +58,8 @@ def forget(output: Location, run_id: str) -> None:
 
 def all_attempts(output: Location) -> dict[str, Attempt]:
     names = [n.removesuffix(".json") for n in (output / FOLDER).names() if n.endswith(".json")]
-    return {name: attempt for name in names if (attempt := Attempt.find(output, name))}
+    found = {name: Attempt.find(output, name) for name in filter(is_run_id, names)}
+    return {name: attempt for name, attempt in found.items() if attempt}
 
 
 def _file(output: Location, run_id: str) -> Location:

@@ -1,23 +1,25 @@
 """Write one run's rows to a Delta table, safely beside other runs and other writers."""
 
 import contextlib
-import random
+import os
 import re
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
+import tenacity
 from delta.tables import DeltaTable
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from graphpipe.ownership import clear_rows
+from graphpipe.publish import lease
 from graphpipe.publish.lease import Lease
 from graphpipe.shards.layout import checked_run_id, has_commit
 from graphpipe.storage import Location
 
+_WHOLE = ("parts", "skew", "degree_histogram", "dropped_edges")
+_BY_TYPE = ("vertices", "degrees", "moves", "edges")
 _TRIES = 8
 _FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
 _CONFLICT = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED)")
@@ -41,9 +43,33 @@ def table_names(output: Location) -> list[str]:
     return names
 
 
-def one_writer(output: Location) -> contextlib.AbstractContextManager[Any]:
-    """On S3, Delta does not notice another driver's commit, so drivers take turns."""
-    return Lease(output, "_tables", brief=True) if output.is_s3 else contextlib.nullcontext()
+def tables_with_rows(output: Location, run_id: str, types: list[str] | None = None) -> list[str]:
+    """List our tables that hold files of a run, whose node and edge `types` may be known."""
+    typed = [f"{kind}/{name}" for kind in _BY_TYPE for name in table_folder(output, kind).names()]
+    names = [*_WHOLE, *(n for n in typed if types is None or n.partition("/")[2] in types)]
+    return [name for name in names if _partition(output, name, run_id).exists()]
+
+
+def _partition(output: Location, name: str, run_id: str) -> Location:
+    return table_folder(output, name) / f"run_id={checked_run_id(run_id)}"
+
+
+def one_writer(output: Location) -> Lease:
+    """On S3, a local disk or NFS, Delta may miss another driver's commit. So drivers take turns."""
+    return Lease(output, "_tables", brief=True)
+
+
+@contextlib.contextmanager
+def one_writer_of(table: Location) -> Iterator[None]:
+    """The same for a table outside any output. Delta passes over the folder of leases."""
+    existed = table.exists()
+    try:
+        with one_writer(table):
+            yield
+    finally:
+        for folder in [table / lease.FOLDER, *([] if existed else [table])] * table.is_local:
+            with contextlib.suppress(OSError):  # It is not empty.
+                os.rmdir(folder.path)
 
 
 def small_frame(
@@ -64,31 +90,31 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
     )
     if name != "runs":
         writer = writer.partitionBy("run_id")
-    _commit(lambda: writer.save(table_folder(output, name).spark))
+    _commit(table := table_folder(output, name), lambda: writer.save(table.spark))
 
 
 def replace_table(table: Location, rows: DataFrame) -> None:
     writer = rows.write.format("delta").mode("overwrite").option("overwriteSchema", True)
-    _commit(lambda: writer.options(**_FOR_ANY_READER).save(table.spark))
+    _commit(table, lambda: writer.options(**_FOR_ANY_READER).save(table.spark))
 
 
-def delete_rows(spark: SparkSession, output: Location, name: str, run_ids: list[str]) -> None:
-    """Delete the runs' rows, and then the files that held them."""
-    folder = table_folder(output, name)
-    files = [folder / f"run_id={checked_run_id(run_id)}" for run_id in run_ids]
-    if has_commit(folder) and (name == "runs" or any(file.exists() for file in files)):
+def delete_rows(
+    spark: SparkSession, output: Location, name: str, run_ids: list[str]
+) -> list[Location]:
+    """Delete the runs' rows, and then the files that held them. Return any others found there."""
+    if has_commit(table := table_folder(output, name)):
         rows = F.col("run_id").isin(run_ids)
-        _commit(lambda: DeltaTable.forPath(spark, folder.spark).delete(rows))
-    for file in files:
-        file.remove()
+        _commit(table, lambda: DeltaTable.forPath(spark, table.spark).delete(rows))
+    return [left for run_id in run_ids for left in clear_rows(_partition(output, name, run_id))]
 
 
-def _commit(change: Callable[[], None]) -> None:
-    """Two writers conflict when both create a table, or share an unpartitioned one."""
-    for attempt in range(1, _TRIES + 1):
-        try:
-            return change()
-        except (Py4JJavaError, PySparkException) as error:
-            if attempt == _TRIES or not _CONFLICT.search(str(error)):
-                raise
-            time.sleep(random.uniform(0, attempt))
+def _commit(table: Location, change: Callable[[], None]) -> None:
+    """Commit durably. A writer that takes no turn, such as an earlier release, can conflict."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: bool(_CONFLICT.search(str(error)))),
+        wait=tenacity.wait_random_exponential(max=8),
+        stop=tenacity.stop_after_attempt(_TRIES),
+        reraise=True,
+    )
+    with table.syncing_new_files():
+        retrying(change)

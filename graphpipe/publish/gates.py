@@ -1,7 +1,7 @@
 """Limits that a complete run must meet to be published."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphpipe.errors import GateError
@@ -13,17 +13,19 @@ _CHANGES = {
     "max_edge_change": "edges",
     "max_message_change": "messages",
 }
-GATES = {"max_imbalance", "max_messages", *_CHANGES}
-
-
-def compares_runs(settings: Settings) -> bool:
-    return any(getattr(settings, gate) is not None for gate in _CHANGES)
+GATES = {"max_imbalance", "max_messages", "max_schema_changes", *_CHANGES}
 
 
 def failures(
-    settings: Settings, metrics: Mapping[str, Any], last: Mapping[str, Any] | None
+    settings: Settings,
+    metrics: Mapping[str, Any],
+    last: Mapping[str, Any] | None,
+    changes: Sequence[str] = (),
 ) -> list[str]:
-    """Say which gates fail, and by how much. `last` is the row of the run to compare with."""
+    """Say which gates fail, and by how much.
+
+    `last` is the row of the run to compare with, and `changes` are those of the schema since.
+    """
     found = []
     for key in ("vertex_imbalance", "edge_imbalance"):
         if (most := settings.max_imbalance) is not None and metrics[key] > most:
@@ -46,6 +48,8 @@ def failures(
                 f"{'rose' if new > old else 'fell'} by {change:.1%}, from {old:,} in the run "
                 f"{last['run_id']} to {new:,}."
             )
+    if (most := settings.max_schema_changes) is not None and len(changes) > most:
+        found.append(f"--max-schema-changes {most}: there are {len(changes)}. {' '.join(changes)}")
     return found
 
 

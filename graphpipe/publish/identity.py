@@ -19,8 +19,10 @@ from graphpipe.storage import Location
 _NOT_SHAPING = {"output", "run_id", "as_of", "no_publish", "work_dir", *GATES}
 _SHAPING_STATISTICS = {
     *("edges", "nodes", "undirected", "direction", "seed"),
-    *("null_endpoints", "unknown_vertices", "fill_value"),
+    *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
 }
+_SINCE_FIRST_RELEASE = {"non_finite", "split_labelled_only"}
+"""These count only when they are set, so that an upgrade does not look like other settings."""
 _WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""
 _RUN_ID_DIGITS = 16
@@ -44,7 +46,8 @@ def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dic
     """Return the settings that shape the run, or just its `statistics`."""
     values = resolved(settings, schema)
     keys = _SHAPING_STATISTICS if statistics else values.keys() - _NOT_SHAPING
-    return {key: values[key] for key in keys}
+    unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
+    return {key: values[key] for key in keys - unset}
 
 
 def fingerprint(
@@ -56,7 +59,7 @@ def fingerprint(
     for source in [*values["edges"], *values["nodes"].values()]:
         for key in _WHERE_FROM:
             source.pop(key, None)
-    versions = {key: [pin.table_id, pin.version] for key, pin in inputs.pins.items()}
+    versions = {key: [pin.table_id, pin.version, pin.commit] for key, pin in inputs.pins.items()}
     return digest([__version__, values, versions, inputs.hashes])
 
 
@@ -64,11 +67,18 @@ def after(fingerprint: str, previous: dict[str, str] | None) -> str:
     return digest([fingerprint, previous]) if previous else fingerprint
 
 
-def check_id_types(spark: SparkSession, output: Location, id_types: dict[str, str]) -> None:
+def held_id_type(spark: SparkSession, output: Location, table: str) -> str | None:
+    if (rows := read_table(spark, output, table)) is None:
+        return None
+    return "string" if isinstance(rows.schema["id"].dataType, StringType) else "int64"
+
+
+def check_id_types(
+    spark: SparkSession, output: Location, id_types: dict[str, str], statistics: bool
+) -> None:
     for name, kind in id_types.items():
-        if (table := read_table(spark, output, f"vertices/{name}")) is not None:
-            held = "string" if isinstance(table.schema["id"].dataType, StringType) else "int64"
-            if held != kind:
+        for table in ["vertices", *["degrees"] * statistics]:
+            if (held := held_id_type(spark, output, f"{table}/{name}")) not in (None, kind):
                 raise InputError(
                     f"The node type {name!r} has {held} ids in {output}, and this input has "
                     f"{kind} ids. Cast them, or choose another --output."

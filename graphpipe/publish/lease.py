@@ -9,40 +9,68 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import re
 import socket
 import threading
 import time
 import uuid
-from typing import Any
+from pathlib import Path
 
 import psutil
+from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import BusyError, InputError
+from graphpipe.retries import is_misuse
+from graphpipe.sealed import read_sealed, seal
 from graphpipe.storage import Location
 
 FOLDER = "_locks"
+_FILE = re.compile(r"(.+)@[0-9a-f]{32}")
 _BEAT_SECONDS = 20
 _SILENT_SECONDS = 180
 _TRIES = 3
 _CLOCK_SLACK = 2
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_NAMESPACE = Path("/proc/self/ns/pid")
+
+_released: set[str] = set()
+"""The files that this process has let go of, and has not yet been able to delete."""
 
 
-def _machine() -> list[Any]:
-    """Process ids mean the same wherever this is equal. Containers can share a host name."""
-    namespace = "/proc/self/ns/pid"
-    inode = os.stat(namespace).st_ino if os.path.exists(namespace) else 0
-    return [socket.gethostname(), inode]
+def _machine() -> list[str | int]:
+    """Process ids mean the same wherever this is equal. Machines can share a host name."""
+    if not _BOOT_ID.exists():
+        return [socket.gethostname(), uuid.getnode(), int(psutil.boot_time())]
+    return [socket.gethostname(), _NAMESPACE.stat().st_ino, _BOOT_ID.read_text().strip()]
 
 
-def _is_alive(holder: dict[str, Any], silent_too_long: bool) -> bool:
-    if holder["machine"] != _machine():
-        return not silent_too_long
-    try:
-        process = psutil.Process(holder["pid"])
-        same = abs(process.create_time() - holder["started"]) < _CLOCK_SLACK
-        return process.status() != psutil.STATUS_ZOMBIE and (same or not silent_too_long)
-    except psutil.NoSuchProcess:
-        return False
+class _Holder(BaseModel):
+    machine: list[str | int]
+    pid: int
+    started: float
+    brief: bool
+
+    def runs_here(self, silent_too_long: bool) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            same = abs(process.create_time() - self.started) < _CLOCK_SLACK
+            return process.status() != psutil.STATUS_ZOMBIE and (same or not silent_too_long)
+        except psutil.NoSuchProcess:
+            return False
+
+    @property
+    def seems_dead(self) -> bool:
+        """0.1.0 did not tell apart machines of one name, so only missed beats can confirm this."""
+        return self.machine == _machine()[:2] and not self.runs_here(False)
+
+    def is_alive(self, silence: float, patience: float) -> bool:
+        if self.machine == _machine():
+            return self.runs_here(silence > patience)
+        return silence <= (2 * _BEAT_SECONDS if self.seems_dead else patience)
+
+
+def leased_name(file: str) -> str | None:
+    return match[1] if (match := _FILE.fullmatch(file)) else None
 
 
 class Lease:
@@ -56,34 +84,33 @@ class Lease:
         self._name, self._patience = name, patience
         self._file = output / FOLDER / f"{name}@{uuid.uuid4().hex}"
         started = psutil.Process().create_time()
-        self._holder = {
-            "machine": _machine(),
-            "pid": os.getpid(),
-            "started": started,
-            "brief": brief,
-        }
+        self._holder = _Holder(machine=_machine(), pid=os.getpid(), started=started, brief=brief)
         self._done = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Lease:
-        tries = _TRIES
-        while rival := self._contend():
-            self._file.remove()
-            if not (tries := tries - (not rival["brief"])):
-                raise BusyError(
-                    f"Process {rival['pid']} on {rival['machine'][0]} is working on the run "
-                    f"{self._name!r} in {self._file.parent.parent}. Wait for it. If it has died, "
-                    f"try again in {self._patience / 60:g} minutes."
-                )
-            time.sleep(random.uniform(0, 0.5))
-        self._heart.start()
+        tries, confirmed = _TRIES, time.monotonic() + 2.5 * _BEAT_SECONDS
+        try:
+            while rival := self._contend():
+                self._file.remove()
+                waits = rival.brief or (rival.seems_dead and time.monotonic() < confirmed)
+                if not (tries := tries - (not waits)):
+                    raise BusyError(
+                        f"Process {rival.pid} on {rival.machine[0]} is working on the run "
+                        f"{self._name!r} in {self._file.parent.parent}. Wait for it. If it has "
+                        f"died, try again in {self._patience / 60:g} minutes."
+                    )
+                time.sleep(random.uniform(0, 0.5))
+            self._heart.start()
+        except BaseException:
+            self._release()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._heart.join()
-        with contextlib.suppress(OSError):  # Never hide the job's own error.
-            self._file.remove()
+        self._release()
 
     def check(self) -> None:
         if not self._file.exists():
@@ -92,28 +119,47 @@ class Lease:
                 f"or {self._file} was deleted. Run the same command again."
             )
 
-    def _contend(self) -> dict[str, Any] | None:
-        """Return a living rival, and clear away dead ones."""
+    def _release(self) -> None:
+        """Never hides the job's own error. In a process that lives on, it goes on trying."""
+        _released.add(self._file.name)
         try:
-            self._file.write_json(self._holder)
+            self._file.remove()
+        except (OSError, InputError) as error:
+            if isinstance(error, OSError) and not is_misuse(error):
+                later = threading.Timer(_BEAT_SECONDS, self._release)
+                later.daemon = True
+                later.start()
+        else:
+            _released.discard(self._file.name)
+
+    def _write(self) -> None:
+        self._file.write_json(seal(self._holder.model_dump()), durable=False)
+
+    def _contend(self) -> _Holder | None:
+        """Return a living rival, and clear away dead ones. A damaged file counts as dead."""
+        try:
+            self._write()
         except OSError as error:
+            if not is_misuse(error):
+                raise
             raise InputError(
                 f"Cannot write to {self._file.parent.parent}: {error}. Make it writable, or "
                 "choose another output."
             ) from None
         now = self._file.modified()  # By the storage's clock, as the rivals' times are.
         for name in self._file.parent.names():
-            if name != self._file.name and name.partition("@")[0] == self._name:
+            if name != self._file.name and leased_name(name) == self._name:
                 file = self._file.parent / name
-                with contextlib.suppress(FileNotFoundError):
-                    holder: dict[str, Any] = file.read_json()
-                    if _is_alive(holder, now - file.modified() > self._patience):
+                with contextlib.suppress(FileNotFoundError, ValidationError):
+                    holder = _Holder.model_validate(read_sealed(file))
+                    silence = now - file.modified()
+                    if name not in _released and holder.is_alive(silence, self._patience):
                         return holder
-                    file.remove()
+                file.remove()
         return None
 
     def _beat(self) -> None:
         while not self._done.wait(_BEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if self._file.exists():
-                    self._file.write_json(self._holder)
+                    self._write()

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
-import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder
-
+from graphpipe.delta_rs import read_small_table
 from graphpipe.publish import attempts
 from graphpipe.shards import layout
 from graphpipe.storage import Location
@@ -29,11 +27,10 @@ def list_runs(output: Location) -> list[dict[str, Any]]:
     found = {row["run_id"]: row for row in _unpublished(output)}
     latest, table = layout.latest_run_id(output), output / "tables/runs"
     if layout.has_commit(table):
-        options = table.deltalake_options
-        query = QueryBuilder().register("runs", DeltaTable(str(table), storage_options=options))
-        for row in pa.table(query.execute("SELECT * FROM runs").read_all()).to_pylist():
+        for row in read_small_table(table):
             status = "latest" if row["run_id"] == latest else "published"
-            found[row["run_id"]] = row | {"status": status}
+            as_of = row["as_of"].replace(tzinfo=UTC)
+            found[row["run_id"]] = row | {"status": status, "as_of": as_of}
     rows = sorted(found.values(), key=lambda row: (row["as_of"], row["run_id"]), reverse=True)
     return [{key: row.get(key) for key in ("run_id", "status", "as_of", *_FIGURES)} for row in rows]
 
@@ -41,8 +38,7 @@ def list_runs(output: Location) -> list[dict[str, Any]]:
 def _unpublished(output: Location) -> Iterator[dict[str, Any]]:
     for run_id, attempt in attempts.all_attempts(output).items():
         row = {"run_id": run_id, "as_of": attempt.as_of}
-        if layout.manifest_file(output, run_id).exists():
-            manifest = layout.read_manifest(output, run_id)
+        if manifest := layout.find_manifest(output, run_id):
             status = "refused" if attempt.state == "refused" else "complete"
             yield row | manifest["metrics"] | {"parts": manifest["parts"], "status": status}
         else:

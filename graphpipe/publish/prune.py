@@ -1,15 +1,19 @@
 """Remove old runs and the remains of failed ones, safely beside jobs and readers."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from pyspark.sql import SparkSession
 
-from graphpipe.errors import BusyError
+from graphpipe import ownership
+from graphpipe.errors import BusyError, InputError
 from graphpipe.publish import attempts, lease
-from graphpipe.publish.delta import delete_rows, one_writer, table_names
-from graphpipe.publish.runs import published_runs
+from graphpipe.publish.attempts import Attempt
+from graphpipe.publish.delta import delete_rows, one_writer, tables_with_rows
+from graphpipe.publish.runs import published_runs, set_latest
 from graphpipe.shards import layout
 from graphpipe.storage import Location
 
@@ -17,21 +21,65 @@ _SILENT_SECONDS = 3600
 """Deleting a job's files is graver than refusing one, so pruning is slower to presume it dead."""
 
 
-def prune(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> list[str]:
-    """Return the ids of the runs that were removed."""
+@dataclass(frozen=True)
+class Pruned:
+    run_ids: list[str]
+    left: list[Location]
+    """What lies among our files, and cannot be shown to be ours."""
+
+
+def prune(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> Pruned:
     with contextlib.ExitStack() as stack:
         held = set()
-        for name in sorted(_unwanted(spark, output, keep, wait)):
-            with contextlib.suppress(BusyError):
+        for name in sorted({*_unwanted(spark, output, keep, wait), *_leased(output)}):
+            with contextlib.suppress(BusyError):  # Taking a lease also clears away dead ones.
                 stack.enter_context(lease.Lease(output, name, True, _SILENT_SECONDS))
                 held.add(name)
-        # A job may have finished between the first look and the lease.
-        names = sorted(held and held & set(_unwanted(spark, output, keep, wait)))
-        run_ids = [name for name in names if layout.is_run_id(name)]
-        _remove(spark, output, run_ids)
-        for name in names:
-            (output / layout.WORK / name).remove()
-    return run_ids
+        with one_writer(output):
+            # A job may have finished, or have chosen its start, since the first look.
+            names = sorted(held and held & set(_unwanted(spark, output, keep, wait)))
+            records, left = _withdraw(spark, output, list(filter(layout.is_run_id, names)))
+        left += _delete(output, records)
+        for name in filter(layout.is_scratch, names):
+            left += ownership.clear_work(output / layout.WORK / name)
+    return Pruned([record.run_id for record in records], [*left, *_strangers(spark, output, left)])
+
+
+def prune_run(spark: SparkSession, output: Location, run_id: str, force: bool) -> Pruned:
+    with lease.Lease(output, layout.checked_run_id(run_id), True, _SILENT_SECONDS):
+        with one_writer(output):
+            published = [row["run_id"] for row in published_runs(spark, output)]
+            begun = Attempt.find(output, run_id)
+            if not (run_id in published or begun or layout.find_manifest(output, run_id)):
+                raise InputError(
+                    f"{output} has no run {run_id!r}. `graphpipe runs` lists those that it has."
+                )
+            if run_id in (*published[:1], layout.latest_run_id(output)):
+                others = [name for name in published if name != run_id]
+                if not force:
+                    raise InputError(
+                        f"{run_id} is the latest run, so trainers may be reading it. To remove it "
+                        f"and leave {others[0] if others else 'no run'} as LATEST: graphpipe prune "
+                        f"{shlex.quote(str(output))} --run-id {run_id} --force"
+                    )
+                set_latest(output, others[0] if others else None)
+            records, left = _withdraw(spark, output, [run_id])
+        return Pruned([run_id], left + _delete(output, records))
+
+
+def _leased(output: Location) -> set[str]:
+    names = map(lease.leased_name, (output / lease.FOLDER).names())
+    return {name for name in names if name and (layout.is_run_id(name) or layout.is_scratch(name))}
+
+
+def _worked_on(output: Location) -> set[str]:
+    """Return the names of the work folders that show by themselves that a job made them."""
+    work = output / layout.WORK
+    return {
+        name
+        for name in work.names()
+        if layout.is_scratch(name) or (layout.is_run_id(name) and ownership.has_work(work / name))
+    }
 
 
 def _unwanted(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> Iterator[str]:
@@ -55,29 +103,53 @@ def _unwanted(spark: SparkSession, output: Location, keep: int, wait: timedelta)
         if attempt.previous and name not in complete:
             needed.add(attempt.previous["run_id"])
     needed |= complete - {*published, *begun}  # Nothing says that these failed.
-
-    leased = [name.partition("@")[0] for name in (output / lease.FOLDER).names()]
-    folders = [*(output / "shards").names(), *(output / layout.WORK).names()]
-    for name in {*published, *begun, *leased, *folders} - needed:
-        if layout.is_run_id(name) or name.startswith(layout.SCRATCH):
-            yield name
+    yield from {*published, *begun, *_worked_on(output)} - needed
 
 
-def _remove(spark: SparkSession, output: Location, run_ids: list[str]) -> None:
+def _withdraw(
+    spark: SparkSession, output: Location, run_ids: list[str]
+) -> tuple[list[Attempt], list[Location]]:
     """Unpublish first, and keep a record to the end so that an interrupted prune is finished."""
-    if not run_ids:
-        return
-    records = [attempts.Attempt.find(output, n) or attempts.Attempt(run_id=n) for n in run_ids]
+    records = [Attempt.find(output, run_id) or Attempt(run_id=run_id) for run_id in run_ids]
     for record in records:
+        if manifest := layout.find_manifest(output, record.run_id):
+            listed = {f"{p}/{name}" for p, files in manifest["files"].items() for name in files}
+            present = layout.run_folder(output, record.run_id).files()
+            record.spared = sorted(p for p in present.keys() - listed if p.endswith(".npy"))
+            record.types = [*manifest["node_types"], *manifest["edge_types"]]
         record.record(output, "pruning")
-    with one_writer(output):
-        delete_rows(spark, output, "runs", run_ids)
-        for run_id in run_ids:
-            layout.manifest_file(output, run_id).remove()
-        for name in set(table_names(output)) - {"runs"}:
-            delete_rows(spark, output, name, run_ids)
+    left = delete_rows(spark, output, "runs", run_ids) if run_ids else []
+    holders: dict[str, list[str]] = {}
     for record in records:
-        layout.run_folder(output, record.run_id).remove()
-        if record.work:
-            layout.work_folder(output, record.work, record.run_id).remove()
+        layout.manifest_file(output, record.run_id).remove()
+        for table in tables_with_rows(output, record.run_id, record.types):
+            holders.setdefault(table, []).append(record.run_id)
+    for table, own in holders.items():
+        left += delete_rows(spark, output, table, own)
+    return records, left
+
+
+def _delete(output: Location, records: list[Attempt]) -> list[Location]:
+    left = []
+    for record in records:
+        left += ownership.clear_shards(layout.run_folder(output, record.run_id), record.spared)
+        for folder in {layout.work_folder(output, w, record.run_id) for w in (None, record.work)}:
+            left += ownership.clear_work(folder)
         attempts.forget(output, record.run_id)
+    return left
+
+
+def _strangers(spark: SparkSession, output: Location, named: list[Location]) -> list[Location]:
+    """List what stands where runs do, and belongs to none that has a record."""
+    folders = [output / name for name in ("shards", layout.WORK, attempts.FOLDER, lease.FOLDER)]
+    found = [folder / name for folder in folders for name in folder.names()]
+    known = {*attempts.all_attempts(output), *_leased(output), *_worked_on(output)}
+    known |= {row["run_id"] for row in published_runs(spark, output)}
+    return [
+        entry
+        for entry in found
+        if not known & {entry.name, entry.name.removesuffix(".json")}
+        and not (lease.leased_name(entry.name) or ownership.is_draft(entry.name))
+        and not any(file.path.startswith(f"{entry.path}/") for file in named)
+        and entry.exists()  # A job may have cleared it since.
+    ]

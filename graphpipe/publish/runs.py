@@ -61,12 +61,17 @@ def publish(spark: SparkSession, output: Location, manifest: Manifest) -> str:
             }
             replace_rows(output, "runs", run_id, small_frame(spark, [row], _RUNS))
             published = run_ids()
-        # Reading again after each write stops a slower publisher from leaving an older run there.
-        while latest_run_id(output) != published[0]:
-            (output / "LATEST").write_text(published[0] + "\n")
-            published = run_ids()
+        if latest_run_id(output) != published[0]:
+            set_latest(output, published[0])
     attempts.forget(output, run_id)
     return published[0]
+
+
+def set_latest(output: Location, run_id: str | None) -> None:
+    if run_id is None:
+        (output / "LATEST").remove()
+    else:
+        (output / "LATEST").write_text(run_id + "\n")
 
 
 def published_id(spark: SparkSession, output: Location, run_id: str | None) -> str:

@@ -11,7 +11,13 @@ from pyspark import inheritable_thread_target
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.publish.delta import one_writer, replace_rows, small_frame
+from graphpipe.publish.delta import (
+    delete_rows,
+    one_writer,
+    replace_rows,
+    small_frame,
+    tables_with_rows,
+)
 from graphpipe.schema import EdgeType, Schema
 from graphpipe.shards.vertices import placed
 from graphpipe.sources.previous import earlier_vertices
@@ -49,12 +55,16 @@ _SKEW = pa.schema(
 def write_tables(
     spark: SparkSession, output: Location, run_id: str, tables: Mapping[str, DataFrame]
 ) -> None:
-    """Write several at a time: most of a small Delta write is waiting on the driver."""
+    """Leave the run with these rows alone, whatever an earlier attempt wrote under its id.
+
+    Several are written at a time: most of a small Delta write is waiting on the driver.
+    """
     write = inheritable_thread_target(spark)(replace_rows)
     with one_writer(output), ThreadPoolExecutor(_WRITERS) as pool:
-        jobs = [pool.submit(write, output, name, run_id, rows) for name, rows in tables.items()]
-    for job in jobs:
-        job.result()
+        for name in set(tables_with_rows(output, run_id)) - set(tables):
+            delete_rows(spark, output, name, [run_id])
+        # After a failure or a signal, `map` cancels the writes that have not begun.
+        list(pool.map(lambda name: write(output, name, run_id, tables[name]), tables))
 
 
 def statistics_tables(spark: SparkSession, profile: Profile) -> dict[str, DataFrame]:
@@ -126,7 +136,7 @@ def edges_table(
 ) -> DataFrame:
     """Give the stored edges of one type their users' ids again."""
     folder = rows / str(schema.edge_types.index(edge))
-    stored = with_spread(work.spark.read.parquet(folder.spark))
+    stored = with_spread(work.reader.parquet(folder.spark))
     src, dst = ("column", "row") if schema.direction == "in" else ("row", "column")
     ids = {"src": src, "dst": dst, "src_global_id": src, "dst_global_id": dst}
     edges = stored.select(*(F.col(old).alias(new) for new, old in ids.items()), "part", "spread")

@@ -26,6 +26,14 @@ def tensor(array: np.ndarray) -> torch.Tensor:
     return result
 
 
+def find(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return where each value stands, or -1."""
+    if not len(ascending):
+        return np.full(len(values), -1)
+    places = np.minimum(np.searchsorted(ascending, values), len(ascending) - 1)
+    return np.where(ascending[places] == values, places, -1)
+
+
 def saturated(counts: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
     """Narrow int64 counts, holding those that do not fit at the type's largest value."""
     library = import_torch()

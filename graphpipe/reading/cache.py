@@ -3,22 +3,25 @@
 import hashlib
 from typing import Any
 
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import DamageError
 from graphpipe.storage import Location
 
 
-def downloaded(file: Location, record: dict[str, Any], cache: Location) -> Location:
-    """A copy appears only whole and checked, so ranks may fetch one file at once."""
+def downloaded(file: Location, record: dict[str, Any], cache: Location, summed: bool) -> Location:
+    """A copy appears only whole and checked, so ranks may fetch one file at once.
+
+    With `summed`, a copy from before is checked again, and replaced if it is damaged.
+    """
     copy = cache / bytes.fromhex(record["sha256"]).hex()
-    if copy.size() == record["size"]:
+    if copy.size() == record["size"] and (not summed or copy.sha256() == record["sha256"]):
         return copy
     if not file.exists():
-        raise GraphpipeError(f"{file} is missing. The run may have been pruned; open a newer one.")
+        raise DamageError(f"{file} is missing. The run may have been pruned; open a newer one.")
     with copy.create() as stream:
         digest = hashlib.sha256()
         for data in file.pieces():
             digest.update(data)
             stream.write(data)
         if digest.hexdigest() != record["sha256"]:
-            raise GraphpipeError(f"{file} has the wrong checksum. Run graphpipe verify.")
+            raise DamageError(f"{file} has the wrong checksum. Run graphpipe verify.")
     return copy

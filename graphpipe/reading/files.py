@@ -1,52 +1,99 @@
 """One part's files, as NumPy arrays."""
 
+import tokenize
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import DamageError
+from graphpipe.reading import checks, mapping
+from graphpipe.reading.arrays import find
 from graphpipe.reading.cache import downloaded
 from graphpipe.reading.types import Types
 from graphpipe.shards.layout import FileRecords
 from graphpipe.storage import Location
 
+_QUICK_BYTES = 2**20
+_VECTOR_HEADER_BYTES = 128
+
+
+def fault_of_file(file: Location, record: dict[str, Any], summed: bool = True) -> str | None:
+    if (size := file.size()) is None:
+        return "is missing"
+    if size != record["size"]:
+        return f"is cut short or changed: it has {size:,} bytes, not {record['size']:,}"
+    return "has the wrong checksum" if summed and file.sha256() != record["sha256"] else None
+
 
 class PartFiles:
-    """Type names must be resolved already."""
+    """Type names must be resolved already.
+
+    A file's checksum and form are checked when it is first used. Unless `thorough`, the checksum
+    is left out for a large file that is only read in places.
+    """
 
     def __init__(
-        self, folder: Location, number: int, records: FileRecords, types: Types, cache: Location
+        self,
+        folder: Location,
+        number: int,
+        records: FileRecords,
+        types: Types,
+        cache: Location,
+        thorough: bool = False,
     ) -> None:
         self.folder, self.number, self.records, self.types = folder, number, records, types
-        self._cache = cache
-        self._mapped: dict[str, np.ndarray] = {}
+        self._cache, self._thorough, self._mapped = cache, thorough, mapping.ArrayCache()
+        self.summed: set[str] = set()
+        self._formed: set[str] = set()
+        self.scanned: set[str] = set()
+        """The edge types whose `indices` have all been checked."""
 
-    def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_mapped": {}}  # Pickling a mapped array would copy it.
+    def damaged(self, name: str, fault: str) -> DamageError:
+        return DamageError(
+            f"{self.folder / name} {fault}. Copy the part again, or run graphpipe verify."
+        )
 
     def path(self, name: str) -> str:
-        file = self.folder / name
+        file, record = self.folder / name, self.records[name]
+        sampled = checks.is_read_in_places(name) and record["size"] > _QUICK_BYTES
+        summed = name not in self.summed and (self._thorough or not sampled)
         if not file.is_local:
-            return downloaded(file, self.records[name], self._cache).path
-        if (size := file.size()) != self.records[name]["size"]:
-            fault = "missing" if size is None else "cut short or changed"
-            raise GraphpipeError(
-                f"{file} is {fault}. Copy the part again, or run graphpipe verify."
-            )
+            file = downloaded(file, record, self._cache, summed)
+        elif fault := fault_of_file(file, record, summed):
+            raise self.damaged(name, fault)
+        self.summed.add(name)
         return file.path
 
-    def map(self, name: str) -> np.ndarray:
-        """Map a file anew, copy-on-write: pages are shared, and writes never reach the file."""
-        return np.asarray(np.load(self.path(name), mmap_mode="c"))
+    def map(self, name: str, writable: bool = True) -> np.ndarray:
+        """Map a file anew. One that is `writable` is copy-on-write, and needs torch."""
+        path = self.path(name)
+        try:
+            array = mapping.load(path, writable)
+        except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+            raise self.damaged(name, f"is no array: {error}") from None
+        if name not in self._formed and (fault := checks.fault_of(self, name, array)):
+            raise self.damaged(name, fault)
+        self._formed.add(name)
+        return array
 
     def array(self, name: str) -> np.ndarray:
         """Return a mapping that is kept, for code that only reads."""
-        if name not in self._mapped:
-            self._mapped[name] = self.map(name)
-        return self._mapped[name]
+        if (array := self._mapped.arrays.get(name)) is None:
+            array = self._mapped.add(name, self.map(name, writable=False))
+        return array
+
+    def columns(self, edge_type: str, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return entries of `indices`, checked."""
+        local = self.array(name := f"edges/{edge_type}/indices.npy")[positions]
+        if not checks.in_range(local, 0, self.local_count(self.types.columns(edge_type))):
+            raise self.damaged(name, "is out of order or out of range")
+        return local
 
     def ids(self, node_type: str) -> pa.ChunkedArray:
-        return pq.ParquetFile(self.path(f"nodes/{node_type}/ids.parquet")).read()["id"]
+        with pq.ParquetFile(self.path(f"nodes/{node_type}/ids.parquet")) as file:
+            return file.read()["id"]
 
     def first(self, node_type: str) -> int:
         return int(self.types.offsets(node_type)[self.number])
@@ -58,16 +105,26 @@ class PartFiles:
         return self.array(f"nodes/{node_type}/mirrors.npy")
 
     def local_count(self, node_type: str) -> int:
-        return self.owned(node_type) + len(self.mirrors(node_type))
+        size = self.records[f"nodes/{node_type}/mirrors.npy"]["size"]  # The file need not be here.
+        return self.owned(node_type) + int(size - _VECTOR_HEADER_BYTES) // 8
 
     def degrees(self, node_type: str, names: list[str]) -> np.ndarray:
-        return sum(map(self.map, names), np.zeros(self.owned(node_type), np.int64))
+        arrays = (self.map(name, writable=False) for name in names)
+        return sum(arrays, np.zeros(self.owned(node_type), np.int64))
 
     def to_global(self, node_type: str, local: np.ndarray) -> np.ndarray:
         result = local.astype(np.int64) + self.first(node_type)
         far = local >= self.owned(node_type)
         result[far] = self.mirrors(node_type)[local[far] - self.owned(node_type)]
         return result
+
+    def to_local(self, node_type: str, ids: np.ndarray) -> np.ndarray:
+        """A vertex that this part neither owns nor mirrors gets -1."""
+        local, owned = ids - self.first(node_type), self.owned(node_type)
+        far = (local < 0) | (local >= owned)
+        places = find(self.mirrors(node_type), ids[far])
+        local[far] = np.where(places < 0, -1, owned + places)
+        return local
 
     def row_ids(self, edge_type: str) -> np.ndarray:
         """Return the local id of each CSR row."""
@@ -76,12 +133,12 @@ class PartFiles:
 
     def edge_ends(self, edge_type: str, positions: np.ndarray | None = None) -> np.ndarray:
         """Return the local ids of the sources and of the targets of some or all stored edges."""
-        columns = self.array(f"edges/{edge_type}/indices.npy")
+        columns = self.columns(edge_type, slice(None) if positions is None else positions)
         if positions is None:
             rows = self.entry_rows(edge_type)
         else:
             indptr = self.array(f"edges/{edge_type}/indptr.npy")
-            rows, columns = np.searchsorted(indptr, positions, side="right") - 1, columns[positions]
+            rows = np.searchsorted(indptr, positions, side="right") - 1
             far = rows >= (owned := self.owned(self.types.rows(edge_type)))
             rows[far] = self.array(f"edges/{edge_type}/hub_rows.npy")[rows[far] - owned]
         return np.stack([columns, rows] if self.types.row_side == "in" else [rows, columns])

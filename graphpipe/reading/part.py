@@ -90,7 +90,10 @@ class Part:
 
     def csr(self, edge_type: EdgeTypeName = None) -> CSR:
         """Map the stored edges. Nothing is copied."""
-        folder = f"edges/{self._types.edge(edge_type)}"
+        folder = f"edges/{(kind := self._types.edge(edge_type))}"
+        if kind not in self._files.scanned:
+            self._files.columns(kind)
+            self._files.scanned.add(kind)
         return CSR(*(self._tensor(f"{folder}/{name}.npy") for name in CSR._fields))
 
     def sparse_csr(
@@ -102,7 +105,7 @@ class Part:
         """
         library = import_torch()
         name, files = self._types.edge(edge_type), self._files
-        rows, columns = files.entry_rows(name), files.array(f"edges/{name}/indices.npy")
+        rows, columns = files.entry_rows(name), files.columns(name)
         starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(columns, prepend=-1))
         shape = [
             files.local_count(end) for end in (self._types.rows(name), self._types.columns(name))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.errors import InputError
+from graphpipe.errors import DamageError, InputError
 from graphpipe.reading.arrays import saturated, tensor
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.part import Part
@@ -31,6 +31,7 @@ class Run:
         output: str | os.PathLike[str],
         run_id: str | None = None,
         cache: str | os.PathLike[str] | None = None,
+        verify: bool = False,
     ) -> None:
         self._output = Location.parse(output)
         self._cache = Location.parse(cache) if cache else cache_folder() / "shards"
@@ -39,6 +40,19 @@ class Run:
         self.manifest = layout.read_manifest(self._output, run_id)
         self._types = Types(self.manifest)
         self._opened: dict[int, PartFiles] = {}
+        self._thorough = verify
+        if verify:
+            self._verify(run_id)
+
+    def _verify(self, run_id: str | None) -> None:
+        """Check the parts that are on this machine now. Others are checked as they are used."""
+        if not layout.is_as_written(self.manifest):
+            name = layout.latest_run_id(self._output) if run_id in (None, "latest") else run_id
+            file = layout.manifest_file(self._output, name or self.run_id)
+            raise DamageError(f"{file} has the wrong checksum. Restore it.")
+        for files in map(self._files, range(self.num_parts if self._output.is_local else 0)):
+            for name in files.records if files.folder.exists() else ():
+                files.path(name)
 
     def __repr__(self) -> str:
         return f"<graphpipe run {self.run_id} in {self._output}: {self.num_parts} parts>"
@@ -69,7 +83,7 @@ class Run:
             name = layout.part_name(part)
             folder = layout.run_folder(self._output, self.run_id) / name
             self._opened[part] = PartFiles(
-                folder, part, self.manifest["files"][name], self._types, self._cache
+                folder, part, self.manifest["files"][name], self._types, self._cache, self._thorough
             )
         return self._opened[part]
 
@@ -141,7 +155,9 @@ class Run:
         return tensor(self._types.owners(name, self._checked(global_ids, name)))
 
     def _checked(self, global_ids: Any, node_type: str) -> np.ndarray:
-        ids = np.asarray(global_ids.cpu() if hasattr(global_ids, "cpu") else global_ids).reshape(-1)
+        """Return a copy, which the caller cannot change once it is checked."""
+        given = np.asarray(global_ids.cpu() if hasattr(global_ids, "cpu") else global_ids)
+        ids = given.flatten()
         count = self.num_vertices(node_type)
         if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= count):
             raise InputError(f"Global ids of {node_type} are integers from 0 to {count - 1}.")

@@ -15,6 +15,7 @@ EdgeTypeName = str | tuple[str, str, str] | None
 class Types:
     def __init__(self, manifest: Manifest) -> None:
         self.nodes, self.edges = manifest["node_types"], manifest["edge_types"]
+        self.parts: int = manifest["parts"]
         self.row_side: str = manifest["direction"]
         self.column_side = "out" if self.row_side == "in" else "in"
         self._offsets = {name: np.array(node["offsets"]) for name, node in self.nodes.items()}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from graphpipe.attributes import Attributes
+from graphpipe.blocks import parquet
 from graphpipe.blocks.arrays import Arrays
 from graphpipe.blocks.datasets import Dataset
 from graphpipe.blocks.packed import PackedGraph
@@ -58,8 +58,7 @@ def _list_edges(piece: int, pieces: Pieces, folder: Location) -> None:
     rows = np.repeat(edges["row"], edges["edges"])
     parts = (rows >> PART_SHIFT).astype(np.int32)
     table = pa.table({"row": rows & ID_MASK, "column": edges["column"] & ID_MASK, "part": parts})
-    with (folder / f"{edge_type}/{number}.parquet").create() as stream:
-        pq.write_table(table, stream)
+    parquet.write(folder / f"{edge_type}/{number}.parquet", table)
 
 
 def _write_part(

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from graphpipe.errors import InputError
+from graphpipe.sealed import CHECKSUM, is_intact
 from graphpipe.storage import Location
 
 FORMAT_VERSION = 1
@@ -21,6 +22,10 @@ FileRecords = dict[str, dict[str, Any]]
 
 def is_run_id(name: str) -> bool:
     return bool(_RUN_ID.fullmatch(name)) and name.lower() != "latest"
+
+
+def is_scratch(name: str) -> bool:
+    return bool(re.fullmatch(f"{SCRATCH}[0-9a-f]{{32}}", name))
 
 
 def checked_run_id(run_id: str) -> str:
@@ -67,8 +72,11 @@ def part_name(part: int) -> str:
 
 
 def latest_run_id(output: Location) -> str | None:
-    latest = output / "LATEST"
-    return latest.read_text().strip() if latest.exists() else None
+    try:
+        name = (output / "LATEST").read_text().strip()
+    except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError):
+        return None
+    return name if is_run_id(name) else None
 
 
 def complete_run_ids(output: Location) -> list[str]:
@@ -85,7 +93,8 @@ def read_manifest(output: Location, run_id: str | None = None) -> Manifest:
             remedy = f"Name one of its complete runs: {', '.join(found[-10:])}."
         else:
             remedy = "Give the folder that was the job's --output."
-        raise InputError(f"{output} has no {wanted}. {remedy}")
+        lacking = manifest_file(output, name) if name else output / "LATEST"
+        raise InputError(f"{output} has no {wanted}: nothing usable is at {lacking}. {remedy}")
     file = manifest_file(output, name)
     try:
         manifest: Manifest = file.read_json()
@@ -94,7 +103,22 @@ def read_manifest(output: Location, run_id: str | None = None) -> Manifest:
         raise InputError(f"{file} is damaged ({error}). Restore it or run the job again.") from None
     if version > FORMAT_VERSION:
         raise InputError(
-            f"Run {name!r} has format version {version}, and this graphpipe reads up to "
+            f"{file} has format version {version}, and this graphpipe reads up to "
             f"{FORMAT_VERSION}. Upgrade graphpipe."
         )
     return manifest
+
+
+def find_manifest(output: Location, run_id: str) -> Manifest | None:
+    """Return None unless the run is complete, and its manifest is sound and its own."""
+    try:
+        manifest = read_manifest(output, run_id)
+    except (InputError, FileNotFoundError):
+        return None
+    return manifest if is_as_written(manifest) and manifest["run_id"] == run_id else None
+
+
+def is_as_written(manifest: Manifest) -> bool:
+    """Release 0.1.0 gave its manifests no checksum."""
+    unsealed = manifest.get("graphpipe_version") == "0.1.0" and CHECKSUM not in manifest
+    return unsealed or is_intact(manifest)

@@ -4,18 +4,17 @@ One part is mapped at a time. What spans parts is compared through sums of hashe
 array over the whole graph is needed.
 """
 
-import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from graphpipe.errors import DamageError
 from graphpipe.metrics import imbalance
-from graphpipe.reading.files import PartFiles
+from graphpipe.reading.files import PartFiles, fault_of_file
 from graphpipe.reading.types import Types
-from graphpipe.shards.layout import SIDES, Manifest, run_folder
+from graphpipe.shards.layout import SIDES, Manifest, is_as_written, manifest_file, run_folder
 from graphpipe.storage import Location
 
 _WINDOW = 4_000_000
@@ -30,39 +29,37 @@ def _require(holds: object, fault: str) -> None:
         raise _BrokenError(fault)
 
 
-def find_faults(output: Location, manifest: Manifest) -> list[str]:
-    run, types = run_folder(output, manifest["run_id"]), Types(manifest)
-    if faults := list(_damaged_files(run, manifest)):
+def find_faults(output: Location, manifest: Manifest, run_id: str | None = None) -> list[str]:
+    """`run_id` is the name under which the manifest was found."""
+    run_id = run_id or manifest["run_id"]
+    faults = []
+    if not is_as_written(manifest):
+        faults.append(f"{manifest_file(output, run_id)} has the wrong checksum")
+    try:
+        return faults + _faults_of_files(run_folder(output, run_id), manifest)
+    except (LookupError, TypeError, ValueError) as error:
+        return faults or [f"{manifest_file(output, run_id)} is damaged: {error!r}"]
+
+
+def _faults_of_files(run: Location, manifest: Manifest) -> list[str]:
+    listed = {f"{p}/{n}": r for p, files in manifest["files"].items() for n, r in files.items()}
+    listed |= {"report.html": manifest["report"]} if "report" in manifest else {}
+    found = ((run / name, fault_of_file(run / name, record)) for name, record in listed.items())
+    if faults := [f"{file} {fault}" for file, fault in found if fault]:
         return faults
     sums: Counter[tuple[str, ...]] = Counter()
-    loads = []
+    loads, types = [], Types(manifest)
     for number, (name, records) in enumerate(manifest["files"].items()):
         try:
             with tempfile.TemporaryDirectory() as cache:
                 files = PartFiles(run / name, number, records, types, Location.parse(cache))
+                files.summed.update(records)
                 loads.append(_check_part(files, sums))
+        except DamageError as error:
+            faults.append(str(error).rpartition(". Copy")[0] or str(error))
         except (_BrokenError, KeyError, IndexError, ValueError) as error:
             faults.append(f"{run / name}: {error}")
     return faults or [f"{run}: {fault}" for fault in _check_whole(manifest, sums, np.array(loads))]
-
-
-def _damaged_files(run: Location, manifest: Manifest) -> Iterator[str]:
-    for part, records in manifest["files"].items():
-        for name, record in records.items():
-            file = run / part / name
-            if (size := file.size()) is None:
-                yield f"{file}: missing"
-            elif size != record["size"]:
-                yield f"{file}: {size:,} bytes, not {record['size']:,}"
-            elif sha256(file) != record["sha256"]:
-                yield f"{file}: wrong checksum"
-
-
-def sha256(file: Location) -> str:
-    digest = hashlib.sha256()
-    for data in file.pieces():
-        digest.update(data)
-    return digest.hexdigest()
 
 
 def _weighted_hash(ids: np.ndarray, weights: np.ndarray | int = 1) -> int:
@@ -71,33 +68,15 @@ def _weighted_hash(ids: np.ndarray, weights: np.ndarray | int = 1) -> int:
     return int((mixed * np.asarray(weights).astype(np.uint64)).sum())
 
 
-def _check_ids(files: PartFiles, name: str, start: int, stop: int) -> np.ndarray:
-    ids = files.array(name)
-    in_range = not len(ids) or (start <= ids[0] and ids[-1] < stop)
-    _require(in_range and np.all(np.diff(ids) > 0), f"{name} is out of order or out of range")
-    return ids
-
-
-def _check_attributes(files: PartFiles, folder: str, entry: dict[str, Any], count: int) -> None:
-    arrays = {f"features/{name}": feature for name, feature in entry["features"].items()}
-    for name, kind in (arrays | {"label": entry.get("label")}).items():
-        if kind is not None:
-            array = files.array(f"{folder}/{name}.npy")
-            fits = array.shape == (count, *kind["shape"]) and array.dtype == kind["dtype"]
-            _require(fits, f"{folder}/{name}.npy has the wrong shape or type")
-    for name in entry["splits"]:
-        _check_ids(files, f"{folder}/splits/{name}.npy", 0, count)
-
-
 def _check_part(files: PartFiles, sums: Counter[tuple[str, ...]]) -> tuple[int, int]:
     """Return the part's vertices and edges, and add its share to the `sums`."""
     types = files.types
-    for name, node in types.nodes.items():
+    for name in files.records:
+        if name.endswith(".npy"):
+            files.array(name)  # It checks the array's own form.
+    for name in types.nodes:
         _require(len(files.ids(name)) == files.owned(name), f"{name} has the wrong number of ids")
-        mirrors = _check_ids(files, f"nodes/{name}/mirrors.npy", 0, node["count"])
-        _require(np.all(types.owners(name, mirrors) != files.number), f"it owns a {name} mirror")
-        sums["hubs",] += len(_check_ids(files, f"nodes/{name}/hubs.npy", 0, files.owned(name)))
-        _check_attributes(files, f"nodes/{name}", node, files.owned(name))
+        sums["hubs",] += len(files.array(f"nodes/{name}/hubs.npy"))
     used = {name: np.zeros(len(files.mirrors(name)), bool) for name in types.nodes}
     edges = sum(_check_edges(files, name, used, sums) for name in types.edges)
     _require(all(mask.all() for mask in used.values()), "a mirror touches no edge")
@@ -110,19 +89,16 @@ def _check_edges(
     types, folder = files.types, f"edges/{name}"
     rows, columns = types.rows(name), types.columns(name)
     owned = files.owned(rows)
-    hub_rows = _check_ids(files, f"{folder}/hub_rows.npy", owned, files.local_count(rows))
+    hub_rows = files.array(f"{folder}/hub_rows.npy")
     indptr, indices = files.array(f"{folder}/indptr.npy"), files.array(f"{folder}/indices.npy")
     lengths, row_ids = np.diff(indptr), files.to_global(rows, files.row_ids(name))
-    spans = len(lengths) == len(row_ids) and indptr[0] == 0 and indptr[-1] == len(indices)
-    _require(spans and np.all(lengths >= 0), f"{folder}/indptr.npy does not fit its rows and edges")
 
     sources = np.zeros(files.local_count(columns), bool)
     for start in range(0, len(indices), _WINDOW):
-        local = indices[start : start + _WINDOW + 1]
+        local = files.columns(name, slice(start, start + _WINDOW + 1))
         row = np.searchsorted(indptr, start + np.arange(len(local)), side="right") - 1
         ordered = np.all((np.diff(local) >= 0) | (np.diff(row) > 0))
-        in_range = local.min() >= 0 and local.max() < len(sources)
-        _require(ordered and in_range, f"{folder}/indices.npy is out of order or out of range")
+        _require(ordered, f"{folder}/indices.npy is out of order")
         sources[local] = True
         ends = files.to_global(columns, local[:_WINDOW])
         sums[name, types.column_side] += _weighted_hash(ends)
@@ -145,7 +121,6 @@ def _check_edges(
     used[rows][hub_rows - owned] = True
     sums["messages",] += int(sources[files.owned(columns) :].sum()) + len(hub_rows)
     sums[name, "count"] += len(indices)
-    _check_attributes(files, folder, types.edges[name], len(indices))
     return len(indices)
 
 

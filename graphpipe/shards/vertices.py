@@ -4,14 +4,15 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from graphpipe.blocks import parquet
 from graphpipe.blocks.packed import HUB_SHIFT, PackedGraph
 from graphpipe.blocks.runners import Runner
 from graphpipe.encoding.handles import handles_of
 from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.ownership import clear_data
 from graphpipe.schema import Schema
 from graphpipe.shards.layout import SIDES
 from graphpipe.shards.nodes import RESULT_SCHEMA, NodeFiles, Written
@@ -33,13 +34,13 @@ def keep_placed(
     folder = work.folder / "addresses"
     runner.run(_export, graph.blocks, graph, numbering, folder)
     columns = "handle long, type byte, global_id long, part int"
-    addresses = work.spark.read.schema(columns).parquet(folder.spark)
+    addresses = work.reader.schema(columns).parquet(folder.spark)
     for number, name in enumerate(schema.nodes):
         own = addresses.where(F.col("type") == number).drop("type").hint("shuffle_hash")
         joined = handles_of(work, schema, name).join(own, "handle", "inner")
         is_hub = F.col("handle") >= 1 << HUB_SHIFT
         work.keep(f"placed/{name}", joined.withColumn("is_hub", is_hub).drop("handle"))
-    folder.remove()
+    clear_data(folder)
 
 
 def _export(number: int, graph: PackedGraph, numbering: Numbering, folder: Location) -> None:
@@ -50,8 +51,7 @@ def _export(number: int, graph: PackedGraph, numbering: Numbering, folder: Locat
         "global_id": address & ID_MASK,
         "part": (address >> ID_BITS).astype(np.int32),
     }
-    with (folder / f"{number}.parquet").create() as stream:
-        pq.write_table(pa.table(columns), stream, use_dictionary=False)
+    parquet.write(folder / f"{number}.parquet", pa.table(columns))
 
 
 def write_nodes(

@@ -7,6 +7,7 @@ from pyspark.sql import types as T
 
 from graphpipe.errors import InputError
 from graphpipe.sources.delta import cause
+from graphpipe.spark.failures import raise_if_outage
 
 _LONG_DIGITS = 18
 _EXAMPLES = 5
@@ -61,6 +62,7 @@ def filtered(frame: DataFrame, condition: str | None, table: str) -> DataFrame:
     try:
         return frame.where(condition)
     except PySparkException as error:
+        raise_if_outage(error)
         raise InputError(
             f"The filter {condition!r} does not work on {table}: {cause(error)}. "
             f"Its columns are {', '.join(frame.columns)}."

@@ -7,6 +7,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError
+from graphpipe.spark.failures import raise_if_outage
 from graphpipe.storage import Location
 
 
@@ -16,6 +17,12 @@ class Pin:
     table_id: str
     """A table that is made anew starts at version 0 again; only this tells it from the old."""
     version: int
+    commit: str | None = None
+    """The checksum of that version's log entry. Copies of a table share its id, and may diverge."""
+
+    def is_same(self, other: "Pin") -> bool:
+        commits = {self.commit, other.commit} - {None}
+        return self.table_id == other.table_id and len(commits) < 2
 
 
 def cause(error: PySparkException) -> str:
@@ -36,10 +43,13 @@ def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[Dat
         frame = reader.load(location.spark) if by_path else reader.table(table)
         frame.schema  # noqa: B018
     except PySparkException as error:
+        raise_if_outage(error)
         raise InputError(
             f"Cannot read version {version} of {name}: {cause(error)}. Choose one that exists."
         ) from None
-    return frame, Pin(name, table_id, version)
+    entry = location / f"_delta_log/{version:020}.json"
+    commit = entry.sha256() if by_path and entry.exists() else None
+    return frame, Pin(name, table_id, version, commit)
 
 
 def _at_path(spark: SparkSession, location: Location) -> DeltaTable:
@@ -62,7 +72,8 @@ def _at_path(spark: SparkSession, location: Location) -> DeltaTable:
 def _in_catalog(spark: SparkSession, name: str) -> DeltaTable:
     try:
         entry = spark.catalog.getTable(name)
-    except AnalysisException:
+    except AnalysisException as error:
+        raise_if_outage(error)
         tables = _some([row["tableName"] for row in spark.sql("SHOW TABLES").collect()])
         raise InputError(
             f"{name!r} is neither a folder nor a table in the catalog, whose current schema "
@@ -72,7 +83,8 @@ def _in_catalog(spark: SparkSession, name: str) -> DeltaTable:
         raise InputError(f"{name} is a view, which has no version to pin. Give a Delta table.")
     try:
         return DeltaTable.forName(spark, name)
-    except AnalysisException:
+    except AnalysisException as error:
+        raise_if_outage(error)
         raise InputError(f"{name} is a table of another format. Convert it to Delta.") from None
 
 

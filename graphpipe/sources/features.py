@@ -1,6 +1,8 @@
 """Select, check and fill the columns that hold features and labels."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,27 +79,29 @@ def _numbers(frame: DataFrame, name: str, table: str) -> Column:
 
 
 @dataclass(frozen=True)
-class _Field:
+class Field:
     column: str
     name: str
     """The user's."""
     element: T.DataType
     is_list: bool
 
+    def has(self, fault: Callable[[Column], Column]) -> Column:
+        return F.exists(self.column, fault) if self.is_list else fault(F.col(self.column))
+
     @property
     def holes(self) -> Column:
-        column = F.col(self.column)
-        return column.isNull() | (F.exists(column, F.isnull) if self.is_list else F.lit(False))
+        return F.isnull(self.column) | self.has(F.isnull)
 
 
-def _fields(frame: DataFrame, source: Source) -> list[_Field]:
-    """List what must be complete: the features, and a label that is an array."""
+def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
+    """List the features, and the label."""
     named = {feature_column(n): name for n, name in enumerate(source.features or [])}
-    if dict(frame.dtypes).get(LABEL, "").startswith("array"):
+    if LABEL in frame.columns:
         named[LABEL] = getattr(source, LABEL)
     kinds = {column: frame.schema[column].dataType for column in named}
     return [
-        _Field(
+        Field(
             column, named[column], getattr(kind, "elementType", kind), isinstance(kind, T.ArrayType)
         )
         for column, kind in kinds.items()
@@ -108,7 +112,8 @@ def completed(
     frame: DataFrame, source: Source, table: str, fill: float | None
 ) -> tuple[DataFrame, dict[str, int]]:
     """Refuse or fill nulls and short lists. Also return the length of each column of lists."""
-    if not (fields := _fields(frame, source)):
+    fields = [f for f in numeric_fields(frame, source) if f.column != LABEL or f.is_list]
+    if not fields:
         return frame, {}
     size = [F.array_size(f.column) if f.is_list else F.lit(1) for f in fields]
     measures = [
@@ -136,7 +141,7 @@ def completed(
     return frame, widths
 
 
-def _filled(field: _Field, fill: float, width: int | None) -> Column:
+def _filled(field: Field, fill: float, width: int | None) -> Column:
     dtype = np.dtype(_DTYPES[field.element.typeName()])
     with np.errstate(invalid="ignore"):
         if dtype.kind != "f" and np.array(fill).astype(dtype) != fill:
@@ -146,6 +151,14 @@ def _filled(field: _Field, fill: float, width: int | None) -> Column:
         return F.coalesce(field.column, value)
     places = F.sequence(F.lit(1), F.lit(width))
     return F.transform(places, lambda i: F.coalesce(F.try_element_at(field.column, i), value))
+
+
+def labelled(frame: DataFrame) -> Column:
+    """Mark the rows whose label would not be stored as missing."""
+    label, kind = F.col(LABEL), dict(frame.dtypes)[LABEL]
+    if kind in ("float", "double"):
+        return label.isNotNull() & ~F.isnan(label)
+    return label.isNotNull() & (label != MISSING_CLASS if kind == "bigint" else F.lit(True))
 
 
 def with_missing_labels(frame: DataFrame) -> DataFrame:
@@ -186,3 +199,12 @@ def _classes(frame: DataFrame, table: str) -> dict[str, object]:
             'if it is no label, pass --label "".'
         )
     return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}
+
+
+def keeping_classes(stored: Attributes, earlier: list[str] | None) -> Attributes:
+    """Leave each earlier class its number, even one that has no members now. New ones follow."""
+    if not earlier or stored.label is None or stored.label.classes is None:
+        return stored
+    classes = list(dict.fromkeys([*earlier, *stored.label.classes]))
+    label = dataclasses.replace(stored.label, classes=classes, num_classes=len(classes))
+    return dataclasses.replace(stored, label=label)

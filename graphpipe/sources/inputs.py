@@ -13,6 +13,7 @@ from graphpipe.settings import NodeSource, Source
 from graphpipe.sources.columns import filtered, id_column, part_column
 from graphpipe.sources.delta import Pin, pin_table
 from graphpipe.sources.features import attribute_columns, with_usual_columns
+from graphpipe.sources.filters import is_steady
 
 _FOUND = {"features", "label", "split"}
 """The settings whose defaults depend on a vertex table's columns."""
@@ -25,6 +26,8 @@ class Input:
     title: str
     pin: Pin | None
     """None for a caller's DataFrame."""
+    is_steady: bool
+    """Every read gives the same rows. Not so a DataFrame, or a filter on the clock or on chance."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Inputs:
     tables: dict[str, Input] = field(default_factory=dict)
     """Empty if the inputs were recalled, not opened."""
     hashes: dict[str, str] = field(default_factory=dict)
-    """Of the rows of the caller's DataFrames."""
+    """Of the rows of the inputs that are not steady."""
 
     def describe(self) -> dict[str, Any]:
         """Return what `recall` takes, as JSON values."""
@@ -46,16 +49,17 @@ class Inputs:
             "titles": self.titles,
             "pins": {key: asdict(pin) for key, pin in self.pins.items()},
             "id_types": self.id_types,
+            "hashes": self.hashes,
             "columns": {n: node.model_dump(include=_FOUND) for n, node in self.nodes.items()},
         }
 
     @classmethod
     def recall(cls, schema: Schema, saved: Mapping[str, Any]) -> "Inputs | None":
         """Know an earlier attempt's tables without opening them: its versions may be gone."""
-        if not saved or saved["pins"].keys() != saved["titles"].keys():
+        if "hashes" not in saved or saved["pins"].keys() != saved["titles"].keys():
             return None
         nodes = {n: node.model_copy(update=saved["columns"][n]) for n, node in schema.nodes.items()}
-        return cls(saved["titles"], _pins(saved), saved["id_types"], nodes)
+        return cls(saved["titles"], _pins(saved), saved["id_types"], nodes, {}, saved["hashes"])
 
 
 def _pins(saved: Mapping[str, Any]) -> dict[str, Pin]:
@@ -81,7 +85,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
 
     def reread(table: str, pin: Pin) -> tuple[DataFrame, Pin]:
         with contextlib.suppress(InputError):
-            if (found := read(table, pin.version))[1].table_id == pin.table_id:
+            if (found := read(table, pin.version))[1].is_same(pin):
                 return found
         raise VanishedError(
             f"This run began on version {pin.version} of {pin.table}, which can no longer be "
@@ -99,6 +103,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
         assert frame is not None
+        steady = pin is not None and is_steady(source.where or "", dict(frame.dtypes))
         frame, columns = filtered(frame, source.where, title), []
         for alias, (name, node_type) in ids.items():
             column, kind, words = id_column(frame, name, title)
@@ -114,7 +119,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         if key.startswith("assignments/"):
             columns.append(part_column(frame, title))
         columns += attribute_columns(frame, source, title)
-        tables[key] = Input(frame.select(*columns), title, pin)
+        tables[key] = Input(frame.select(*columns), title, pin, steady)
 
     for edge, source in zip(schema.edge_types, schema.sources, strict=False):
         add(

@@ -1,6 +1,6 @@
 """The attributes of every vertex of a node type, ready to be joined by id."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from graphpipe.attributes import SPLIT, Attributes
 from graphpipe.schema import Schema
 from graphpipe.settings import Settings
-from graphpipe.sources import features
+from graphpipe.sources import features, surprises
 from graphpipe.sources.inputs import Inputs
 from graphpipe.sources.splits import hashed_split, split_names
 from graphpipe.sources.stage import Staged
@@ -21,6 +21,7 @@ class NodeAttributes:
     stored: Attributes
     frame: DataFrame | None
     """`id` and the attributes, if there are any."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def node_attributes(
@@ -38,8 +39,11 @@ def node_attributes(
             frame = frame.unionByName(added, allowMissingColumns=True)
             title += ", with the vertices added from edges,"
     frame, widths = features.completed(frame, source, title, settings.fill_value)
-    frame = features.with_missing_labels(frame)
+    frame, warnings = surprises.non_finite(frame, source, title, settings)
     splits = split_names(frame, source, title)
-    if isinstance(source.split, dict):
+    if isinstance(source.split, dict) and not schema.splits_when_staged(node_type):
         frame = frame.withColumn(SPLIT, hashed_split(source.split, settings.seed, F.col("id")))
-    return NodeAttributes(features.describe(frame, source, title, widths, splits), frame)
+    warnings += surprises.of_labels(frame, splits, title)
+    warnings += surprises.of_split_names(frame, splits, title)
+    frame = features.with_missing_labels(frame)
+    return NodeAttributes(features.describe(frame, source, title, widths, splits), frame, warnings)

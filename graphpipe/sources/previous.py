@@ -20,6 +20,8 @@ class Previous:
     """Of each of this run's node types. One that is new had no vertices."""
     known: int
     """How many of this run's vertices it had."""
+    classes: dict[str, list[str] | None]
+    """By node type: the names of its label's classes."""
 
 
 def earlier_vertices(work: Work, node_type: str) -> DataFrame:
@@ -46,4 +48,5 @@ def stage_previous(work: Work, schema: Schema, output: Location, run_id: str) ->
         known += present.join(
             earlier_vertices(work, name).hint("shuffle_hash"), "id", "semi"
         ).count()
-    return Previous(offsets, known)
+    classes = {name: node["label"]["classes"] for name, node in types.items() if node["label"]}
+    return Previous(offsets, known, classes)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -14,8 +13,10 @@ from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import GraphpipeError
+from graphpipe.spark.failures import explained
 from graphpipe.spark.jars import PACKAGES, S3_PACKAGES, missing_jars, require_java
 from graphpipe.spark.s3 import configure_hadoop, shared_with_python
+from graphpipe.spark.signals import stoppable
 
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
@@ -107,21 +108,6 @@ def _require_class(name: str, words: str, flag: str, packages: str) -> None:
 
 
 @contextlib.contextmanager
-def _full_disk_explained() -> Iterator[None]:
-    """The error may come from the driver, the JVM or a Python worker."""
-    try:
-        yield
-    except Exception as error:
-        if not re.search("No space left on device|Disk quota exceeded", str(error)):
-            raise
-        raise GraphpipeError(
-            "A disk is full: that of the output, the work folder or spark.local.dir. What is "
-            "published is unharmed. Free some space, as with `graphpipe prune`, and run the "
-            "same command again."
-        ) from error
-
-
-@contextlib.contextmanager
 def borrowed(spark: SparkSession) -> Iterator[None]:
     """Tune a session for the job, then restore its settings and what it has cached."""
     if not hasattr(spark, "_jsc") or "connect" in type(spark).__module__:
@@ -132,7 +118,7 @@ def borrowed(spark: SparkSession) -> Iterator[None]:
     try:
         for key, value in _JOB_SETTINGS.items():
             spark.conf.set(key, value)
-        with shared_with_python(spark.sparkContext), _full_disk_explained():
+        with shared_with_python(spark.sparkContext), explained(), stoppable(spark.sparkContext):
             yield
     finally:
         for key, old in before.items():

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader, Observation, SparkSession
 from pyspark.sql.types import StructType
 
 from graphpipe.blocks.packed import chunk_rows
 from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.ownership import clear_data, clear_work
+from graphpipe.retries import is_misuse
 from graphpipe.storage import Location
 
 _ROWS_PER_TASK = 2_000_000
@@ -27,14 +29,16 @@ class Work:
             yield
         finally:
             with contextlib.suppress(OSError):  # Never hide the job's own error.
-                self.folder.remove()
+                clear_work(self.folder)
 
     def check_shared(self) -> None:
         """Fail early, and clearly, unless an executor can run our code and see the folder."""
         marker = self.folder / "marker"
         try:
-            marker.write_text("")
+            marker.write_text("", durable=False)
         except OSError as error:
+            if not is_misuse(error):
+                raise
             raise InputError(
                 f"Cannot write to {self.folder.parent}: {error}. "
                 "Choose another --output or --work-dir."
@@ -65,13 +69,19 @@ class Work:
             "parquet.block.size": _ROW_GROUP_BYTES,
             "parquet.block.row.count.limit": chunk_rows(),  # Steps read a row group at a time.
         }
-        writer = frame.write.mode("overwrite").options(**layout)
+        clear_data(self.folder / name)
+        writer = frame.write.mode("append").options(**layout)
         writer.parquet((self.folder / name).spark, compression="lz4_raw")
         self._schemas[name] = frame.schema
         return {key: int(value or 0) for key, value in observation.get.items()} if measures else {}
 
+    @property
+    def reader(self) -> DataFrameReader:
+        checked = self.spark.read.option("parquet.page.verify-checksum.enabled", True)
+        return checked.option("pathGlobFilter", "*.parquet")
+
     def read(self, name: str) -> DataFrame:
-        reader = self.spark.read
+        reader = self.reader
         if name in self._schemas:
             reader = reader.schema(self._schemas[name])
         frame = reader.parquet((self.folder / name).spark)

@@ -79,7 +79,7 @@ def _ends(work: Work, schema: Schema, staged: Staged, node_type: str) -> Iterabl
             )
     if node_type in staged.nodes:
         yield LISTED, End(work.folder / staged.nodes[node_type], staged.listed[node_type], "id")
-    if isinstance(schema.nodes[node_type].split, str):
+    if schema.splits_when_staged(node_type):
         yield (
             TRAIN,
             End(work.folder / staged.nodes[node_type], staged.listed[node_type], "id", TRAINING),

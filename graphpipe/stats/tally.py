@@ -13,11 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphpipe.attributes import SPLIT, TRAIN
+from graphpipe.blocks import parquet
 from graphpipe.blocks.arrays import group, offsets_of, sum_by
 from graphpipe.blocks.compiled import hashed, kernel, mix
 from graphpipe.blocks.datasets import FileDataset
 from graphpipe.blocks.runners import Runner
 from graphpipe.errors import GraphpipeError
+from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
+from graphpipe.ownership import clear_data
 from graphpipe.storage import Location
 
 SLOT = "slot"
@@ -101,7 +104,7 @@ def tally(
     buckets = 1 + sum(size for _, size, _ in found) // (bucket_ids * _ID_BYTES)
     buckets += buckets % 2 * (buckets > 1)
     for folder in (out, scratch):
-        folder.remove()
+        clear_data(folder)
     mail, asked = (FileDataset(scratch / n, range(len(chunks))) for n in ("mail", "asked"))
     result = Tally(ends, chunks, asked, FileDataset(scratch / "heard", range(buckets)))
     runner.run(_send, len(chunks), result, mail)
@@ -115,9 +118,8 @@ def _inspect(
 ) -> tuple[list[int], int, pa.DataType]:
     """Return the rows of each of a file's row groups, and the bytes and type of its ids."""
     name, location = files[number]
-    with location.open() as stream:
-        file = pq.ParquetFile(stream)
-    column = [path[0] for path in file.reader.column_paths].index(ends[name].column)
+    with parquet.opened(location) as file:
+        column = [path[0] for path in file.reader.column_paths].index(ends[name].column)
     groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
     size = sum(
         max(g.column(column).total_uncompressed_size, g.num_rows * _ID_BYTES) for g in groups
@@ -128,6 +130,7 @@ def _inspect(
 
 def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """Return the distinct ids in their order of appearance, and where each id stands there."""
+    require_at_most(len(ids), MAX_BLOCK_ROWS, "rows in one block")
     encoded = ids.combine_chunks().dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()
 
@@ -135,8 +138,7 @@ def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 def _send(chunk: int, job: Tally, mail: FileDataset) -> None:
     name, (location, row_group) = job.chunks[chunk]
     end = job.ends[name]
-    with location.open() as stream:
-        file = pq.ParquetFile(stream)
+    with parquet.opened(location) as file:
         ids = file.read_row_group(row_group, [end.column], use_threads=False)[0]
         counted = end.counts(file, row_group)
     ids, codes = _factorize(ids if ids.type == pa.int64() else ids.cast(pa.large_string()))
@@ -158,8 +160,7 @@ def _count(bucket: int, job: Tally, mail: FileDataset, id_type: pa.DataType, out
         rows = slice(bounds[own[0]], bounds[own[-1] + 1]) if own else slice(0)
         columns[name] = sum_by(codes[rows], counts[rows], len(ids))
     job.heard.save(bucket, code=codes, bounds=bounds)
-    with (out / f"{bucket}.parquet").create() as stream:
-        pq.write_table(pa.table(columns), stream, use_dictionary=False, store_schema=False)
+    parquet.write(out / f"{bucket}.parquet", pa.table(columns))
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:

@@ -1,12 +1,13 @@
 """What a model sees of a part: its input features, and the edges that carry messages."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from graphpipe.attributes import TRAIN
+from graphpipe.attributes import TRAIN, lacks_training_split
 from graphpipe.errors import InputError
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
@@ -45,6 +46,14 @@ class HeldOut:
         if unknown := self._splits - known:
             raise InputError(f"There is no edge split {min(unknown)!r} to hold out.")
         self._types = types
+        for name, edge in types.edges.items() if splits is None else ():
+            if lacks_training_split(edge["splits"]) and not edge["reverse_of"]:
+                warnings.warn(
+                    f"No split of {name} is named {TRAIN!r}, so all its edges in "
+                    f"{', '.join(edge['splits'])} are held out and carry no messages. Name the "
+                    f"training split {TRAIN!r}, or pass held_out=.",
+                    stacklevel=3,
+                )
 
     def applies(self, edge_type: str) -> bool:
         return bool(self._splits & set(self._types.edges[edge_type]["splits"]))

@@ -1,10 +1,11 @@
 """Differentiable neighbour aggregation over a graph that is spread across ranks."""
 
+import contextlib
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,16 @@ from graphpipe.reading.types import EdgeTypeName
 from graphpipe.training import content
 from graphpipe.training.halo import Halo
 from graphpipe.training.world import Holding, World
+
+
+class _Scales(NamedTuple):
+    """What makes a sum a mean, or `gcn`. A factor of None is 1."""
+
+    sources: torch.Tensor | None = None
+    """For each row of the sources' halo."""
+    targets: torch.Tensor | None = None
+    loops: torch.Tensor | None = None
+    """What each owned vertex adds to itself."""
 
 
 class _Adjacency:
@@ -31,36 +42,82 @@ class _Adjacency:
             torch.ones(slots.shape[1], dtype=torch.float64),
             (self.targets.size, self.sources.size),
         )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
-            self._matrices = {
-                (transposed, torch.float64): matrix.coalesce().to_sparse_csr().to(device)
-                for transposed, matrix in ((False, counts), (True, counts.t()))
-            }
+        counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
+        with _no_beta_warning():
+            matrices = [m.coalesce().to_sparse_csr().to(device) for m in (counts, counts.t())]
+        # As plain tensors, which pickle.
+        self._csr = [(m.crow_indices().detach(), m.col_indices().detach()) for m in matrices]
+        self._counts = {torch.float64: [m.values().detach() for m in matrices]}
         self.degrees = {
             side: self.multiply(torch.ones(halo.owned, 1, dtype=torch.float64, device=device), flip)
             for side, halo, flip in (("in", self.sources, False), ("out", self.targets, True))
         }
+        most = max((int(own.max()) for own in self.degrees.values() if len(own)), default=0)
+        self._headroom = 2.0 ** max(holding.world.gather(most)).bit_length()
+        self.scales = self._scales(src == dst)
 
-    def multiply(self, x: torch.Tensor, transposed: bool) -> torch.Tensor:
+    def _scales(self, within_a_type: bool) -> dict[str, _Scales]:
+        inward, outward = self.degrees["in"], self.degrees["out"]
+        if within_a_type:
+            root = (inward + 1).rsqrt()
+            gcn = _Scales(self.sources.fetch(root), self.targets.fetch(root), 1 / (inward + 1))
+        else:
+            before, after = (degrees.clamp(min=1).rsqrt() for degrees in (outward, inward))
+            gcn = _Scales(self.sources.fetch(before), self.targets.fetch(after))
+        mean = _Scales(torch.ones(1, 1).to(inward), self.targets.fetch(1 / inward.clamp(min=1)))
+        return {"sum": _Scales(), "mean": mean, "gcn": gcn}
+
+    def multiply(
+        self,
+        x: torch.Tensor,
+        transposed: bool,
+        scales: _Scales = _Scales(),  # noqa: B008
+    ) -> torch.Tensor:
+        """Rows travel in their own type. All else is done in at least float32, and cast last.
+
+        Scaled rows are also divided by a power of two above every degree while they are added
+        up. That changes no digit, and no partial sum can overflow.
+        """
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
-        key = transposed, torch.promote_types(x.dtype, torch.float32)
-        if key not in self._matrices:
-            self._matrices[key] = self._matrices[transposed, torch.float64].to(key[1])
-        with torch.autocast(x.device.type, enabled=False):
-            return end.send_home((self._matrices[key] @ start.fetch(x).to(key[1])).to(x.dtype))
+        before, after = scales[1::-1] if transposed else scales[:2]
+        wide = torch.promote_types(x.dtype, torch.float32)
+        if wide not in self._counts:
+            self._counts[wide] = [counts.to(wide) for counts in self._counts[torch.float64]]
+        with torch.autocast(x.device.type, enabled=False), _no_beta_warning():
+            matrix = torch.sparse_csr_tensor(
+                *self._csr[transposed],
+                self._counts[wide][transposed],
+                (end.size, start.size),
+                check_invariants=False,
+            )
+            rows = start.fetch(x).to(wide)
+            if before is None or after is None:
+                return end.send_home(matrix @ rows).to(x.dtype)
+            sums = end.send_home(matrix @ rows.mul_((before / self._headroom).to(wide)))
+            sums *= (after[: end.owned] * self._headroom).to(wide)
+            if scales.loops is not None:
+                sums.addcmul_(x.to(wide), scales.loops.to(wide))
+            return sums.to(x.dtype)
 
 
-class _Sum(torch.autograd.Function):
+@contextlib.contextmanager
+def _no_beta_warning() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        yield
+
+
+class _Aggregation(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, adjacency: _Adjacency, transposed: bool) -> torch.Tensor:
-        ctx.adjacency, ctx.transposed = adjacency, transposed
-        return adjacency.multiply(x, transposed)
+    def forward(
+        ctx: Any, x: torch.Tensor, adjacency: _Adjacency, transposed: bool, reduce: str
+    ) -> torch.Tensor:
+        ctx.inverse = adjacency, not transposed, reduce
+        return adjacency.multiply(x, transposed, adjacency.scales[reduce])
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return _Sum.apply(gradients[0], ctx.adjacency, not ctx.transposed), None, None
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return _Aggregation.apply(gradients[0], *ctx.inverse), None, None, None
 
 
 class FullGraph:
@@ -95,6 +152,10 @@ class FullGraph:
         }
         self._world.bytes_sent = 0
 
+    def __deepcopy__(self, _: object) -> "FullGraph":
+        """Nothing in it changes, so the copies of a model share it."""
+        return self
+
     @property
     def bytes_sent(self) -> int:
         """What this rank's aggregations have sent to other ranks, forward and backward."""
@@ -108,27 +169,16 @@ class FullGraph:
         Within a node type, `gcn` adds a self-loop to every vertex and scales an edge by both
         ends' `in_degree ** -0.5`. Between types it adds none, and a source uses its out-degree.
         """
-        src, _, dst = self._types.triple(edge_type)
+        src = self._types.triple(edge_type)[0]
         adjacency = self._adjacency[self._types.edge(edge_type)]
         if len(x) != adjacency.sources.owned or not x.is_floating_point():
             raise InputError(
                 f"x must be floating-point, with a row for each of the {adjacency.sources.owned:,} "
                 f"{src} vertices that this rank owns. It is {x.dtype} with {len(x):,}."
             )
-        rows, degrees = x.reshape(len(x), math.prod(x.shape[1:])), adjacency.degrees
-        if choose(reduce, ["sum", "mean", "gcn"], "reduction") == "sum":
-            result = _Sum.apply(rows, adjacency, False)
-        elif reduce == "mean":
-            result = _Sum.apply(rows, adjacency, False) * (1 / degrees["in"].clamp(min=1)).to(
-                x.dtype
-            )
-        elif src == dst:
-            scale = (degrees["in"] + 1).rsqrt().to(x.dtype)
-            rows = rows * scale
-            result = (_Sum.apply(rows, adjacency, False) + rows) * scale
-        else:
-            before, after = (degrees[s].clamp(min=1).rsqrt().to(x.dtype) for s in ("out", "in"))
-            result = _Sum.apply(rows * before, adjacency, False) * after
+        rows = x.reshape(len(x), math.prod(x.shape[1:]))
+        kind = choose(reduce, list(adjacency.scales), "reduction")
+        result = _Aggregation.apply(rows, adjacency, False, kind)
         return result.reshape(len(result), *x.shape[1:])
 
     def degrees(self, edge_type: EdgeTypeName = None, *, side: str = "out") -> torch.Tensor:

@@ -61,6 +61,33 @@ def _draw(total: int, seed: int, drawn: np.ndarray) -> None:
 
 
 @kernel
+def draw_ranks(totals: np.ndarray, seeds: np.ndarray, fanout: int) -> np.ndarray:
+    """Draw up to `fanout` from each of some stretches that lie end to end."""
+    sizes = totals.copy() if fanout < 0 else np.minimum(totals, fanout)
+    ranks, done, start = np.empty(sizes.sum(), np.int64), 0, 0
+    for i in range(len(totals)):
+        _draw(totals[i], seeds[i], ranks[done : done + sizes[i]])
+        for edge in range(done, done + sizes[i]):
+            ranks[edge] += start
+        done, start = done + sizes[i], start + totals[i]
+    return ranks
+
+
+@kernel
+def kept_runs(
+    indptr: np.ndarray, held: np.ndarray, indices: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Return the offset in each row at which its entries of one column start, and their count."""
+    runs = np.empty((len(rows), 2), np.int64)
+    for i, row in enumerate(rows):
+        start, entries = indptr[row], indices[indptr[row] : indptr[row + 1]]
+        first = _kept_before(start + np.searchsorted(entries, columns[i]), held)
+        last = _kept_before(start + np.searchsorted(entries, columns[i] + 1), held)
+        runs[i, 0], runs[i, 1] = first - _kept_before(start, held), max(last - first, 0)
+    return runs
+
+
+@kernel
 def sample_rows(
     indptr: np.ndarray,
     held: np.ndarray,

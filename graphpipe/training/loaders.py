@@ -1,7 +1,7 @@
 """Mini-batches from seed vertices or seed edges, with as many steps on every rank."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -166,7 +166,8 @@ class LinkLoader(_Loader):
 
     `seeds` is an edge split's name, this rank's own (2, n) tensor of global ids, or None for
     every stored edge. Each seed gets `negatives` pairs of its source and a uniform target.
-    A batch's own seed edges, with their twins and reverses, carry no messages in it.
+    A batch's own seed edges, with their repeats, opposites and reverses, are hidden before
+    anything is drawn.
     """
 
     _seed_width = 2
@@ -218,23 +219,17 @@ class LinkLoader(_Loader):
         )
         for side, name in enumerate((self._src, self._dst)):
             nodes[name], index[side] = kernels.relabel(nodes[name], ends[side])
-        sample = self._sampler.sample(nodes, seed)
-        for name, flipped in self._same_links():
-            pairs = index[::-1, :count] if flipped else index[:, :count]
-            edges = sample.edges[name]
-            sample.edges[name] = edges[:, ~np.isin(_pair_keys(edges), _pair_keys(pairs))]
+        sample = self._sampler.sample(nodes, seed, self._same_links(index[:, :count]))
         label = (np.arange(index.shape[1]) < count).astype(np.float32)
         return self._filled(sample, count, edge_label_index=index, edge_label=label)
 
-    def _same_links(self) -> Iterator[tuple[str, bool]]:
-        """Yield the edge types that store the seed edges too, and whether turned around."""
-        family = self._types.edges[self._edge_type]["reverse_of"] or self._edge_type
+    def _same_links(self, pairs: np.ndarray) -> dict[str, np.ndarray]:
+        """Return, by edge type, the edges that would give the seed edges away."""
+        family, hidden = self._types.edges[self._edge_type]["reverse_of"] or self._edge_type, {}
         for name, entry in self._types.edges.items():
             if family in (name, entry["reverse_of"]):
-                both: Sequence[bool] = (False, True)
-                for flipped in both if entry["undirected"] else [name != self._edge_type]:
-                    yield name, flipped
-
-
-def _pair_keys(edges: np.ndarray) -> np.ndarray:
-    return edges[0] << 32 | edges[1]
+                one_way = pairs if name == self._edge_type else pairs[::-1]
+                hidden[name] = (
+                    np.hstack([pairs, pairs[::-1]]) if self._src == self._dst else one_way
+                )
+        return hidden

@@ -7,16 +7,20 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
+from graphpipe.blocks.arrays import group as group_rows
+from graphpipe.delta_rs import log_of
 from graphpipe.errors import InputError
-from graphpipe.reading.arrays import choose
+from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run
 from graphpipe.storage import Location
+from graphpipe.training.constraints import check_constraints
 from graphpipe.training.world import World
 
 _FILE_BYTES = 2**27
@@ -42,21 +46,36 @@ def write_results(
     rows = world.together(lambda: _table(run, run._types.node(node_type), global_ids, columns))
     if any(schema != rows.schema for schema in world.gather(rows.schema)):
         raise InputError("The ranks' results differ in their columns' names, types or shapes.")
-    exists = world.together(lambda: _check_target(folder, rows.schema, mode))
+    _refuse_repeats(world, run, run._types.node(node_type), global_ids)
+    version = world.together(lambda: _check_target(folder, rows, mode))
     files = [
         file for own in world.gather(world.together(lambda: _write(folder, rows))) for file in own
     ]
     world.together(
-        lambda: _commit(folder, rows.schema, files, mode, exists) if world.rank == 0 else None
+        lambda: _commit(folder, rows.schema, files, mode, version) if world.rank == 0 else None
     )
+
+
+def _refuse_repeats(world: World, run: Run, node_type: str, global_ids: torch.Tensor) -> None:
+    """Equal ids meet on one rank, so that none has to hold them all."""
+    ids = run._checked(global_ids, node_type)
+    order, bounds = group_rows(ids % world.size, world.size)
+    sent = np.diff(bounds).tolist()
+    met, counts = world.exchange(tensor(ids[order]), sent, world.counts_from(sent)).unique(
+        return_counts=True
+    )
+    found = world.gather((int((counts > 1).sum()), met[counts > 1][:5].tolist()))
+    if count := sum(number for number, _ in found):
+        raise InputError(
+            f"{count:,} global ids are given twice, on one rank or on two, such as "
+            f"{sorted(i for _, some in found for i in some)[:5]}. Give each vertex one row."
+        )
 
 
 def _table(
     run: Run, node_type: str, global_ids: torch.Tensor, columns: Mapping[str, torch.Tensor]
 ) -> pa.Table:
     ids = run.user_ids(global_ids, node_type)
-    if len(ids.unique()) < len(ids):
-        raise InputError("A global id is given twice. Give each vertex one row.")
     if len({"id", *(name.lower() for name in columns)}) <= len(columns):
         raise InputError("Columns must differ from each other and from 'id' in more than case.")
     arrays = {"id": ids}
@@ -80,26 +99,30 @@ def _delta_schema(schema: pa.Schema) -> Schema:
     return Schema.from_arrow(pa.schema(kinds))
 
 
-def _check_target(folder: Location, schema: pa.Schema, mode: str) -> bool:
+def _check_target(folder: Location, rows: pa.Table, mode: str) -> int | None:
+    """Return the version of the table that was checked, if there is one."""
     choose(mode, ["error", "overwrite", "append"], "mode")
     if not (folder / "_delta_log").names():
         if [name for name in folder.names() if not name.startswith(("part-", "_delta_log"))]:
             raise InputError(
                 f"{folder} holds other files. Choose an empty folder or a Delta table."
             )
-        return False
+        with log_of(folder):  # It refuses a name that no commit could reach.
+            return None
     if mode == "error":
         raise InputError(f"{folder} exists. Pass mode='overwrite' or mode='append'.")
-    held = DeltaTable(str(folder), storage_options=folder.deltalake_options)
-    metadata = held.metadata()
-    if (
-        metadata.partition_columns
-        or metadata.configuration.get("delta.columnMapping.mode", "none") != "none"
-    ):
+    with log_of(folder) as (uri, options):
+        held = DeltaTable(uri, storage_options=options)
+        metadata, schema, version = held.metadata(), held.schema(), held.version()
+    properties = metadata.configuration
+    if metadata.partition_columns or properties.get("delta.columnMapping.mode", "none") != "none":
         raise InputError(f"{folder} is partitioned or maps its columns. Choose another table.")
-    if mode == "append" and held.schema() != _delta_schema(schema):
+    if mode == "append" and schema != _delta_schema(rows.schema):
         raise InputError(f"{folder} has other columns. Pass mode='overwrite' to replace them.")
-    return True
+    if mode == "overwrite" and properties.get("delta.appendOnly", "").lower() == "true":
+        raise InputError(f"{folder} may only be appended to. Pass mode='append'.")
+    check_constraints(folder, properties, schema, rows)
+    return version
 
 
 def _write(folder: Location, rows: pa.Table) -> list[tuple[str, int, int]]:
@@ -114,22 +137,23 @@ def _write(folder: Location, rows: pa.Table) -> list[tuple[str, int, int]]:
 
 
 def _commit(
-    folder: Location, schema: pa.Schema, files: list[tuple[str, int, int]], mode: Any, exists: bool
+    folder: Location,
+    schema: pa.Schema,
+    files: list[tuple[str, int, int]],
+    mode: Any,
+    version: int | None,
 ) -> None:
+    """Starting from the `version` that was checked, a constraint added since is a conflict."""
     now = int(time.time() * 1000)
     actions: list[Any] = [
         AddAction(name, size, {}, now, True, json.dumps({"numRecords": count}))
         for name, size, count in files
     ]
-    if exists:
-        DeltaTable(str(folder), storage_options=folder.deltalake_options).create_write_transaction(
-            actions, mode, _delta_schema(schema)
-        )
-    else:
-        create_table_with_add_actions(
-            str(folder),
-            _delta_schema(schema),
-            actions,
-            "error",
-            storage_options=folder.deltalake_options,
-        )
+    with log_of(folder) as (uri, options), (folder / "_delta_log").syncing_new_files():
+        if version is None:
+            create_table_with_add_actions(
+                uri, _delta_schema(schema), actions, "error", storage_options=options
+            )
+        else:
+            held = DeltaTable(uri, version, storage_options=options)
+            held.create_write_transaction(actions, mode, _delta_schema(schema))

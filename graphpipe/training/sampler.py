@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.blocks.arrays import offsets_of
+from graphpipe.blocks.arrays import group, offsets_of
 from graphpipe.blocks.compiled import derive, hashed
 from graphpipe.errors import InputError
+from graphpipe.reading.arrays import find
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import EdgeTypeName, Types
-from graphpipe.training import kernels
+from graphpipe.training import hiding, kernels
 from graphpipe.training.content import HeldOut
 from graphpipe.training.router import Router
 
@@ -76,24 +77,70 @@ class _Rows:
         edges[far] = self._router.ask(edges[far, 1], questions, self._in_piece, edges)
         return which, edges
 
+    def sample_without(
+        self, ids: np.ndarray, fanout: int, seed: int, hidden: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `sample`. `hidden` pairs a place in `ids` with a neighbour that it must not see."""
+        router, hidden = self._router, np.unique(hidden, axis=0)
+        narrowed, rows = np.unique(hidden[:, 0], return_inverse=True)
+        others = np.delete(np.arange(len(ids)), narrowed)
+        which, edges = self.sample(ids[others], fanout, seed)
+
+        own = ids[narrowed]
+        owners = router.types.owners(self.node_type, own)
+        span_rows, spans = router.ask_many(owners, own[:, None], self._spans, 2)
+        pairs, gap_spans = hiding.spans_of_pairs(rows, span_rows)
+        questions = np.column_stack([own[rows[pairs]], hidden[pairs, 1]])
+        gaps = router.ask(spans[gap_spans, 0], questions, self._gaps, spans)
+        seeds = hashed(len(ids) + narrowed, seed)
+        drawn, offsets = hiding.draw_around(span_rows, spans[:, 1], gap_spans, gaps, seeds, fanout)
+        questions = np.column_stack([own[span_rows[drawn]], offsets])
+        found = router.ask(spans[drawn, 0], questions, self._in_piece, edges)
+
+        which = np.concatenate([others[which], narrowed[span_rows[drawn]]])
+        order, _ = group(which, len(ids))
+        return which[order], np.concatenate([edges, found])[order]
+
+    def _spans(self, files: PartFiles, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Answer with the part and the length of each stretch of some owned rows."""
+        rows, (hubs, parts, starts) = self._rows(files, asked[:, 0]), self._pieces[files.number]
+        which, pieces = hiding.spans_of_pairs(rows, hubs)
+        own = np.column_stack([np.full(len(rows), files.number), self._piece_lengths(files, asked)])
+        far = np.column_stack([parts[pieces], starts[pieces + 1] - starts[pieces]])
+        return np.concatenate([np.arange(len(rows)), which]), np.concatenate([own, far])
+
+    def _gaps(self, files: PartFiles, asked: np.ndarray) -> np.ndarray:
+        indices = files.array(f"{self._folder}/indices.npy")
+        columns = files.to_local(self.neighbor_type, asked[:, 1])
+        return kernels.kept_runs(
+            *self._csr(files), indices, self._rows(files, asked[:, 0]), columns
+        )
+
     def _csr(self, files: PartFiles) -> tuple[np.ndarray, np.ndarray]:
         return files.array(f"{self._folder}/indptr.npy"), self._held[files.number]
 
-    def _hub_rows(self, files: PartFiles, hubs: np.ndarray) -> np.ndarray:
-        owned = files.owned(self.node_type)
-        local = owned + np.searchsorted(files.mirrors(self.node_type), hubs)
-        return owned + np.searchsorted(files.array(f"{self._folder}/hub_rows.npy"), local)
+    def _rows(self, files: PartFiles, ids: np.ndarray) -> np.ndarray:
+        """Return the row that a part has of each vertex: its own, or a piece of a hub's."""
+        rows, owned = files.to_local(self.node_type, ids), files.owned(self.node_type)
+        far = (rows < 0) | (rows >= owned)
+        places = find(files.array(name := f"{self._folder}/hub_rows.npy"), rows[far])
+        if np.any(places < 0):
+            raise files.damaged(name, "lacks a row that another part's hub_pieces.npy lists")
+        rows[far] = owned + places
+        return rows
 
     def _piece_lengths(self, files: PartFiles, asked: np.ndarray) -> np.ndarray:
-        return kernels.kept_lengths(*self._csr(files), self._hub_rows(files, asked[:, 0]))
+        return kernels.kept_lengths(*self._csr(files), self._rows(files, asked[:, 0]))
 
     def _in_piece(self, files: PartFiles, asked: np.ndarray) -> np.ndarray:
-        rows = self._hub_rows(files, asked[:, 0])
+        rows = self._rows(files, asked[:, 0])
+        if np.any(asked[:, 1] >= kernels.kept_lengths(*self._csr(files), rows)):
+            fault = "has a shorter row than another part's hub_pieces.npy lists"
+            raise files.damaged(f"{self._folder}/indptr.npy", fault)
         return self._edges(files, kernels.kept_positions(*self._csr(files), rows, asked[:, 1]))
 
     def _edges(self, files: PartFiles, positions: np.ndarray) -> np.ndarray:
-        local = files.array(f"{self._folder}/indices.npy")[positions]
-        neighbors = files.to_global(self.neighbor_type, local)
+        neighbors = files.to_global(self.neighbor_type, files.columns(self._name, positions))
         return np.column_stack([neighbors, np.full(len(positions), files.number), positions])
 
 
@@ -108,8 +155,14 @@ class Sampler:
                 )
         self._rows = {name: _Rows(router, name, hidden) for name in self._fanouts}
 
-    def sample(self, seeds: Mapping[str, np.ndarray], seed: int) -> Sample:
-        """Each vertex is expanded once, in the hop after the one that found it."""
+    def sample(
+        self, seeds: Mapping[str, np.ndarray], seed: int, hidden: Mapping[str, np.ndarray] = {}
+    ) -> Sample:
+        """Each vertex is expanded once, in the hop after the one that found it.
+
+        `hidden` has, by edge type, the sources and the targets of edges that must not be drawn,
+        as places among the `seeds`.
+        """
         nodes = {name: seeds.get(name, _INTEGERS) for name in self._types.nodes}
         edges = {name: [np.zeros((4, 0), np.int64)] for name in self._types.edges}
         expanded = dict.fromkeys(nodes, 0)
@@ -119,7 +172,13 @@ class Sampler:
                 rows = self._rows[name]
                 first = expanded[rows.node_type]
                 frontier = nodes[rows.node_type][first : known[rows.node_type]]
-                which, found = rows.sample(frontier, fanout, derive(seed, hop, number))
+                draw = frontier, fanout, derive(seed, hop, number)
+                if hop == 0 and name in hidden:  # No later hop expands a seed.
+                    sources, targets = hidden[name]
+                    pairs = np.column_stack([targets, nodes[rows.neighbor_type][sources]])
+                    which, found = rows.sample_without(*draw, pairs)
+                else:
+                    which, found = rows.sample(*draw)
                 nodes[rows.neighbor_type], sources = kernels.relabel(
                     nodes[rows.neighbor_type], found[:, 0]
                 )

@@ -1,6 +1,7 @@
 """The ranks of a process group, and which of them holds which part."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from graphpipe.reading.files import PartFiles
 from graphpipe.reading.run import Run
 
 T = TypeVar("T")
+_groups: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def parts_of_rank(num_parts: int, rank: int, world_size: int) -> range:
@@ -27,21 +29,47 @@ def device_of(backend_config: str) -> torch.device:
     return torch.device("cpu")
 
 
+def _members(group: Any) -> list[int] | None:
+    try:
+        return list(dist.get_process_group_ranks(group or dist.group.WORLD))
+    except (KeyError, ValueError):  # It has been destroyed.
+        return None
+
+
 class World:
     """With no process group, this process is a world of one."""
 
     def __init__(self, group: Any = None, *, required: bool = False) -> None:
-        self.group, self.rank, self.size, self.device = group, 0, 1, torch.device("cpu")
+        self._group, self.rank, self.size, self.device = group, 0, 1, torch.device("cpu")
+        self._found = True
         self.bytes_sent = 0
         self._joined = dist.is_available() and dist.is_initialized()
         if self._joined:
             self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
-            self.device = device_of(dist.get_backend_config(group))
+            self.device, self._members = device_of(dist.get_backend_config(group)), _members(group)
+            _groups.update([] if group is None else [group])
         elif required:
             raise GraphpipeError(
                 "There is no process group. Call torch.distributed.init_process_group on every "
                 "rank first. In one process, use Run.degrees."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A process group cannot be pickled. It is found again by its members when it is needed."""
+        return self.__dict__ | {"_group": None, "_found": False, "_joined": self.size > 1}
+
+    @property
+    def group(self) -> Any:
+        if not self._found:
+            groups = [None, *_groups] if dist.is_available() and dist.is_initialized() else []
+            same = [g for g in groups if _members(g) == self._members]
+            if not same or dist.get_rank(same[0]) != self.rank:
+                raise GraphpipeError(
+                    f"This object was saved as rank {self.rank} of {self.size}, and holds just "
+                    "that rank's share. Load it on that rank, or make it anew."
+                )
+            self._group, self._found = same[0], True
+        return self._group
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's small value."""

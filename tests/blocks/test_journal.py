@@ -1,17 +1,25 @@
+import dataclasses
 import functools
 import os
 import pickle
+import shutil
+from types import NoneType
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from graphpipe import GraphpipeError
+from graphpipe.blocks.datasets import FileDataset
 from graphpipe.blocks.journal import DATASETS, Journal
+from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runners import InProcessRunner, Runner, SparkRunner
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.multilevel import label_propagation
 from graphpipe.storage import Location
 from tests import graphs
+from tests.damage import damages, files_below
 
 GOAL = Goal(4, (3000, 30_000), (True, True), 0.05, True, 600, 0)
 
@@ -35,7 +43,9 @@ class Mortal(SparkRunner):
 
 def attempt(runner):
     pack = functools.partial(graphs.pack, runner, *graphs.communities(), 3000, 4, block_size=40_000)
-    owners = label_propagation(runner, runner.keep("packed", pack), GOAL, lambda _: None)
+    owners = label_propagation(
+        runner, runner.keep("packed", pack, PackedGraph), GOAL, lambda _: None
+    )
     return graphs.by_vertex(owners.assignment, "part").tolist(), runner.passes
 
 
@@ -63,24 +73,66 @@ def test_a_crash_at_any_level_ends_in_the_same_owners(tmp_path, whole, damage):
         assert damage or 10**6 - again.steps < steps
 
 
+@pytest.fixture(scope="module")
+def crashed(tmp_path_factory, whole):
+    folder = tmp_path_factory.mktemp("crashed") / "work"
+    with pytest.raises(InterruptedError):
+        attempt(Mortal(folder, whole[1] * 3 // 4))
+    return folder
+
+
+@given(st.data(), damages)
+def test_a_damaged_work_file_is_rebuilt(tmp_path_factory, whole, crashed, data, damage):
+    folder = shutil.copytree(crashed, tmp_path_factory.mktemp("copy") / "work")
+    files = sorted(files_below(folder), key=os.path.getmtime)
+    damage(files[data.draw(st.integers(0, 10**6)) % len(files)])
+    assert attempt(Mortal(folder, 10**6)) == whole[0]
+
+
+@given(damages, st.integers(0, 2))
+def test_mail_that_is_damaged_on_its_way_is_named(tmp_path_factory, damage, receiver):
+    folder = tmp_path_factory.mktemp("mail")
+    mail = FileDataset(Location.parse(folder), range(1))
+    mail.send(0, np.arange(30) % 3, 3, value=np.arange(30))
+    assert mail.receive(receiver)["value"].tolist() == list(range(receiver, 30, 3))
+    damage(folder / "0.arrow")
+    with pytest.raises(GraphpipeError, match=f"^{folder}/0.arrow was"):
+        [mail.receive(number) for number in range(3)]
+
+
+def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, monkeypatch):
+    fields = [("sizes", np.ndarray), ("by_side", dict[tuple[str, str], int])]
+    old, new = (dataclasses.make_dataclass(name, fields) for name in ("Old", "New"))
+    journal(tmp_path, "k").keep("step", lambda: old(np.eye(2), {("a", "in"): 3}), old, "k")
+    kept = journal(tmp_path, "k").keep("step", lambda: 1 / 0, new, "k")
+    assert (type(kept), kept.sizes.tolist(), kept.by_side) == (
+        new,
+        [[1, 0], [0, 1]],
+        {("a", "in"): 3},
+    )
+    monkeypatch.setattr("graphpipe.blocks.journal.VERSION", 1000)
+    assert not journal(tmp_path, "k").has("step")
+
+
 def journal(folder, *keys):
     return Journal(Location.parse(folder / "work"), keys, Location.parse(folder / "shards"))
 
 
 def test_work_under_another_key_is_discarded(tmp_path):
     first = journal(tmp_path, "input", "run")
-    first.keep("staged", lambda: 1, "input")
-    first.keep("owners", lambda: Location.parse(tmp_path / "work/owners/0").write_text(""), "run")
+    first.keep("staged", lambda: 1, int, "input")
+    file = Location.parse(tmp_path / "work/placed/0.parquet")
+    first.keep("owners", lambda: file.write_text(""), NoneType, "run")
     second = journal(tmp_path, "input", "other run")
     assert [second.has(name) for name in ("staged", "owners")] == [True, False]
-    assert not (tmp_path / "work/owners").exists()
+    assert not file.exists()
 
 
 def test_a_file_that_vanishes_under_a_running_job_stops_it(tmp_path):
-    kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/staged/0")
-    kept.keep("staged", lambda: file.write_text("rows"), "k")
-    with pytest.raises(GraphpipeError, match="staged/0 was deleted or cut short"):
-        kept.keep("counted", file.remove, "k")
+    kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/staged/0.parquet")
+    kept.keep("staged", lambda: file.write_text("rows"), NoneType, "k")
+    with pytest.raises(GraphpipeError, match=r"staged/0\.parquet was deleted or cut short"):
+        kept.keep("counted", file.remove, NoneType, "k")
 
 
 def test_an_entry_cannot_call_a_function(tmp_path):

@@ -85,6 +85,18 @@ def test_a_killed_driver_is_resumed_to_the_same_shards(
     assert not [path for path in output.glob("_*/**/*") if path.is_file()]
 
 
+def test_sigterm_releases_the_lease_and_keeps_the_work(spark, undisturbed, tmp_path):
+    (settings, _), output, log = undisturbed, tmp_path / "out", tmp_path / "log"
+    with started(log, [*GRAPHPIPE, "partition", *flags(settings), f"--output={output}"]) as process:
+        wait_for(log, "degrees: started", process)
+        assert list(output.glob("_locks/r@*"))
+        process.terminate()
+        assert process.wait(120) == 143
+    assert "Traceback" not in log.read_text()
+    assert not list(output.glob("_locks/*"))
+    assert list(output.glob("_work/r/_journal/*"))
+
+
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_harms_nothing(spark, undisturbed, tmp_path, capsys):
     (settings, expected), disk = undisturbed, tmp_path / "disk"

@@ -72,7 +72,8 @@ def test_nights(spark, tmp_path, capsys, monkeypatch):
         graphpipe.read_table(spark, output, "parts", "c")
     command("publish", output, "--run-id", "c", "--force")
 
-    (output / "_work/crashed/staged").mkdir(parents=True)
+    (output / "_work/crashed/_journal").mkdir(parents=True)
+    (output / "_work/crashed/_journal/0000.json").touch()
     (output / "shards/notes for people").mkdir()
     assert "Removed a, crashed." in command("prune", output, "--keep", 2)
     assert statuses() == {"b": "published", "c": "latest"}

@@ -18,7 +18,9 @@ import graphpipe
 from graphpipe.cli import main
 from graphpipe.storage import Location
 from graphpipe.training import write_results
-from tests.processes import GRAPHPIPE, ROOT, finished, started
+from tests.processes import GRAPHPIPE, ROOT, finished, started, wait_for
+from tests.proxy import FailingProxy
+from tests.runs import checksums, delta, partition
 
 KEY, SECRET = "the-test-key", "the-test-secret"
 WEED = shutil.which("weed", path=os.pathsep.join([str(ROOT / ".venv-s3/bin"), os.environ["PATH"]]))
@@ -70,16 +72,30 @@ def reaching_the_server(variables, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def test_a_trainer_opens_one_part_of_a_run_made_on_s3(variables, tmp_path, capsys):
+@pytest.fixture(scope="module")
+def on_disk(spark, variables, tmp_path_factory):
+    """Put a ring in the bucket, and give its run on a local disk."""
+    folder = tmp_path_factory.mktemp("ring")
+    ring = {"src": np.arange(100), "dst": (np.arange(100) + 1) % 100}
     options = variables | {"AWS_ALLOW_HTTP": "true"}
-    ring = pa.table({"src": np.arange(100), "dst": (np.arange(100) + 1) % 100})
-    write_deltalake("s3://lake/edges", ring, storage_options=options)
+    write_deltalake("s3://lake/edges", pa.table(ring), storage_options=options)
+    return partition(spark, folder / "out", edges=delta(folder / "edges", **ring), no_publish=True)
+
+
+def test_a_run_made_on_a_store_that_fails_a_tenth_of_its_calls(
+    variables, on_disk, tmp_path, capsys
+):
+    options = variables | {"AWS_ALLOW_HTTP": "true"}
     job = ["partition", "--edges=s3a://lake/edges", "--output=s3://lake/out", "--parts=2"]
     job += ["--work-dir=s3a://lake/work", "--run-id=r"]
-    status, log = finished(tmp_path / "log", [*GRAPHPIPE, *job], **variables)
+    with FailingProxy(variables["AWS_ENDPOINT_URL"], share=0.1) as proxy:
+        through = variables | {"AWS_ENDPOINT_URL": proxy.url}
+        status, log = finished(tmp_path / "log", [*GRAPHPIPE, *job], **through)
     assert status == 0, log
+    assert proxy.failed > 100
 
     run = graphpipe.open("s3a://lake/out", cache=tmp_path / "cache")
+    assert checksums(run) == checksums(on_disk)
     part = run.part(1)
     indptr, indices, _ = part.csr()
     sources = run.user_ids(part.global_ids()[: part.num_owned()]).to_pylist()
@@ -93,7 +109,8 @@ def test_a_trainer_opens_one_part_of_a_run_made_on_s3(variables, tmp_path, capsy
     assert main(["verify", "s3://lake/out"]) == main(["runs", "s3://lake/out"]) == 0
     assert "latest" in capsys.readouterr().out
     assert not Location.parse("s3://lake/work").files()
-    stored = [b"".join(file.pieces()) for file in Location.parse("s3://lake/out").files()]
+    out = Location.parse("s3://lake/out")
+    stored = [b"".join((out / path).pieces()) for path in out.files()]
     assert not [text for text in [log.encode(), *stored] if b"the-test-" in text]
 
     file = Location.parse("s3://lake/out/shards/r/part-00000/edges/node__to__node/indices.npy")
@@ -103,6 +120,38 @@ def test_a_trainer_opens_one_part_of_a_run_made_on_s3(variables, tmp_path, capsy
         stream.write(flipped)
     with pytest.raises(graphpipe.GraphpipeError, match=r"indices\.npy has the wrong checksum"):
         graphpipe.open("s3://lake/out", cache=tmp_path / "other").part(0).csr()
+
+
+def test_a_short_outage_is_waited_out(variables, monkeypatch):
+    file = Location.parse("s3://lake/patient")
+    with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        for call in (lambda: file.write_text("text"), file.read_text, file.parent.names):
+            proxy.fail_next(7)  # Arrow gives up after 3.
+            call()
+        assert (file.read_text(), proxy.failed) == ("text", 21)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["stage: started", "shards: started"])
+def test_a_long_outage_exits_1_and_costs_no_work(variables, on_disk, tmp_path, moment):
+    output, log = f"s3://lake/{moment[:4]}", tmp_path / "log"
+    job = ["partition", "--edges=s3://lake/edges", f"--output={output}", "--parts=2", "--run-id=r"]
+    impatient = ["retry.throttle.limit=1", "retry.limit=1", "attempts.maximum=1"]
+    spark = " ".join(f"--conf spark.hadoop.fs.s3a.{setting}" for setting in impatient)
+    with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:
+        through = variables | {"AWS_ENDPOINT_URL": proxy.url}
+        through["PYSPARK_SUBMIT_ARGS"] = f"{spark} pyspark-shell"
+        with started(log, [*GRAPHPIPE, *job], **through) as process:
+            wait_for(log, moment, process)
+            proxy.fail_next(10**9)
+            assert process.wait(600) == 1, log.read_text()
+    assert "Error: Storage keeps failing" in log.read_text()
+    assert Location.parse(f"{output}/_attempts/r.json").exists()
+    status, said = finished(log, [*GRAPHPIPE, *job], **variables)
+    assert status == 0, said
+    assert ("partition: kept from earlier work" in said) == moment.startswith("shards")
+    assert checksums(graphpipe.open(output)) == checksums(on_disk)
 
 
 def test_a_failed_write_leaves_no_object():

@@ -1,12 +1,18 @@
 import json
 import os
+import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from graphpipe.errors import BusyError
+from graphpipe.publish import lease
+from graphpipe.publish.attempts import Attempt, all_attempts
 from graphpipe.publish.lease import Lease
+from graphpipe.sealed import seal
 from graphpipe.storage import Location
 
 
@@ -36,9 +42,56 @@ def test_another_machine_is_dead_only_after_silence_and_then_learns_of_it(tmp_pa
     output = Location.parse(tmp_path)
     with Lease(output, "r") as first:
         (file,) = tmp_path.glob("_locks/*")
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"machine": ["far", 0]}))
+        file.write_text(json.dumps(seal(json.loads(file.read_text()) | {"machine": ["far", 0]})))
         with pytest.raises(BusyError, match="on far"):
             Lease(output, "r").__enter__()
         os.utime(file, (time.time() - 200,) * 2)
         with Lease(output, "r"), pytest.raises(BusyError, match="took over"):
             first.check()
+
+
+DIE_HOLDING = """import os, sys
+from pathlib import Path
+from graphpipe.publish import lease
+from graphpipe.storage import Location
+if sys.argv[2:]:
+    lease._BOOT_ID = Path(sys.argv[2])
+lease.Lease(Location.parse(sys.argv[1]), "r").__enter__()
+os._exit(0)"""
+
+
+def test_a_machine_of_the_same_name_is_not_taken_for_this_one(tmp_path):
+    """The holder's process id means nothing here, as one on another machine would not."""
+    (tmp_path / "boot").write_text("another machine's")
+    for name, boot in (("here", []), ("twin", [tmp_path / "boot"])):
+        subprocess.run([sys.executable, "-c", DIE_HOLDING, tmp_path / name, *boot], check=True)
+    with Lease(Location.parse(tmp_path / "here"), "r"):
+        assert len(list(tmp_path.glob("here/_locks/*"))) == 1
+    with pytest.raises(BusyError, match=f"on {socket.gethostname()}"):
+        Lease(Location.parse(tmp_path / "twin"), "r").__enter__()
+
+
+def test_the_lease_of_a_dead_first_release_is_waited_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_BEAT_SECONDS", 1)
+    holder = {"machine": lease._machine()[:2], "pid": 2**22 + 1, "started": 0, "brief": False}
+    Location.parse(file := tmp_path / f"_locks/r@{'0' * 32}").write_json(holder)
+    with Lease(Location.parse(tmp_path), "r"):
+        assert not file.exists()
+
+
+@pytest.mark.parametrize("content", [b"", b'{"machine": ["a"', b"[]", b"{}", b"\xff" * 40])
+def test_a_damaged_lease_or_record_counts_as_absent(tmp_path, content):
+    output = Location.parse(tmp_path)
+    for name in (f"_locks/r@{'0' * 32}", "_attempts/r.json"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_bytes(content)
+    with Lease(output, "r"):
+        assert all_attempts(output) == {}
+
+
+def test_a_record_with_a_changed_digit_counts_as_absent(tmp_path):
+    output, file = Location.parse(tmp_path), tmp_path / "_attempts/r.json"
+    Attempt(run_id="r", inputs={"version": 1234}).record(output, "running")
+    assert Attempt.find(output, "r").inputs == {"version": 1234}
+    file.write_text(file.read_text().replace(": 1234", ": 1235"))
+    assert Attempt.find(output, "r") is None

@@ -1,10 +1,16 @@
+import contextlib
 import hashlib
+import io
 import json
+import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from graphpipe.cli import main
+from tests.damage import damages, files_below
 
 EDGES = "edges/node__to__node"
 
@@ -53,3 +59,17 @@ def test_a_broken_invariant_is_found_even_with_right_checksums(copy, capsys, nam
     (run / "manifest.json").write_text(json.dumps(manifest))
     assert main(["verify", str(copy)]) == 1
     assert words in capsys.readouterr().err
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 10**6), damages)
+def test_verify_names_any_damaged_file(made, tmp_path_factory, choice, damage):
+    output = tmp_path_factory.mktemp("copy")
+    run = shutil.copytree(made.output / "shards/r", output / "shards/r")
+    files = [run / "manifest.json"] * 10 + files_below(run)
+    damage(file := files[choice % len(files)])
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        status = main(["verify", str(output), "--run-id", "r"])
+    is_manifest = file.name == "manifest.json" and file.exists()
+    harmless = is_manifest and status == 0 and json.loads(file.read_text()) == made.run.manifest
+    assert harmless or (status != 0 and str(file) in said.getvalue())

@@ -1,5 +1,8 @@
+import copy
+import pickle
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -9,6 +12,7 @@ import graphpipe
 from graphpipe import InputError
 from graphpipe.training import FullGraph
 from tests.runs import partition
+from tests.shard_files import write_run
 from tests.training.ranks import own_copies
 from tests.training.stored import links
 
@@ -153,3 +157,50 @@ def test_nccl(plain, training_matrix, tmp_path, monkeypatch):
         assert next(iter(loader)).x.is_cuda
     finally:
         dist.destroy_process_group()
+
+
+def star(folder, leaves):
+    """Write every leaf's edge to the hub 0 and back, with no row split."""
+    ends = np.arange(1, leaves + 1), np.zeros(leaves, np.int64)
+    return write_run(folder, np.concatenate(ends), np.concatenate(ends[::-1]), leaves + 1, 2)
+
+
+def narrow_results(rank, group, output, dtype, value):
+    graph, found = FullGraph(graphpipe.open(output), group=group), {}
+    for reduce, scale in (("mean", 1), ("gcn", 1 / 256)):
+        x = torch.full((len(graph.global_ids()), 1), value * scale, dtype=dtype, requires_grad=True)
+        result = graph.aggregate(x, reduce)
+        result.backward(torch.full_like(result, 1 / 4))
+        assert result.dtype == x.grad.dtype == dtype
+        found[reduce] = result[0].item() / (value * scale), x.grad[0].item()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [(torch.float16, 6e4), (torch.bfloat16, 1e38), (torch.float32, 1e38)]
+)
+def test_only_a_sum_may_overflow_at_a_hub(ranks, tmp_path, dtype, value):
+    output, gcn = star(tmp_path, 70_000), 70_000 / (2 * 70_001) ** 0.5
+    expected = {"mean": (1, 70_000 / 4), "gcn": (gcn, gcn / 4)}
+    spread = ranks.run(narrow_results, output, dtype, value, size=2)[0]
+    for found in (spread, narrow_results(0, None, output, dtype, value)):
+        for reduce, pair in expected.items():
+            assert found[reduce] == pytest.approx(pair, rel=0.01)
+
+
+def copies_agree(rank, group, output):
+    model = torch.nn.Linear(2, 2)
+    model.graph = graph = FullGraph(graphpipe.open(output), group=group)
+    expected = graph.aggregate(model(graph.features()), "gcn")
+    for other in (copy.deepcopy(model), pickle.loads(saved := pickle.dumps(model))):
+        assert other.weight is not model.weight
+        assert torch.equal(other.graph.aggregate(other(other.graph.features()), "gcn"), expected)
+    return saved
+
+
+def test_a_model_that_holds_a_graph_is_copied_and_pickled(ranks, plain):
+    copies_agree(0, None, plain.output)
+    ranks.run(copies_agree, plain.output)
+    model = pickle.loads(ranks.run(copies_agree, plain.output, size=2)[1])
+    with pytest.raises(graphpipe.GraphpipeError, match="saved as rank 1 of 2"):
+        model.graph.aggregate(model.graph.features())

@@ -16,7 +16,7 @@ from tests.training.ranks import own_copies
 from tests.training.stored import links
 
 RATES, RATED_BY = ("user", "rates", "movie"), ("movie", "rated_by", "user")
-KNOWS = ("user", "knows", "user")
+KNOWS, PLAIN = ("user", "knows", "user"), ("node", "to", "node")
 
 
 def pairs(batch, edge_type, index=None):
@@ -101,6 +101,7 @@ def both_modes(rank, group, whole, copies, kind, options):
     ("name", "kind", "options", "size"),
     [
         ("plain", NeighborLoader, {}, 4),
+        ("plain", LinkLoader, {"seeds": "train"}, 4),
         ("typed", NeighborLoader, {"node_type": "movie"}, 2),
         ("typed", LinkLoader, {"seeds": "test", "edge_type": RATES}, 3),
     ],
@@ -148,6 +149,38 @@ def test_held_out_and_seed_edges_never_carry_messages(typed, edge_type, split):
         )
         seen += positives
     assert Counter(seen) == Counter(links(run, edge_type, split))
+
+
+def test_seed_edges_and_their_opposites_are_hidden_before_the_draw(plain):
+    edges = list(zip(plain.src[plain.train], plain.dst[plain.train], strict=True))
+    for batch in LinkLoader(plain.run, [5], "train", batch_size=500):
+        seeds = set(pairs(batch, PLAIN, batch.edge_label_index[:, : batch.batch_size]))
+        visible = [(u, v) for u, v in edges if (u, v) not in seeds and (v, u) not in seeds]
+        assert not Counter(pairs(batch, PLAIN)) - Counter(visible)
+        degrees, ends = Counter(v for _, v in visible), batch.edge_label_index.unique()
+        drawn = torch.bincount(batch.edge_index[1], minlength=len(batch.n_id))[ends]
+        assert drawn.tolist() == [min(degrees[v], 5) for v in batch.n_id[ends].tolist()]
+
+
+def test_what_is_left_of_a_split_hub_is_sampled_uniformly(plain):
+    hub = int(np.bincount(plain.dst).argmax())
+    own = np.flatnonzero((plain.dst == hub) & plain.train)
+    gone = np.unique(plain.src[own])[::3]
+    seeds = torch.tensor(np.stack([gone, np.full(len(gone), hub)]))
+    loader, counts = LinkLoader(plain.run, [20], seeds, negatives=0), Counter()
+    for _ in range(150):
+        (batch,) = loader
+        counts.update(batch.edge_attr[batch.n_id[batch.edge_index[1]] == hub, 0].long().tolist())
+    assert set(counts) == set(own[~np.isin(plain.src[own], gone)])
+    assert chisquare(list(counts.values())).pvalue > 0.001
+
+
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkLoader])
+def test_seeds_are_copied(plain, kind):
+    seeds = torch.tensor([3, 4] if kind is NeighborLoader else [[3], [4]])
+    loader = kind(plain.run, [2], seeds, shuffle=False)
+    seeds += 1
+    assert next(iter(loader)).n_id[:2].tolist() == [3, 4]
 
 
 def test_fanouts_by_edge_type(typed):

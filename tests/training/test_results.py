@@ -54,3 +54,39 @@ def test_bad_results_write_nothing(plain, tmp_path, ids, columns, words):
     with pytest.raises(InputError, match=words):
         write_results(plain.run, tmp_path, torch.tensor(ids), columns)
     assert not list(tmp_path.iterdir())
+
+
+def write_one_id_twice(rank, group, output, table):
+    ids = torch.tensor([[1, 7], [7, 2]][rank])
+    with pytest.raises(InputError, match=r"1 global ids are given twice.*\[7\]"):
+        write_results(graphpipe.open(output), table, ids, {"a": ids}, group=group)
+
+
+def test_an_id_on_two_ranks_is_refused_on_both(ranks, plain, tmp_path):
+    ranks.run(write_one_id_twice, plain.output, tmp_path, size=2)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mode", ["append", "overwrite"])
+def test_a_tables_constraints_hold(spark, plain, tmp_path, mode):
+    def write(*scores, name="Score"):
+        ids = torch.arange(len(scores))
+        write_results(plain.run, tmp_path, ids, {name: torch.tensor(scores)}, mode=mode)
+
+    write(0.5)
+    spark.sql(f"ALTER TABLE delta.`{tmp_path}` ADD CONSTRAINT unit CHECK (`score` BETWEEN 0 AND 1)")
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(InputError, match=rf"1 rows violate .* unit .*\[{plain.ids[1]}\]"):
+        write(0.5, 1.5)
+    with pytest.raises(InputError, match=r"other columns|Cannot check"):
+        write(0.5, name="other")
+    assert sorted(tmp_path.rglob("*")) == before
+    write(0.25, 1.0)
+    assert spark.read.format("delta").load(str(tmp_path)).count() == 2 + (mode == "append")
+
+
+def test_a_folder_whose_name_looks_escaped(spark, plain, tmp_path):
+    for mode in ("error", "append"):
+        write_results(plain.run, tmp_path / "a%41", torch.arange(2), {}, mode=mode)
+    assert spark.read.format("delta").load(str(tmp_path / "a%41")).count() == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["a%41"]

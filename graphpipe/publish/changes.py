@@ -1,0 +1,67 @@
+"""What has changed between two runs that a trained model depends on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from graphpipe.shards.layout import Manifest
+
+_EXAMPLES = 5
+
+
+def schema_changes(old: Manifest, new: Manifest) -> list[str]:
+    """Return a sentence for each change of a type, a feature or a label."""
+    found = []
+    for key, kind in (("node_types", "node type"), ("edge_types", "edge type")):
+        found += _come_and_gone(old[key], new[key], f"The {kind} {{}}")
+        for name in [name for name in new[key] if name in old[key]]:
+            found += _of_features(old[key][name]["features"], new[key][name]["features"], name)
+            found += _of_label(old[key][name].get("label"), new[key][name].get("label"), name)
+    return found
+
+
+def _come_and_gone(old: Mapping[str, Any], new: Mapping[str, Any], words: str) -> list[str]:
+    gone = [f"{words.format(name)} is gone." for name in old if name not in new]
+    return gone + [f"{words.format(name)} is new." for name in new if name not in old]
+
+
+def _form(entry: Mapping[str, Any]) -> str:
+    kind = "string" if entry.get("classes") is not None else entry["dtype"]
+    return f"{kind}{entry['shape'] or ''}"
+
+
+def _of_features(old: Mapping[str, Any], new: Mapping[str, Any], owner: str) -> Iterator[str]:
+    yield from _come_and_gone(old, new, f"The feature {{}} of {owner}")
+    shared = [name for name in new if name in old]
+    for name in shared:
+        if _form(old[name]) != _form(new[name]):
+            yield f"The feature {name} of {owner} was {_form(old[name])} and is {_form(new[name])}."
+    if shared != [name for name in old if name in new]:
+        yield f"The features of {owner} are in another order: {', '.join(new)}."
+
+
+def _of_label(
+    old: Mapping[str, Any] | None, new: Mapping[str, Any] | None, owner: str
+) -> Iterator[str]:
+    label = f"The label of {owner}"
+    if old is None or new is None:
+        yield from [f"{label} is {'new' if new else 'gone'}."] * (old != new)
+    elif _form(old) != _form(new):
+        yield f"{label} was {_form(old)} and is {_form(new)}."
+    elif new["classes"] is None:
+        if old["num_classes"] != new["num_classes"]:
+            yield f"{label} had {old['num_classes']:,} classes and has {new['num_classes']:,}."
+    elif old["classes"] != new["classes"]:
+        before, now = ({name: n for n, name in enumerate(e["classes"])} for e in (old, new))
+        moved = [name for name in now if before.get(name, now[name]) != now[name]]
+        kinds = {
+            "new": [name for name in now if name not in before],
+            "gone": [name for name in before if name not in now],
+            "renumbered": moved,
+        }
+        counts = [
+            f"{len(names):,} {words} ({', '.join(map(repr, names[:_EXAMPLES]))})"
+            for words, names in kinds.items()
+            if names
+        ]
+        remedy = " With --previous, classes keep their numbers." * bool(moved)
+        yield f"{label} has other classes: {'; '.join(counts)}.{remedy}"

@@ -1,0 +1,57 @@
+"""Hold a complete run against its gates, and against the runs that are published."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from graphpipe.publish import gates
+from graphpipe.publish.changes import schema_changes
+from graphpipe.settings import Settings
+from graphpipe.shards.layout import Manifest, find_manifest
+from graphpipe.storage import Location
+
+_AHEAD = timedelta(days=1)
+"""A run may stand for a little later than now, as for a local date east of UTC."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failures: list[str]
+    warnings: list[str]
+
+
+def review(
+    output: Location, settings: Settings, manifest: Manifest, published: Sequence[Mapping[str, Any]]
+) -> Verdict:
+    """`published` is newest first. A backfill is compared with the run before its own time."""
+    as_of = datetime.fromisoformat(manifest["as_of"])
+    last = next((row for row in published if row["as_of"] <= as_of), None)
+    before = find_manifest(output, last["run_id"]) if last else None
+    changes = schema_changes(before, manifest) if before else []
+    warnings = list(
+        _of_future(output, [{"run_id": manifest["run_id"], "as_of": as_of}, *published])
+    )
+    if last and changes:
+        warnings.append(
+            f"A model trained on the run {last['run_id']} may not fit this one. "
+            f"{' '.join(changes)} Train it again, or refuse such runs with --max-schema-changes 0."
+        )
+    return Verdict(gates.failures(settings, manifest["metrics"], last, changes), warnings)
+
+
+def gates_of(manifest: Manifest) -> Settings:
+    """Return the gates that the run was made under, and no other settings."""
+    return Settings.model_construct(**{key: manifest["settings"].get(key) for key in gates.GATES})
+
+
+def _of_future(output: Location, runs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for run in runs:
+        if (ahead := run["as_of"] - datetime.now(UTC)) > _AHEAD:
+            yield (
+                f"The run {run['run_id']} has the --as-of {run['as_of']:%Y-%m-%d}, which is "
+                f"{ahead.days:,} days in the future, so no run before then can become LATEST. If "
+                f"that is a slip: graphpipe prune {shlex.quote(str(output))} "
+                f"--run-id {run['run_id']} --force"
+            )
