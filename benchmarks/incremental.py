@@ -5,26 +5,23 @@ without Spark. A TABLE is Delta or Parquet with `src` and `dst`; by default a gr
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 
+import in_process
 import numpy as np
 from measure import generated, read_ends
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests import graphs
 
 
 def nights(table: Path, parts: int, count: int) -> None:
     ids, ends = np.unique(read_ends(table), return_inverse=True)
     graph, rng = (*ends.reshape(2, -1), len(ids)), np.random.default_rng(0)
-    last = graphs.night(*graph, parts)
+    last = in_process.night(*graph, parts)
     for night in range(1, count + 1):
-        graph = graphs.changed(*graph, rng)
-        before, last = last, graphs.night(*graph, parts, last)
+        graph = in_process.changed(*graph, rng)
+        before, last = last, in_process.night(*graph, parts, last)
         if night in (1, count):
-            fresh = graphs.night(*graph, parts)
+            fresh = in_process.night(*graph, parts)
             moved = last.owner[: len(before.owner)] != before.owner
             print(
                 f"| {table.name} | {night} | {moved.mean():.1%} "

@@ -7,25 +7,24 @@ without Spark. Needs gpmetis, and the `bench` extra.
 
 import argparse
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import in_process
 import kaminpar
 import numpy as np
 from measure import generated, read_ends
 from plots import plot_quality
 
-sys.path.append(str(Path(__file__).parents[1]))
-from tests import graphs
+from graphpipe.partitioner.hubs import automatic_hub_degree
 
 
 def simple_graph(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return sources and targets, sorted by target."""
     ends = read_ends(path)
     ids, codes = np.unique(ends[:, ends[0] != ends[1]], return_inverse=True)
-    src, dst = graphs.both_ways(
+    src, dst = in_process.both_ways(
         *np.random.default_rng(0).permutation(len(ids))[codes].reshape(2, -1)
     )
     keys = np.unique(dst * len(ids) + src)
@@ -60,20 +59,20 @@ def others(
 def compare(src: np.ndarray, dst: np.ndarray, parts: int, folder: Path) -> dict[str, dict]:
     count, results = int(dst[-1]) + 1, {}
     for name, owner in others(src, dst, parts, folder):
-        results[name] = graphs.costs(src, dst, owner, owner[dst], parts)
+        results[name] = in_process.costs(src, dst, owner, owner[dst], parts)
         if name == "METIS":
             degrees = np.bincount(dst)
-            hub = degrees > graphs.automatic_hub_degree(*np.unique(degrees, return_counts=True))
+            hub = degrees > automatic_hub_degree(*np.unique(degrees, return_counts=True))
             moves = hub[dst] & (degrees[src] * count + src < degrees[dst] * count + dst)
             stored = np.where(moves, owner[src], owner[dst])
-            results["METIS, hubs split"] = graphs.costs(src, dst, owner, stored, parts)
+            results["METIS, hubs split"] = in_process.costs(src, dst, owner, stored, parts)
     ours = {
         "hash": {"method": "hash", "hub_degree": "off"},
         "greedy": {"method": "greedy", "hub_degree": "off", "driver_edges": len(src)},
         "graphpipe": {"driver_edges": len(src) // 10},
     }
     return results | {
-        name: graphs.outcome(src, dst, count, parts, **o)[1] for name, o in ours.items()
+        name: in_process.outcome(src, dst, count, parts, **o)[1] for name, o in ours.items()
     }
 
 

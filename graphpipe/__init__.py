@@ -10,23 +10,35 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from graphpipe.errors import GateError, GraphpipeError, InputError
+from graphpipe.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphframes import GraphFrame
     from pyspark.sql import DataFrame, SparkSession
 
+    from graphpipe.reading.part import Part
     from graphpipe.reading.run import Run
 
-__version__ = "0.2.0"
 __all__ = [
     "GateError",
     "GraphpipeError",
     "InputError",
+    "Part",
+    "Run",
     "graphframe",
     "open",
     "partition",
     "read_table",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """`Run` and `Part` need Arrow, which `graphpipe --help` should not wait for."""
+    if name not in ("Run", "Part"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from graphpipe.reading import part, run
+
+    return run.Run if name == "Run" else part.Part
 
 
 def open(
@@ -61,9 +73,9 @@ def partition(
     """
     import warnings
 
-    from graphpipe.config import load_settings
-    from graphpipe.job import run_job
-    from graphpipe.summary import summary
+    from graphpipe.jobs.partition import run_job
+    from graphpipe.report.summary import summary
+    from graphpipe.settings.config import load_settings
 
     outcome = run_job(spark, load_settings(settings, config), quiet)
     if quiet:
@@ -78,13 +90,14 @@ def read_table(
     spark: SparkSession, output: str | os.PathLike[str], name: str, run_id: str | None = None
 ) -> DataFrame:
     """Return a published run's rows of a table, such as `parts`; by default the latest's."""
-    from graphpipe.publish.runs import published_id, run_rows
+    from graphpipe.publish.runs import run_rows
+    from graphpipe.reading.published import published_id
     from graphpipe.spark.session import borrowed
-    from graphpipe.storage import Location
+    from graphpipe.storage.location import Location
 
     with borrowed(spark):
         folder = Location.parse(output)
-        return run_rows(spark, folder, name, published_id(spark, folder, run_id))
+        return run_rows(spark, folder, name, published_id(folder, run_id))
 
 
 def graphframe(
@@ -97,7 +110,7 @@ def graphframe(
     """
     from graphpipe.analytics.published import published_graph
     from graphpipe.spark.session import borrowed
-    from graphpipe.storage import Location
+    from graphpipe.storage.location import Location
 
     with borrowed(spark):
         return published_graph(spark, Location.parse(output), run_id)

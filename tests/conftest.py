@@ -4,27 +4,23 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests.runs import QUICK_JVM, unpack_release
+from tests import graphs
+from tests.runs import QUICK_JVM, delta, partition, unpack_release
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 
 
-FIRST = [
-    "test_airflow",
-    "partitioner",
-    "training",
-    "test_s3",
-    "test_together",
-    "test_kills",
-    "test_nightly",
-]
+FIRST = ["test_airflow", "test_s3", "partitioner", "training", "test_cluster", "test_tutorial"]
 """The longest groups. One worker compiles the kernels while the other installs Airflow."""
 
 
 def group(item):
     """Tests that share a costly fixture stay in one worker."""
-    return item.path.stem if item.path.parent.name == "job" else item.path.parent.name
+    if "undisturbed" in item.fixturenames:
+        return "test_cluster"
+    folder = item.path.parent.name
+    return folder if folder in ("partitioner", "reading", "training") else item.path.stem
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,3 +63,15 @@ def released(tmp_path, monkeypatch):
     """Give the output that 0.1.0 wrote, with its `lake` in the working directory."""
     monkeypatch.chdir(tmp_path)
     return unpack_release("0.1.0", tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(spark, tmp_path_factory):
+    """Give settings that need Spark's rounds over two blocks, and their run in local mode."""
+    folder = tmp_path_factory.mktemp("undisturbed")
+    src, dst = graphs.communities(50_000, 450_000)
+    edges = delta(folder / "edges", src=src, dst=dst)
+    settings = {"edges": edges, "parts": 4, "driver_edges": 300_000, "run_id": "r"}
+    run = partition(spark, folder / "out", no_publish=True, **settings)
+    assert run.manifest["metrics"]["passes"] > 0
+    return settings, run

@@ -25,8 +25,12 @@ def delta(path, mode="error", **columns):
     return str(path)
 
 
+def read_delta(path):
+    return DeltaTable(path).to_pyarrow_dataset().to_table()
+
+
 def table(output, name, run_id=None):
-    rows = DeltaTable(output / "tables" / name).to_pyarrow_dataset().to_table().to_pandas()
+    rows = read_delta(output / "tables" / name).to_pandas()
     return rows if run_id is None else rows[rows.run_id == run_id]
 
 

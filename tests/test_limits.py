@@ -1,18 +1,24 @@
 """Every packing of bits, at its limit and past it."""
 
+import functools
+import operator
+
 import numpy as np
 import pytest
 
+from benchmarks import in_process
 from graphpipe import InputError, limits
-from graphpipe.blocks import arrays, packed
-from graphpipe.blocks.datasets import MemoryDataset
-from graphpipe.config import load_settings
+from graphpipe.arrays import ops as arrays
+from graphpipe.blocks import packed
+from graphpipe.blocks.exchange import Block
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner
 from graphpipe.encoding.encode import _check_size
 from graphpipe.partitioner import hash_cut, level
 from graphpipe.partitioner.kernels import clustering, moves, nets
-from graphpipe.schema import Schema
+from graphpipe.settings.config import load_settings
+from graphpipe.settings.schema import Schema
 from graphpipe.shards import numbering, pieces
-from tests import graphs
 
 LAST_ID, LAST_PART, LAST_TYPE = 2**40 - 1, 2**15 - 2, 127
 PLAIN = {"edges": "e", "output": "o", "parts": 2}
@@ -22,23 +28,26 @@ def one(value):
     return np.array([value], np.int64)
 
 
+def received(*sent):
+    return functools.reduce(operator.add, map(Runner().post, sent)).at(Block(0, 1))
+
+
 def test_a_block_has_more_rows_than_share_a_word_with_a_head():
-    rows, mail, data = np.array([2**23 - 1, 2**23, 2**23 + 5]), MemoryDataset(2), MemoryDataset(1)
-    level.send_arcs(0, one(3), one(7), None, 1, mail)
-    level.send_arcs(1, rows, LAST_ID - np.arange(3), None, 1, mail)
-    assert all((mail.letter(n, 0)["pair"] >= 0).all() for n in range(2))
-    level.save_block(0, data, [mail], np.ones((2**23 + 6, 1), np.int8))
-    block = data.load(0)
-    assert np.flatnonzero(np.diff(block["indptr"])).tolist() == [3, *rows]
-    assert block["ghosts"][block["columns"]].tolist() == [7, LAST_ID, LAST_ID - 1, LAST_ID - 2]
+    rows = np.array([2**23 - 1, 2**23, 2**23 + 5])
+    low, high = (one(3), one(7)), (rows, LAST_ID - np.arange(3))
+    inbox = received(*(level.send_arcs(*ends, None, 1) for ends in (low, high)))
+    assert all((arcs.pair >= 0).all() for arcs in inbox.by_sender())
+    csr = level.build_block(inbox, np.ones((2**23 + 6, 1), np.int8), 1)
+    assert np.flatnonzero(np.diff(csr.indptr)).tolist() == [3, *rows]
+    assert csr.ghosts[csr.columns].tolist() == [7, LAST_ID, LAST_ID - 1, LAST_ID - 2]
     with pytest.raises(InputError, match="dense ids"):
-        level.send_arcs(0, one(3), one(LAST_ID + 1), None, 1, mail)
+        level.send_arcs(one(3), one(LAST_ID + 1), None, 1)
 
 
 @pytest.mark.slow
 def test_nine_million_vertices_on_the_driver():
     src = np.arange(0, 9_000_000, 2)
-    _, costs = graphs.outcome(src, src + 1, 9_000_000, 4, driver_edges=20_000_000)
+    _, costs = in_process.outcome(src, src + 1, 9_000_000, 4, driver_edges=20_000_000)
     assert costs["vertex_imbalance"] <= 1.05
     assert costs["cut_edges"] < 1000
 
@@ -49,11 +58,10 @@ def test_positions_in_a_block_are_int32():
     for factorize in (arrays.factorize, lambda rows: arrays.factorize_pairs(rows, rows)):
         with pytest.raises(InputError, match="rows in one block"):
             factorize(too_many)
-    mail = MemoryDataset(1)
-    level.send_arcs(0, one(2**31 - 2), one(0), None, 1, mail)
-    assert mail.receive(0)["high"].tolist() == [255]
+    inbox = received(level.send_arcs(one(2**31 - 2), one(0), None, 1))
+    assert inbox.rows().high.tolist() == [255]
     with pytest.raises(InputError, match="rows in one block"):
-        level.save_block(0, MemoryDataset(1), [mail], too_many[:, None])
+        level.build_block(inbox, too_many[:, None], 1)
 
 
 def test_a_handle():
@@ -72,17 +80,17 @@ def test_keys_keep_their_order_at_the_last_type_part_and_id():
     ):
         assert keys.tolist() == sorted({int(key) for key in keys if key >= 0})
     offsets = np.tile(np.linspace(0, limits.MAX_VERTICES, LAST_PART + 2).astype(np.int64), (128, 1))
-    found = numbering.Numbering(None, offsets).locate(one(LAST_TYPE), one(limits.MAX_VERTICES - 1))
+    found = numbering.Offsets(offsets).locate(one(LAST_TYPE), one(limits.MAX_VERTICES - 1))
     assert [found[0].item(), found[1].item()] == [LAST_PART, np.diff(offsets[0])[-1] - 1]
 
 
 def test_the_hash_cut_tells_apart_the_last_ids_parts_and_types():
-    edges, mail, ids = MemoryDataset(2), MemoryDataset(2), np.array([LAST_ID, LAST_ID - 1] * 2)
-    for chunk in range(2):
-        edges.save(chunk, row=np.repeat([LAST_PART, 1], 2) << 40, column=ids)
-    graph = packed.PackedGraph(MemoryDataset(1), edges, [0, LAST_TYPE], [], [], [], [], 0)
-    assert [hash_cut._send_mirrors(chunk, graph, mail) for chunk in range(2)] == [4, 4]
-    assert hash_cut._count_mirrors(0, mail) == 8
+    runner, ids = Runner(), np.array([LAST_ID, LAST_ID - 1] * 2)
+    edges = runner.scatter([packed.Edges(np.repeat([LAST_PART, 1], 2) << 40, ids)] * 2)
+    graph = packed.PackedGraph(
+        runner.scatter([Values(ids)]), edges, [0, LAST_TYPE], [], [], [], [], 0
+    )
+    assert hash_cut.hash_cut(runner, graph) == {"cut_edges": 8, "messages": 8}
 
 
 def test_a_tag_a_proposal_and_a_nets_entry():

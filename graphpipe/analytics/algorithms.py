@@ -1,39 +1,11 @@
 """PageRank, components and distances on a GraphFrame over int64 ids."""
 
-import contextlib
-from collections.abc import Iterator
-
 from graphframes import GraphFrame
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-
-from graphpipe.ownership import clear_data
-from graphpipe.spark.session import require_graphframes
-from graphpipe.storage import Location
 
 UNREACHABLE = -1
 _RESET = 0.15
-_CHECKPOINT_ROUNDS = "spark.graphx.pregel.checkpointInterval"
-
-
-@contextlib.contextmanager
-def checkpointing(spark: SparkSession, folder: Location) -> Iterator[None]:
-    """Let GraphFrames cut its lineage in `folder`, and afterwards free what it left cached."""
-    require_graphframes()
-    context = spark.sparkContext._jsc.sc()
-    cached, before = set(spark._jsc.getPersistentRDDs()), context.checkpointDir()
-    rounds = context.conf().get(_CHECKPOINT_ROUNDS, "-1")
-    try:
-        context.setCheckpointDir(folder.spark)
-        context.conf().set(_CHECKPOINT_ROUNDS, "25")
-        yield
-    finally:
-        getattr(context, "checkpointDir_$eq")(before)
-        context.conf().set(_CHECKPOINT_ROUNDS, rounds)
-        for number, rdd in dict(spark._jsc.getPersistentRDDs()).items():
-            if number not in cached:
-                rdd.unpersist(False)
-        clear_data(folder)
 
 
 def pagerank(graph: GraphFrame, error: float) -> DataFrame:

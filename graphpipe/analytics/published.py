@@ -10,11 +10,13 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.publish.runs import published_id, run_rows
-from graphpipe.reading.run import Run
-from graphpipe.shards.layout import read_manifest
+from graphpipe.format.layout import EdgePaths, Table
+from graphpipe.format.manifest import read_manifest
+from graphpipe.publish.runs import run_rows
+from graphpipe.reading.published import published_id
+from graphpipe.reading.run_files import RunFiles
 from graphpipe.spark.session import require_graphframes
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _EDGES = "src long, dst long, edge_type string, part int"
 _WINDOW = 1_000_000
@@ -22,14 +24,14 @@ _WINDOW = 1_000_000
 
 def published_graph(spark: SparkSession, output: Location, run_id: str | None) -> GraphFrame:
     require_graphframes()
-    run_id = published_id(spark, output, run_id)
+    run_id = published_id(output, run_id)
     manifest = read_manifest(output, run_id)
     types = manifest["node_types"]
     starts = np.cumsum([0, *(node["count"] for node in types.values())]).tolist()
     firsts = dict(zip(types, starts, strict=False))
     id_type = "long" if all(node["id_type"] == "int64" for node in types.values()) else "string"
     vertices = [
-        run_rows(spark, output, f"vertices/{name}", run_id).select(
+        run_rows(spark, output, Table.VERTICES.of(name), run_id).select(
             (F.col("global_id") + first).alias("id"),
             F.col("id").cast(id_type).alias("user_id"),
             F.lit(name).alias("node_type"),
@@ -39,18 +41,18 @@ def published_graph(spark: SparkSession, output: Location, run_id: str | None) -
         for name, first in firsts.items()
     ]
     parts = spark.range(manifest["parts"], numPartitions=manifest["parts"])
-    edges = parts.mapInArrow(functools.partial(_stored_edges, str(output), run_id, firsts), _EDGES)
+    edges = parts.mapInArrow(functools.partial(_stored_edges, output, run_id, firsts), _EDGES)
     return GraphFrame(functools.reduce(DataFrame.unionAll, vertices), edges)
 
 
 def _stored_edges(
-    output: str, run_id: str, firsts: dict[str, int], batches: Iterable[pa.RecordBatch]
+    output: Location, run_id: str, firsts: dict[str, int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for part in (number for batch in batches for number in batch["id"].to_pylist()):
         with tempfile.TemporaryDirectory() as cache:
-            files = Run(output, run_id, cache)._files(part)
+            files = RunFiles(output, run_id, Location.parse(cache)).part(part)
             for name, edge in files.types.edges.items():
-                count = len(files.array(f"edges/{name}/indices.npy"))
+                count = len(files.array(EdgePaths(name).indices))
                 for start in range(0, count, _WINDOW):
                     src, dst = files.global_ends(
                         name, np.arange(start, min(start + _WINDOW, count))

@@ -1,83 +1,91 @@
 """Run the analytics on a staged graph whose vertices have handles."""
 
 import dataclasses
-import functools
+from dataclasses import dataclass
 
 from graphframes import GraphFrame
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.analytics import algorithms
-from graphpipe.attributes import Attributes, Values
-from graphpipe.encoding.handles import HANDLES, edge_handles, handles_of
+from graphpipe.encoding.handles import Handles, edge_handles
+from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.errors import InputError
+from graphpipe.format.attributes import Values
 from graphpipe.limits import ID_MASK
-from graphpipe.ownership import clear_data
-from graphpipe.schema import Schema
-from graphpipe.settings import ANALYTICS, Settings
-from graphpipe.sources.nodes import NodeAttributes
-from graphpipe.sources.stage import Staged
-from graphpipe.spark.work import Work
-from graphpipe.stats.profile import Profile
+from graphpipe.settings.models import ANALYTICS
+from graphpipe.settings.schema import Schema
+from graphpipe.spark.checkpoints import checkpointing
+from graphpipe.spark.work import Frame, Work, union
+from graphpipe.stats.degrees import Degrees
 
 _DTYPES = {"pagerank": "float32", "component": "int64", "distances": "int32"}
+
+
+@dataclass(frozen=True)
+class AnalyticsOptions:
+    names: list[str]
+    landmarks: list[str]
+    pagerank_error: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    frames: dict[str, Frame]
+    """By node type: the user's `id`, and a column for each of the analytics."""
 
 
 def _dense(column: str) -> Column:
     return F.col(column).bitwiseAND(ID_MASK)
 
 
-def results(work: Work, node_type: str) -> DataFrame:
-    """Return the user's `id`, and a column for each of the analytics."""
-    return work.read(f"analytics/{node_type}")
-
-
-def keep_analytics(
-    work: Work, settings: Settings, schema: Schema, staged: Staged, profile: Profile
-) -> None:
-    landmarks = [_landmark(work, schema, text) for text in settings.landmarks]
-    work.size_shuffles(sum(map(profile.edges, schema.edge_types)))
-    work.keep("scores/edges", _edges(work, schema, staged, profile))
-    vertices = work.read(HANDLES).select(_dense("handle").alias("id"))
-    with algorithms.checkpointing(work.spark, work.folder / "checkpoints"):
-        graph = GraphFrame(vertices, work.read("scores/edges"))
-        for name in settings.analytics:
+def score(
+    work: Work, schema: Schema, degrees: Degrees, handles: Handles, options: AnalyticsOptions
+) -> Scores:
+    landmarks = [_landmark(work, schema, handles, text) for text in options.landmarks]
+    work.size_shuffles(sum(map(degrees.profile.edges, schema.edge_types)))
+    edges, scores = work.write("scores/edges", _edges(work, schema, degrees, handles)), []
+    vertices = work.read(handles.frame).select(_dense("handle").alias("id"))
+    with checkpointing(work.spark, work.fresh("checkpoints")):
+        graph = GraphFrame(vertices, work.read(edges))
+        for name in options.names:
             column = F.col(ANALYTICS[name])
             if name == "pagerank":
-                found = algorithms.pagerank(graph, settings.pagerank_error)
+                found = algorithms.pagerank(graph, options.pagerank_error)
             elif name == "components":
                 found = algorithms.components(graph)
             else:
                 found = algorithms.distances(graph, list(dict.fromkeys(landmarks)))
                 column = algorithms.as_list(landmarks)
-            scores = found.select(F.col("id").alias("dense"), column.alias(ANALYTICS[name]))
-            work.keep(f"scores/{name}", scores)
+            rows = found.select(F.col("id").alias("dense"), column.alias(ANALYTICS[name]))
+            scores.append(work.write(f"scores/{name}", rows))
             found.unpersist()
+    typed = []
     for node_type in schema.nodes:
-        frame = handles_of(work, schema, node_type).select("id", _dense("handle").alias("dense"))
-        for name in settings.analytics:
-            frame = frame.join(work.read(f"scores/{name}").hint("shuffle_hash"), "dense", "inner")
-        work.keep(f"analytics/{node_type}", frame.drop("dense"))
-    clear_data(work.folder / "scores")
+        rows = handles.of(work, node_type).select("id", _dense("handle").alias("dense"))
+        for frame in scores:
+            rows = rows.join(work.read(frame).hint("shuffle_hash"), "dense", "inner")
+        typed.append(rows.drop("dense"))
+    frames = work.write_all("analytics", [(rows, {}) for rows in typed])
+    for frame in (edges, *scores):
+        work.remove(frame)
+    return Scores(dict(zip(schema.nodes, frames, strict=True)))
 
 
-def _edges(work: Work, schema: Schema, staged: Staged, profile: Profile) -> DataFrame:
+def _edges(work: Work, schema: Schema, degrees: Degrees, handles: Handles) -> DataFrame:
     """Return the stored edges of all types, between dense ids."""
-    frames = []
-    for edge in schema.edge_types:
-        name, rows = staged.edges[edge.source], staged.rows[edge.source]
-        given = edge_handles(
-            work, schema, profile, schema.edge_types[edge.source], work.read(name), rows
-        )
+    frames = [work.spark.range(0).selectExpr("id AS src", "id AS dst")]
+    for edge in filter(degrees.profile.edges, schema.edge_types):
+        given = edge_handles(work, degrees, handles, schema.edge_types[edge.source])
         ends = [_dense(end) for end in ("src", "dst")]
         forward, back = (given.select(*ends[::step]).toDF("src", "dst") for step in (1, -1))
         frames.append(back if edge.reverse_of and not edge.undirected else forward)
         if edge.undirected:
             frames.append(back.where(F.col("src") != F.col("dst")))
-    return functools.reduce(DataFrame.unionAll, frames)
+    return union(frames)
 
 
-def _landmark(work: Work, schema: Schema, text: str) -> int:
+def _landmark(work: Work, schema: Schema, handles: Handles, text: str) -> int:
     """Return the dense id of `ID`, or in a graph of several node types of `TYPE:ID`."""
     node_type, _, own = (
         text.partition(":") if len(schema.nodes) > 1 else (schema.node_types[0], "", text)
@@ -86,7 +94,7 @@ def _landmark(work: Work, schema: Schema, text: str) -> int:
         raise InputError(
             f"Write the landmark {text!r} as TYPE:ID, with one of {', '.join(schema.nodes)}."
         )
-    matching = handles_of(work, schema, node_type).where(F.col("id").cast("string") == own)
+    matching = handles.of(work, node_type).where(F.col("id").cast("string") == own)
     if not (found := matching.select(_dense("handle")).collect()):
         raise InputError(
             f"The landmark {text!r} is not a vertex of the graph. Correct or remove it."
@@ -95,13 +103,12 @@ def _landmark(work: Work, schema: Schema, text: str) -> int:
 
 
 def as_features(
-    work: Work, settings: Settings, node_type: str, node: NodeAttributes
+    scores: DataFrame, node: NodeAttributes, options: AnalyticsOptions
 ) -> NodeAttributes:
-    features: dict[str, Values] = {}
-    for column in (ANALYTICS[name] for name in settings.analytics):
-        shape = (len(settings.landmarks),) if column == "distances" else ()
-        features[column] = Values(column, f"features/{column}.npy", _DTYPES[column], shape)
-    stored: Attributes = dataclasses.replace(node.stored, features=node.stored.features | features)
-    frame = results(work, node_type)
-    joined = frame if node.frame is None else node.frame.join(frame, "id", "inner")
+    features = dict(node.stored.features)
+    for column in (ANALYTICS[name] for name in options.names):
+        shape = (len(options.landmarks),) if column == "distances" else ()
+        features[column] = Values(column, column, _DTYPES[column], shape)
+    joined = scores if node.frame is None else node.frame.join(scores, "id", "inner")
+    stored = dataclasses.replace(node.stored, features=features)
     return dataclasses.replace(node, stored=stored, frame=joined)

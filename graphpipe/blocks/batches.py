@@ -15,7 +15,7 @@ import pyarrow as pa
 import xxhash
 
 from graphpipe.errors import DamageError
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 SUFFIX = ".arrow"
 _ENTRY = struct.Struct("<3Q")

@@ -1,42 +1,46 @@
 """Keep finished work in the work folder, so that the same command carries on after a crash.
 
 An entry holds a step's small result, and the size and checksum of every file that existed when
-it ended. A repeat goes on from the last entry whose files are all whole. Kept steps return their
-results without running, so the code that calls them needs no other state.
+it ended. A repeat goes on from the last entry whose files are all whole. Steps that have an entry
+return their results without running, so the code that calls them needs no other state.
 """
 
 import itertools
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import cattrs
 import numpy as np
 
-from graphpipe import ownership
 from graphpipe.blocks import batches
-from graphpipe.blocks.datasets import DROPPED, KEPT
-from graphpipe.blocks.records import converter
-from graphpipe.blocks.runners import InProcessRunner, Runner
+from graphpipe.blocks.saving import converter
 from graphpipe.errors import DamageError
-from graphpipe.sealed import CHECKSUM, read_sealed, seal
-from graphpipe.storage import Location
+from graphpipe.format import ownership
+from graphpipe.storage.location import Location
+from graphpipe.storage.sealed import CHECKSUM, read_sealed, seal
 
 T = TypeVar("T")
-DATASETS = "blocks"
-"""The subfolder with a folder for each of a runner's datasets."""
-VERSION = 2
-"""Raise it when a kept record or a work file changes its form. Other entries are discarded."""
-_ENTRIES = "_journal"
+VERSION = 3
+"""Raise it when a saved record or a work file changes its form. Other entries are discarded."""
+_ENTRIES = ownership.JOURNAL
 _OUTSIDE = "/"
 """Starts the path of a file in the folder outside."""
-_DRIVER_BYTES = 2**26
-"""Reading less than this on the driver is quicker than a Spark job."""
 _SELF_CHECKED = "whole"
 
 Files = dict[str, tuple[int, str]]
 """The size and the SHA-256 of each file, by its relative path."""
+
+
+class Keys(NamedTuple):
+    """What an entry must have been made under, to be of use."""
+
+    usual: str
+    by_name: Mapping[str, str] = {}
+
+    def of(self, name: str) -> str:
+        return self.by_name.get(name, self.usual)
 
 
 @dataclass(frozen=True)
@@ -52,19 +56,20 @@ class Journal:
     def __init__(
         self,
         folder: Location,
-        keys: Collection[str],
+        keys: Keys,
         written: Location,
-        guard: Callable[[], None] = lambda: None,
-        runner: Runner | None = None,
+        guard: Callable[[], None],
+        checksums: Callable[[list[Location], int], list[str]],
     ) -> None:
-        """Resume from the entries made under any of the `keys`, and delete all other work.
+        """Resume from the entries made under the `keys`, and delete all other work.
 
         `written` is a folder outside that steps fill. `guard` is called before each entry.
-        The `runner` reads the files for their checksums.
+        `checksums` takes the `checksum` of some files, given their size together.
         """
-        self._folder, self._written, self._guard = folder, written, guard
-        self._runner, self._records = runner or InProcessRunner(), converter(folder)
-        self._entries = list(itertools.takewhile(lambda e: e.key in keys, self._read()))
+        self._folder, self._keys, self._written, self._guard = folder, keys, written, guard
+        self._checksums, self._records = checksums, converter(folder)
+        self._released: set[Location] = set()
+        self._entries = list(itertools.takewhile(lambda e: e.key == keys.of(e.name), self._read()))
         sizes, found = self._sizes(), cast(Files, {})
         while self._entries:
             files = self._entries[-1].files
@@ -77,20 +82,26 @@ class Journal:
         for path in sorted(folder.files().keys() - needed):  # Stale entries go first.
             if ownership.is_work(path):
                 (folder / path).remove()
-        self._protect(self._files)
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self._entries)
 
-    def keep(
+    def release(self, folder: Location) -> None:
+        """Delete a folder of data now or, if the last entry needs it, after the next."""
+        prefix = f"{folder.path.removeprefix(self._folder.path)}/"[1:]
+        if any(path.startswith(prefix) for path in self._files):
+            self._released.add(folder)
+        else:
+            ownership.clear_data(folder)
+
+    def checkpoint(
         self,
         name: str,
         step: Callable[[], T],
         kind: Any,
-        key: str,
         written: Callable[[T], Files] = lambda _: {},
     ) -> T:
-        """Return the step's result, of the type `kind`, running it only if it is not kept.
+        """Return the step's result, of the type `kind`, running it only if it has no entry.
 
         `written` lists what the step wrote to the folder outside.
         """
@@ -98,25 +109,22 @@ class Journal:
             if entry.name == name:
                 return cast(T, self._recalled(number, kind))
         value = step()
-        sizes = self.check()
-        dropped = {path.rpartition("/")[0] for path in sizes if path.endswith(f"/{DROPPED}")}
         live = {
             path: size
-            for path, size in sizes.items()
-            if _is_data(path) and path.rpartition("/")[0] not in dropped
+            for path, size in self.check().items()
+            if _is_data(path) and self._file(path).parent not in self._released
         }
         files = {p: known for p, known in self._files.items() if p in live or p[0] == _OUTSIDE}
         new = {path: size for path, size in live.items() if path not in files}
         added = {p: (size, _SELF_CHECKED) for p, size in new.items() if p.endswith(batches.SUFFIX)}
         added |= self._summed({path: size for path, size in new.items() if path not in added})
-        self._protect(added)
         files |= added | {_OUTSIDE + path: known for path, known in written(value).items()}
         saved = json.dumps(self._records.unstructure(value, kind), default=np.generic.item)
-        entry = _Entry(VERSION, name, key, json.loads(saved), files)
+        entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), files)
         self._entry_file(len(self._entries)).write_json(seal(vars(entry)), durable=False)
         self._entries.append(entry)
-        for dataset in dropped:
-            ownership.clear_data(self._folder / dataset)
+        while self._released:
+            ownership.clear_data(self._released.pop())
         return value
 
     def check(self) -> dict[str, int]:
@@ -172,14 +180,8 @@ class Journal:
         return self._folder.files() | outside
 
     def _summed(self, sizes: Mapping[str, int]) -> Files:
-        runner = self._runner if sum(sizes.values()) > _DRIVER_BYTES else InProcessRunner()
-        sums = runner.run(_checksum, len(sizes), [self._file(path) for path in sizes])
+        sums = self._checksums([self._file(path) for path in sizes], sum(sizes.values()))
         return dict(zip(sizes, zip(sizes.values(), sums, strict=True), strict=True))
-
-    def _protect(self, files: Files) -> None:
-        """Mark the files' datasets, so that dropping one leaves it until the next entry."""
-        for dataset in {p.rpartition("/")[0] for p in files if p.startswith(f"{DATASETS}/")}:
-            (self._folder / dataset / KEPT).write_text("", durable=False)
 
 
 def _is_data(path: str) -> bool:
@@ -188,7 +190,7 @@ def _is_data(path: str) -> bool:
     return ownership.is_work(path) and not marks
 
 
-def _checksum(number: int, files: list[Location]) -> str:
-    if files[number].name.endswith(batches.SUFFIX):
-        return _SELF_CHECKED if batches.is_whole(files[number]) else ""
-    return files[number].sha256()
+def checksum(file: Location) -> str:
+    if file.name.endswith(batches.SUFFIX):
+        return _SELF_CHECKED if batches.is_whole(file) else ""
+    return file.sha256()

@@ -1,51 +1,69 @@
 """Let every chunk of edges learn a value of its edges' ends."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import factorize
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.packed import PackedGraph, dense_id, locate
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.ops import factorize
+from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, reply, send
+from graphpipe.blocks.packed import Edges, PackedGraph, dense_id, locate
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner, scoped
+
+
+class Positions(NamedTuple):
+    position: np.ndarray
+    """Of a vertex in the receiving block."""
+
+
+class Asked(NamedTuple):
+    """What a block remembers of the distinct things that it has asked about."""
+
+    home: np.ndarray
+    """The block that each went to."""
+    code: np.ndarray
+    """Which of them each of its own rows is."""
+
+    def answered(self, answers: Received[Values]) -> np.ndarray:
+        """Return the answer for each of the block's own rows."""
+        return answers.answers(self.home).value.take(self.code)
+
+
+class EndValues(NamedTuple):
+    asked: Asked
+    answers: Received[Values]
+
+    def of(self, edges: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values of the rows and of the columns of some of a chunk's edges."""
+        values = self.answers.answers(self.asked.home).value
+        rows, columns = np.split(self.asked.code, 2)
+        return values.take(rows[edges]), values.take(columns[edges])
 
 
 @dataclass(frozen=True)
 class Lookup:
-    asked: Dataset
-    answers: Dataset
+    asked: Blocks[Asked]
+    answers: Blocks[Received[Values]]
 
-    def ends(
-        self, chunk: int, edges: np.ndarray | slice = slice(None)
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values of the rows and of the columns of some of a chunk's edges."""
-        asked = self.asked.load(chunk)
-        values = self.answers.replies(chunk, asked["home"])["value"]
-        rows, columns = np.split(asked["codes"], 2)
-        return values.take(rows[edges]), values.take(columns[edges])
-
-    def drop(self) -> None:
-        drop(self.asked, self.answers)
+    @property
+    def each(self) -> EndValues:
+        return EndValues(self.asked.each, self.answers.each)
 
 
-def look_up(runner: Runner, graph: PackedGraph, values: Dataset, name: str) -> Lookup:
+@scoped
+def look_up(runner: Runner, graph: PackedGraph, values: Blocks[Values]) -> Lookup:
     """A chunk asks once per distinct vertex, so a hub's block is no busier than another."""
-    requests = runner.dataset(graph.chunks)
-    lookup = Lookup(runner.dataset(graph.chunks), runner.dataset(graph.blocks))
-    runner.run(_ask, graph.chunks, graph, lookup.asked, requests)
-    runner.run(_answer, graph.blocks, requests, values, name, lookup.answers)
-    requests.drop()
-    return lookup
+    asked, requests = runner.run(_ask, graph.edges.each, graph.blocks)
+    return Lookup(asked, runner.run(_answer, requests.each, values.each))
 
 
-def _ask(chunk: int, graph: PackedGraph, asked: Dataset, requests: Dataset) -> None:
-    edges = graph.edges.load(chunk)
-    ids, codes = factorize(dense_id(np.concatenate([edges["row"], edges["column"]])))
-    home, position = locate(ids, graph.blocks)
-    asked.save(chunk, codes=codes, home=home.astype(np.int32))
-    requests.send(chunk, home, graph.blocks, position=position.astype(np.int32))
+def _ask(edges: Edges, blocks: int) -> tuple[Kept[Asked], Sent[Positions]]:
+    ids, codes = factorize(dense_id(np.concatenate([edges.row, edges.column])))
+    home, position = locate(ids, blocks)
+    requests = send(home, blocks, Positions(position.astype(np.int32)))
+    return Kept(Asked(home.astype(np.int32), codes)), requests
 
 
-def _answer(number: int, requests: Dataset, values: Dataset, name: str, answers: Dataset) -> None:
-    inbox, bounds = requests.receive_grouped(number)
-    answers.send_grouped(number, bounds, value=values.load(number)[name].take(inbox["position"]))
+def _answer(requests: Received[Positions], own: Values) -> Sent[Values]:
+    return reply(requests, Values(own.value.take(requests.rows().position)))

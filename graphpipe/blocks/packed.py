@@ -7,10 +7,11 @@ Its *handle* adds what an edge needs to know about its ends, so that one join de
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.exchange import Blocks
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
 CLASS_SHIFT = ID_BITS + PART_BITS
@@ -42,15 +43,41 @@ def block_count(arcs: int, vertices: int, block_size: int) -> int:
     return count if count == 1 else count + count % 2
 
 
+class Vertices(NamedTuple):
+    """A block's, by position."""
+
+    handle: np.ndarray
+    type: np.ndarray
+    flags: np.ndarray
+    """A 1 for each quantity that the vertex adds to."""
+    assigned: np.ndarray | None = None
+    """The part that the user gave it."""
+    earlier: np.ndarray | None = None
+    """Its global id in the previous run, or -1."""
+    hash: np.ndarray | None = None
+    """Gives its part in a hash cut into any number of parts. A handle has that for just one."""
+
+
+class Edges(NamedTuple):
+    """A chunk's, which are all of one type."""
+
+    row: np.ndarray
+    column: np.ndarray
+    order: np.ndarray | None = None
+    """Fixes the order of repeated edges that carry something."""
+    carried: dict[str, np.ndarray] | None = None
+    """What travels with an edge to its shard, such as features."""
+
+    @property
+    def turned(self) -> "Edges":
+        return self._replace(row=self.column, column=self.row)
+
+
 @dataclass(frozen=True)
 class PackedGraph:
-    vertices: Dataset
-    """Per block, by position: `handle`, `type`, the part `assigned` by the user, if any, and
-    `flags`, a 1 for each quantity that the vertex adds to. An incremental run also has the
-    `earlier` global id, or -1."""
-    edges: Dataset
-    """Per chunk: the handles `row` and `column`. Other columns, such as features, travel
-    with their edge to its shard; one named `order` fixes the order of repeated edges."""
+    vertices: Blocks[Vertices]
+    edges: Blocks[Edges]
+    """With handles for their ends."""
     chunk_types: list[int]
     """The edge type of each chunk. Every type has a chunk, if only an empty one."""
     edge_ends: list[tuple[int, int]]
@@ -63,11 +90,11 @@ class PackedGraph:
 
     @property
     def blocks(self) -> int:
-        return self.vertices.writers
+        return self.vertices.count
 
     @property
     def chunks(self) -> int:
-        return self.edges.writers
+        return self.edges.count
 
 
 def dense_id(handles: np.ndarray) -> np.ndarray:

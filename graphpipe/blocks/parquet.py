@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from graphpipe.blocks.batches import damaged
 from graphpipe.errors import StorageError
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 
 def write(file: Location, table: pa.Table) -> None:

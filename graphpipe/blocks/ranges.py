@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import distinct, factorize, offsets_of, sort_order
-from graphpipe.blocks.compiled import hashed, kernel
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.compiled import hashed, kernel
+from graphpipe.arrays.ops import distinct, factorize, offsets_of, sort_order
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Listed,
+    Received,
+    Sent,
+    Summed,
+    one_each,
+    reply,
+    send,
+)
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner
 
 _SAMPLES_PER_RANGE = 64
 
@@ -53,71 +66,70 @@ def range_of(keys: np.ndarray, splitters: np.ndarray) -> np.ndarray:
     return result
 
 
+class Keyed(NamedTuple):
+    key: np.ndarray
+    values: np.ndarray
+    """What travels with the key."""
+
+
 @dataclass(frozen=True)
 class Ranges:
-    """Rows mailed to the range that holds their `key`."""
+    """Rows sent to the range that holds their key."""
 
-    mail: Dataset
+    rows: Blocks[Received[Keyed]]
     splitters: np.ndarray
 
-    @property
-    def count(self) -> int:
-        return len(self.splitters) + 1
+
+def into_ranges(runner: Runner, rows: Blocks[Keyed], sampling: Sampling) -> Ranges:
+    splitters = sampling.splitters(runner.run(_sample, HERE, rows.each, sampling))
+    return Ranges(runner.run(_route, rows.each, splitters), splitters)
+
+
+def _sample(block: Block, rows: Keyed, sampling: Sampling) -> Listed[np.ndarray]:
+    return Listed(rows.key[sampling.pick(block.number, len(rows.key))][:, None])
+
+
+def _route(rows: Keyed, splitters: np.ndarray) -> Sent[Keyed]:
+    return send(range_of(rows.key[:, None], splitters), len(splitters) + 1, rows)
+
+
+class Ranks(NamedTuple):
+    answers: Received[Values]
+    splitters: np.ndarray
+    below: np.ndarray
 
     def of(self, keys: np.ndarray) -> np.ndarray:
-        return range_of(keys[:, None], self.splitters)
-
-
-def into_ranges(runner: Runner, rows: Dataset, sampling: Sampling) -> Ranges:
-    """Mail saved columns, one of which is `key`, to sorted ranges."""
-    splitters = sampling.splitters(runner.run(_sample, rows.writers, rows, sampling))
-    ranges = Ranges(runner.dataset(rows.writers), splitters)
-    runner.run(_route, rows.writers, rows, ranges)
-    return ranges
-
-
-def _sample(block: int, rows: Dataset, sampling: Sampling) -> np.ndarray:
-    keys = rows.load(block)["key"]
-    return keys[sampling.pick(block, len(keys))][:, None]
-
-
-def _route(block: int, rows: Dataset, ranges: Ranges) -> None:
-    columns = rows.load(block)
-    ranges.mail.send(block, ranges.of(columns["key"]), ranges.count, **columns)
+        """Return the ranks of the keys that this block sent."""
+        return self.answers.answers(range_of(keys[:, None], self.splitters)).value
 
 
 @dataclass(frozen=True)
 class Ranking:
     """Where each key stands among the distinct keys of all blocks."""
 
-    ranges: Ranges
-    answers: Dataset
+    answers: Blocks[Received[Values]]
+    splitters: np.ndarray
     below: np.ndarray
     """How many distinct keys lie below each of the marks that were asked about."""
 
-    def ranks(self, block: int, keys: np.ndarray) -> np.ndarray:
-        """Return the ranks of the keys that this block sent."""
-        return self.answers.replies(block, self.ranges.of(keys))["rank"]
-
-    def drop(self) -> None:
-        drop(self.ranges.mail, self.answers)
+    @property
+    def each(self) -> Ranks:
+        return Ranks(self.answers.each, self.splitters, self.below)
 
 
 def rank(runner: Runner, ranges: Ranges, marks: np.ndarray) -> Ranking:
-    counted = runner.run(_count, ranges.count, ranges.mail)
-    answers = runner.dataset(ranges.count)
-    below = runner.total(_answer, ranges.count, ranges.mail, offsets_of(counted), marks, answers)
-    return Ranking(ranges, answers, below)
+    firsts = offsets_of(runner.run(_count, ranges.rows.each))[:-1].tolist()
+    answers, below = runner.run(_answer, ranges.rows.each, one_each(firsts), marks)
+    return Ranking(answers, ranges.splitters, below)
 
 
-def _count(number: int, mail: Dataset) -> int:
-    return len(distinct(mail.receive(number)["key"]))
+def _count(inbox: Received[Keyed]) -> Listed[int]:
+    return Listed(len(distinct(inbox.rows().key)))
 
 
 def _answer(
-    number: int, mail: Dataset, offsets: np.ndarray, marks: np.ndarray, answers: Dataset
-) -> np.ndarray:
-    asked, bounds = mail.receive_grouped(number)
-    keys, codes = factorize(asked["key"])
-    answers.send_grouped(number, bounds, rank=codes.astype(np.int64) + offsets[number])
-    return np.searchsorted(keys, marks)
+    inbox: Received[Keyed], first: int, marks: np.ndarray
+) -> tuple[Sent[Values], Summed[np.ndarray]]:
+    keys, codes = factorize(inbox.rows().key)
+    ranks = Values(codes.astype(np.int64) + first)
+    return reply(inbox, ranks), Summed(np.searchsorted(keys, marks))

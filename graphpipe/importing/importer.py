@@ -9,18 +9,17 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
+from graphpipe.format.layout import LOCKS, has_commit
 from graphpipe.importing.columns import id_columns, name_columns
 from graphpipe.importing.layout import text_layout
 from graphpipe.importing.matrix_market import matrix_layout, read_matrix
 from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.text import Lines, read_rows
-from graphpipe.publish import lease
 from graphpipe.publish.delta import one_writer_of
-from graphpipe.shards.layout import has_commit
 from graphpipe.sources.columns import id_column
 from graphpipe.sources.delta import cause
 from graphpipe.spark.failures import raise_if_outage
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 Reader = Callable[[SparkSession], tuple[DataFrame, list[str]]]
 """Gives the rows, and notes on how they were read."""
@@ -36,7 +35,7 @@ def prepare(options: ImportOptions) -> Reader:
     if (
         table.exists()
         and not (table / "_delta_log").exists()
-        and (not table.is_folder() or set(table.names()) - {lease.FOLDER})
+        and (not table.is_folder() or set(table.names()) - {LOCKS})
     ):
         raise InputError(f"{table} holds something else. Choose a new folder or a Delta table.")
     suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphpipe.errors import InputError, StorageError
 from graphpipe.importing.columns import leading_ids, name_columns, named_ids
 from graphpipe.importing.options import ImportOptions
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _HEAD_BYTES = 2**20
 _HEAD_ROWS = 1000

@@ -10,7 +10,7 @@ from graphpipe.errors import InputError
 from graphpipe.importing.layout import Grammar, Layout, head, shown
 from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.text import Lines, read_rows
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _BANNER = re.compile(
     r"%%?MatrixMarket\s+matrix\s+coordinate\s+(pattern|real|integer)\s+"

@@ -11,11 +11,12 @@ from graphpipe.errors import InputError
 from graphpipe.importing.columns import id_columns
 from graphpipe.importing.layout import DIGITS, Layout, not_text, shown
 from graphpipe.importing.options import ImportOptions
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _NUMBER = r"(?i)^[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)$"
 _SPREADSHEET_ERROR = r"^\s*#(N/A|[A-Z/0]+[!?])"
 _EXACT_DIGITS = 15
+_KINDS = ("long", "double", "string")
 _STRAY_SHARE = 0.25
 """Where under this share of lines have words for ids, those are taken for broken lines."""
 
@@ -59,75 +60,102 @@ class Lines:
         return InputError(f"Line {number:,} of {self.file}, {shown(line)}, {fault}")
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """A file's lines as fields, with the marks that the checks are made of."""
+
+    lines: Lines
+    layout: Layout
+    frame: DataFrame
+
+    def cells(self, of_ids: bool) -> dict[str, Column]:
+        ids = id_columns(names := self.layout.names)
+        return {name: F.get("fields", n) for n, name in enumerate(names) if (name in ids) == of_ids}
+
+    def marks(self) -> dict[str, Column]:
+        """Of whole lines."""
+        ids, line = self.cells(of_ids=True).values(), F.col("line")
+        data, fits = (
+            ~F.col("comment"),
+            F.col("whole") & (F.size("fields") == len(self.layout.names)),
+        )
+        header = F.array(*(F.lit(name.lower()) for name in self.layout.header or []))
+        like_data = ~data & fits & F.lit(not self.layout.comment_is_sure)
+        return {
+            "rows": data,
+            "binary": data & ~F.is_valid_utf8("line"),
+            "quotes": data & ~F.col("whole"),
+            "width": data & ~fits,
+            "empty": data & _any([cell == "" for cell in ids]),
+            "header": data & (F.transform("fields", lambda f: F.lower(f)) == header),
+            "inexact": data & _any([~_is_integer(cell) for cell in ids]),
+            "words": data & _any([~cell.rlike(f"^{DIGITS}$") for cell in ids]),
+            "no number": data & _any([~cell.rlike(f"^{DIGITS}$|{_NUMBER}") for cell in ids]),
+            "formula": like_data & line.rlike(_SPREADSHEET_ERROR),
+            "unsure": like_data & ~line.rlike(r"^\s*#+(\s|$)"),
+        }
+
+
 def read_rows(lines: Lines, layout: Layout, options: ImportOptions) -> tuple[DataFrame, list[str]]:
     """Return the table, and notes for the user."""
-    rows, width = _split(lines, layout), len(layout.names)
-    cells = {name: F.get("fields", n) for n, name in enumerate(layout.names)}
-    ids = [cells[name] for name in id_columns(layout.names)]
-    data, fits = ~F.col("comment"), F.col("whole") & (F.size("fields") == width)
-    lowered = F.array(*(F.lit(name.lower()) for name in layout.header or []))
-    words = _any([~cell.rlike(f"^{DIGITS}$") for cell in ids])
-    marks = {
-        "binary": data & ~F.is_valid_utf8("line"),
-        "quotes": data & ~F.col("whole"),
-        "width": data & ~fits,
-        "empty": data & _any([cell == "" for cell in ids]),
-        "header": data & (F.transform("fields", lambda f: F.lower(f)) == lowered),
-        "words": data & words,
-        "no number": data & _any([~cell.rlike(f"^{DIGITS}$|{_NUMBER}") for cell in ids]),
-        "formula": ~data & fits & F.col("line").rlike(_SPREADSHEET_ERROR),
-        "inexact": data & _any([~_is_integer(cell) for cell in ids]),
-        "unsure": ~data & fits & ~F.col("line").rlike(r"^\s*#+(\s|$)"),
-        "rows": data,
-    }
-    others = {name: cell for name, cell in cells.items() if name not in id_columns(layout.names)}
-    for name, cell in others.items():
-        marks[f"{name} filled"] = filled = data & (cell != "")
-        marks[f"{name} fraction"] = filled & ~_is_integer(cell)
-        marks[f"{name} text"] = filled & ~_is_number(cell) & ~_is_integer(cell)
-    (counts,) = rows.select(*map(F.count_if, marks.values())).collect()
-    found = dict(zip(marks, counts, strict=True))
+    rows = _Rows(lines, layout, _split(lines, layout))
+    marks, others = rows.marks(), rows.cells(of_ids=False)
+    data, counts = marks["rows"], F.struct(*(F.count_if(m).alias(k) for k, m in marks.items()))
+    kinds = [_kind(cell, data) for cell in others.values()]
+    counted, *found_kinds = rows.frame.select(counts, *kinds).collect()[0]
+    _check_lines(rows, found := counted.asDict(), options)
 
-    if found["binary"]:
-        raise not_text(lines.file, lines.first(rows.where(marks["binary"]))[0])
-    as_text = options.ids == "string" or found["inexact"]
-    stray = found["words"] == found["inexact"] < _STRAY_SHARE * found["rows"]
-    faults = {
-        "quotes": "has a quote out of place. A quoted field must end on its line.",
-        "width": f"does not have {width} fields, as the first does. Mend it, or check --separator.",
-        "empty": "has an empty id. Mend or remove it.",
-        "header": "repeats the header. Remove it.",
-        "formula": not layout.comment_is_sure
-        and "starts with a spreadsheet's error. Mend it, or pass --comment '#' to skip it.",
-        "inexact": options.ids == "integer" and "has an id that is not a plain 64-bit integer.",
-        "words": (stray or not found["no number"])  # As strings, 2.0 and 2 would be two vertices.
-        and options.ids == "auto"
-        and "has an id that is no integer, among numbers. Mend it, or pass --ids string.",
-        "unsure": found["words"]
-        and not layout.comment_is_sure
-        and "may be a comment or data. Pass --comment '#' or --comment ''.",
-    }
-    for key, fault in faults.items():
-        if fault and found[key]:
-            raise lines.error(rows.where(marks[key]), fault)
-    if not found["rows"]:
-        raise InputError(f"{lines.file} has no rows, or a name that Spark hides: _* or .*")
-
-    columns = [
-        cells[n].cast("string" if as_text else "long").alias(n) for n in id_columns(layout.names)
-    ]
-    for name, cell in others.items():
-        kind = (
-            "string" if found[f"{name} text"] else "double" if found[f"{name} fraction"] else "long"
-        )
-        if found[f"{name} filled"] or not name.startswith("column_"):
-            columns.append(F.nullif(cell, F.lit("")).cast(kind).alias(name))
+    id_type = "string" if options.ids == "string" or found["inexact"] else "long"
+    ids = rows.cells(of_ids=True)
+    columns = [ids[name].cast(id_type).alias(name) for name in id_columns(layout.names)]
+    for (name, cell), kind in zip(others.items(), found_kinds, strict=True):
+        if kind is not None or not name.startswith("column_"):
+            columns.append(F.nullif(cell, F.lit("")).cast(_KINDS[kind or 0]).alias(name))
     notes = [f"Line {layout.skip} is the header."] if layout.header else []
     if found["inexact"] and options.ids == "auto":
         notes.append(
             f"Ids are strings: {found['inexact']:,} rows have one that is no plain integer."
         )
-    return rows.where(data).select(*columns), notes
+    return rows.frame.where(data).select(*columns), notes
+
+
+def _kind(cell: Column, data: Column) -> Column:
+    """Find the first of `_KINDS` that holds a whole column, or null if it is empty."""
+    own = F.when(_is_integer(cell), 0).when(_is_number(cell), 1).otherwise(2)
+    return F.max(F.when(data & (cell != ""), own))
+
+
+def _check_lines(rows: _Rows, found: dict[str, int], options: ImportOptions) -> None:
+    """Name the first line with the first fault. `found` counts the lines with each mark."""
+    lines, marks = rows.lines, rows.marks()
+
+    def refuse(mark: str, fault: str) -> None:
+        if found[mark]:
+            raise lines.error(rows.frame.where(marks[mark]), fault)
+
+    if found["binary"]:
+        raise not_text(lines.file, lines.first(rows.frame.where(marks["binary"]))[0])
+    refuse("quotes", "has a quote out of place. A quoted field must end on its line.")
+    width = len(rows.layout.names)
+    refuse(
+        "width", f"does not have {width} fields, as the first does. Mend it, or check --separator."
+    )
+    refuse("empty", "has an empty id. Mend or remove it.")
+    refuse("header", "repeats the header. Remove it.")
+    refuse(
+        "formula", "starts with a spreadsheet's error. Mend it, or pass --comment '#' to skip it."
+    )
+    if options.ids == "integer":
+        refuse("inexact", "has an id that is not a plain 64-bit integer.")
+    stray = found["words"] == found["inexact"] < _STRAY_SHARE * found["rows"]
+    if options.ids == "auto" and (stray or not found["no number"]):  # 2.0 and 2 are one vertex.
+        refuse(
+            "words", "has an id that is no integer, among numbers. Mend it, or pass --ids string."
+        )
+    if found["words"]:  # Then an id may start as a comment does.
+        refuse("unsure", "may be a comment or data. Pass --comment '#' or --comment ''.")
+    if not found["rows"]:
+        raise InputError(f"{lines.file} has no rows, or a name that Spark hides: _* or .*")
 
 
 def _split(lines: Lines, layout: Layout) -> DataFrame:

@@ -5,113 +5,128 @@ It never sees more than `driver_edges` vertices at a time.
 """
 
 import dataclasses
-from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, joined, run_starts, sort_order
-from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.compiled import derive
+from graphpipe.arrays.ops import run_starts, sort_order
+from graphpipe.blocks.exchange import HERE, Block, Listed, Received
+from graphpipe.blocks.records import joined
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import balance
-from graphpipe.partitioner.level import csr, shared
-from graphpipe.partitioner.state import State, copied, move
+from graphpipe.partitioner.level import Csr
+from graphpipe.partitioner.state import Assignment, Parts, State, move
 
 _MOST_OFFERS = 200_000
 _SPARE = 3.0
 """Blocks offer this many times the overload, because some targets will have filled up."""
 _ALL = 1e30
-
-
 _FINAL_ROUNDS = 1000
 """Enough for a last rebalancing to stop only when no move helps."""
 _MARGINS = 3
 _MARGIN_ROUNDS = 20
 
-Pricing = Callable[..., tuple[np.ndarray, np.ndarray]]
-"""Gives the targets and costs of a block's candidates, as `_by_cut` does."""
+
+class Overload(NamedTuple):
+    excess: np.ndarray
+    """Each part's load minus its limit, by quantity."""
+    scales: np.ndarray
 
 
-def _by_cut(
-    number: int, state: State, block: Arrays, *movers: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    return balance.offer_moves(*csr(block), shared(number, state.news), *movers)
+class Pricing(Protocol):
+    """What a block knows of the cost of moves. As a step's argument, it is a `NamedTuple`."""
+
+    def offers(
+        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the targets and the costs of some rows."""
 
 
+class _ByCut(NamedTuple):
+    ghosts: Received[Parts]
+
+    def offers(
+        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ghost_parts = self.ghosts.rows().part
+        return balance.offer_moves(*csr.arcs, ghost_parts, rows, own, csr.loads, *overload)
+
+
+class _Offers(NamedTuple):
+    id: np.ndarray
+    part: np.ndarray
+    loads: np.ndarray
+    target: np.ndarray
+    cost: np.ndarray
+
+
+class _Loose(NamedTuple):
+    id: np.ndarray
+    part: np.ndarray
+    volume: np.ndarray
+
+
+@scoped
 def rebalance(
-    runner: Runner,
-    state: State,
-    loads: np.ndarray,
-    goal: Goal,
-    rounds: int,
-    seed: int,
-    pricing: Pricing = _by_cut,
-) -> tuple[State, np.ndarray]:
-    """Lower the overload for at most `rounds` rounds. Takes over `state`."""
+    runner: Runner, state: State, goal: Goal, rounds: int, seed: int, pricing: Pricing | None = None
+) -> State:
+    """Lower the overload for at most `rounds` rounds. By default, moves are priced by the cut."""
     spare = _SPARE
     for turn in range(rounds):
-        if not goal.overload(loads):
+        if not goal.overload(state.loads):
             break
-        excess = loads - goal.limits
-        moves = _choose(
-            runner, state, pricing, excess, goal.scales, spare, goal, derive(seed, turn)
-        )
-        if len(moves[0]):
-            before = state
-            state, loads = move(runner, state, *moves)
-            before.drop()
+        prices = pricing or _ByCut(state.ghosts.each)
+        ids, targets = _choose(runner, state, prices, spare, goal, derive(seed, turn))
+        if len(ids):
+            runner.retain(state := move(runner, state, ids, targets))
         elif spare == _ALL:
             break
         else:
             spare = _ALL
-    return state, loads
+    return state
 
 
+@scoped
 def balance_fully(
-    runner: Runner, state: State, loads: np.ndarray, goal: Goal, pricing: Pricing = _by_cut
-) -> tuple[State, np.ndarray]:
-    """Rebalance for as long as anything helps, and leave no part empty. Takes over `state`.
+    runner: Runner, state: State, goal: Goal, pricing: Pricing | None = None
+) -> State:
+    """Rebalance for as long as anything helps, and leave no part empty.
 
     Where every part is full in one quantity or another, an excess smaller than one vertex's
     usual load is not worth a move. Aiming that far below the limit clears it.
     """
-    state, loads = rebalance(runner, state, loads, goal, _FINAL_ROUNDS, goal.seed, pricing)
+    state = rebalance(runner, state, goal, _FINAL_ROUNDS, goal.seed, pricing)
     for attempt in range(_MARGINS):
-        if not goal.overload(loads):
+        if not goal.overload(state.loads):
             break
         # In each quantity, what weighs as much as one unit of the scarcest.
         usual = np.array(goal.totals) // min(total for total in goal.totals if total)
         firm = dataclasses.replace(goal, margins=tuple((2**attempt * (usual - 1)).clip(0).tolist()))
-        copy = copied(runner, state)
-        tried = rebalance(runner, *copy, firm, _MARGIN_ROUNDS, derive(goal.seed, attempt), pricing)
-        if goal.overload(tried[1]) < goal.overload(loads):
-            (state, loads), tried = tried, (state, loads)
-        tried[0].drop()
-    return fill_empty_parts(runner, state, loads)
+        tried = rebalance(runner, state, firm, _MARGIN_ROUNDS, derive(goal.seed, attempt), pricing)
+        if goal.overload(tried.loads) < goal.overload(state.loads):
+            state = tried
+        runner.retain(state)
+    return fill_empty_parts(runner, state)
 
 
 def _choose(
-    runner: Runner,
-    state: State,
-    pricing: Pricing,
-    excess: np.ndarray,
-    scales: np.ndarray,
-    spare: float,
-    goal: Goal,
-    seed: int,
+    runner: Runner, state: State, pricing: Pricing, spare: float, goal: Goal, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the ids that should move, and where to."""
-    blocks = state.level.blocks
-    most = max(1, min(goal.driver_edges, _MOST_OFFERS) // blocks)
-    wanted = np.maximum(excess, 0) @ scales * spare / blocks
-    offers = joined(runner.run(_offer, blocks, state, pricing, excess, scales, wanted, most))
+    level, overload = state.level, Overload(state.loads - goal.limits, goal.scales)
+    most = max(1, min(goal.driver_edges, _MOST_OFFERS) // level.blocks)
+    wanted = np.maximum(overload.excess, 0) @ overload.scales * spare / level.blocks
+    offers = joined(
+        runner.run(_offer, HERE, level.csr.each, state.own.each, pricing, overload, wanted, most)
+    )
     runner.passes += 1
-    costs = offers["cost"].ravel()
+    costs = offers.cost.ravel()
     order = _ascending(costs)[: np.isfinite(costs).sum()]
-    moves = offers["target"].ravel(), offers["part"], offers["loads"]
-    parts = balance.settle(order, *moves, excess, scales, seed)
-    moving = parts != offers["part"]
-    return offers["id"][moving], parts[moving]
+    parts = balance.settle(order, offers.target.ravel(), offers.part, offers.loads, *overload, seed)
+    moving = parts != offers.part
+    return offers.id[moving], parts[moving]
 
 
 def _ascending(costs: np.ndarray) -> np.ndarray:
@@ -120,40 +135,34 @@ def _ascending(costs: np.ndarray) -> np.ndarray:
 
 
 def _offer(
-    number: int,
-    state: State,
+    block: Block,
+    csr: Csr,
+    own: Assignment,
     pricing: Pricing,
-    excess: np.ndarray,
-    scales: np.ndarray,
+    overload: Overload,
     wanted: np.ndarray,
     most: int,
-) -> Arrays:
-    block, own = state.level.data.load(number), state.own.load(number)["part"]
-    freed = balance.reliefs(own, block["loads"], excess, scales)
+) -> Listed[_Offers]:
+    freed = balance.reliefs(own.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
-    targets, costs = pricing(number, state, block, rows, own, block["loads"], excess, scales)
+    targets, costs = pricing.offers(csr, rows, own.part, overload)
     order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
-    kept = balance.shortlist(order, own[rows], freed[rows], wanted)[:most]
-    return {
-        "id": rows[kept] * state.level.blocks + number,
-        "part": own[rows[kept]],
-        "loads": block["loads"][rows[kept]],
-        "target": targets[kept],
-        "cost": costs[kept],
-    }
+    kept = balance.shortlist(order, own.part[rows], freed[rows], wanted)[:most]
+    rows = rows[kept]
+    ids = rows * block.blocks + block.number
+    return Listed(_Offers(ids, own.part[rows], csr.loads[rows], targets[kept], costs[kept]))
 
 
-def fill_empty_parts(runner: Runner, state: State, loads: np.ndarray) -> tuple[State, np.ndarray]:
-    """Give each empty part one loosely tied vertex from the fullest. Takes over `state`."""
-    while len(empty := np.flatnonzero(loads[:, 0] == 0)):
-        donors = np.argsort(-loads[:, 0], kind="stable")[: len(empty)]
-        donors = donors[loads[donors, 0] > 1]
-        offers = joined(runner.run(_loosest, state.level.blocks, state, donors))
-        ids = offers["id"][_first_of_each(offers["part"], offers["volume"])]
-        before = state
-        state, loads = move(runner, state, ids, empty[: len(ids)])
-        before.drop()
-    return state, loads
+@scoped
+def fill_empty_parts(runner: Runner, state: State) -> State:
+    """Give each empty part one loosely tied vertex from the fullest."""
+    while len(empty := np.flatnonzero((counts := state.loads[:, 0]) == 0)):
+        donors = np.argsort(-counts, kind="stable")[: len(empty)]
+        donors = donors[counts[donors] > 1]
+        loose = joined(runner.run(_loosest, HERE, state.level.csr.each, state.own.each, donors))
+        ids = loose.id[_first_of_each(loose.part, loose.volume)]
+        runner.retain(state := move(runner, state, ids, empty[: len(ids)]))
+    return state
 
 
 def _first_of_each(parts: np.ndarray, volumes: np.ndarray) -> np.ndarray:
@@ -161,8 +170,7 @@ def _first_of_each(parts: np.ndarray, volumes: np.ndarray) -> np.ndarray:
     return order[run_starts(parts[order])]
 
 
-def _loosest(number: int, state: State, donors: np.ndarray) -> Arrays:
-    own, volume = state.own.load(number)["part"], (block := state.level.data.load(number))["volume"]
-    rows = np.flatnonzero(np.isin(own, donors) & (block["loads"][:, 0] > 0))
-    rows = rows[_first_of_each(own[rows], volume[rows])]
-    return {"id": rows * state.level.blocks + number, "part": own[rows], "volume": volume[rows]}
+def _loosest(block: Block, csr: Csr, own: Assignment, donors: np.ndarray) -> Listed[_Loose]:
+    rows = np.flatnonzero(np.isin(own.part, donors) & (csr.loads[:, 0] > 0))
+    rows = rows[_first_of_each(own.part[rows], csr.volume[rows])]
+    return Listed(_Loose(rows * block.blocks + block.number, own.part[rows], csr.volume[rows]))

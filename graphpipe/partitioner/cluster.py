@@ -4,23 +4,21 @@ A cluster is named after a vertex, and that vertex's block is its home: the home
 members and ranks its applicants, so no step needs a global sort.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, sort_order
-from graphpipe.blocks.compiled import hashed
-from graphpipe.blocks.datasets import Dataset, drop
+from graphpipe.arrays.compiled import hashed
+from graphpipe.arrays.ops import sort_order
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed, reply, send
 from graphpipe.blocks.packed import ids_of, locate
-from graphpipe.blocks.runners import Runner
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.kernels import clustering
-from graphpipe.partitioner.level import Level, csr, share, shared
+from graphpipe.partitioner.level import Csr, Level
 
 
-@dataclass(frozen=True)
-class Clustering:
-    level: Level
+class Clustering(NamedTuple):
     caps: np.ndarray
     """The most that a cluster may hold of each quantity and, last, of vertices plus arcs."""
     seed: int
@@ -28,141 +26,151 @@ class Clustering:
     force: bool = False
     """Merge lone vertices even if they have nothing in common."""
 
-    def load(self, number: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
-        """Return a block, and its vertices' ids and sizes."""
-        block = self.level.data.load(number)
-        sizes = np.column_stack([block["loads"], 1 + np.diff(block["indptr"]), block["volume"]])
-        return block, ids_of(number, self.level.blocks, len(sizes)), sizes
+
+class Clusters(NamedTuple):
+    cluster: np.ndarray
 
 
-def cluster(runner: Runner, job: Clustering) -> Dataset:
-    """Return each vertex's `cluster`."""
-    blocks = job.level.blocks
-    tags, news = runner.dataset(blocks), runner.dataset(blocks)
-    lone = runner.total(_start, blocks, job, tags, news)
-    for turn in range(job.rounds if job.level.arcs else 0):
-        sent, applications, answers = (runner.dataset(blocks) for _ in range(3))
-        runner.run(_apply, blocks, job, turn, tags, news, sent, applications)
-        runner.run(_admit, blocks, job, applications, answers)
-        drop(tags, news, applications)
-        tags, news = runner.dataset(blocks), runner.dataset(blocks)
-        lone = runner.total(_learn, blocks, job, turn + 1, sent, answers, tags, news)
-        drop(sent, answers)
+class _Tags(NamedTuple):
+    tag: np.ndarray
+
+
+class _Applications(NamedTuple):
+    position: np.ndarray
+    """Of the cluster."""
+    size: np.ndarray
+    gain: np.ndarray
+    """-1 for a vertex that is reporting to its own cluster."""
+
+
+class _Lone(NamedTuple):
+    favorite: np.ndarray
+    cluster: np.ndarray
+    size: np.ndarray
+
+
+class _Asked(NamedTuple):
+    home: np.ndarray
+    """Of each request."""
+    rows: np.ndarray
+    """The vertices that asked to move."""
+
+
+_Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[int]]
+"""Also counts the lone vertices."""
+
+
+@scoped
+def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
+    csr = level.csr.each
+    tags, ghosts, lone = runner.run(_start, HERE, job, csr)
+    for turn in range(job.rounds if level.arcs else 0):
+        resolution = 1 / level.volume
+        asked, applications = runner.run(
+            _apply, HERE, job, turn, resolution, csr, tags.each, ghosts.each
+        )
+        answers = runner.run(_admit, HERE, job, tags.each, applications.each)
+        runner.retain(asked, answers)
+        tags, ghosts, lone = runner.run(_learn, HERE, job, turn + 1, csr, asked.each, answers.each)
+        runner.retain(tags, ghosts)
         runner.passes += 1
 
-    sent, requests, answers, clusters = (runner.dataset(blocks) for _ in range(4))
-    stalled = job.force or lone > job.level.vertices // 4
-    runner.run(_seek_company, blocks, job, stalled, tags, news, sent, requests)
-    runner.run(_pack, blocks, job, requests, answers)
-    runner.run(_finish, blocks, tags, sent, answers, clusters)
-    drop(tags, news, sent, requests, answers)
-    return clusters
+    stalled = job.force or lone > level.vertices // 4
+    asked, requests = runner.run(_seek_company, HERE, job, stalled, csr, tags.each, ghosts.each)
+    leaders = runner.run(_pack, job, requests.each)
+    return runner.run(_finish, tags.each, asked.each, leaders.each)
 
 
-def _start(number: int, job: Clustering, tags: Dataset, news: Dataset) -> int:
-    _, ids, sizes = job.load(number)
-    return _announce(number, job, 0, clustering.lone_tags(ids, sizes, job.caps), tags, news)
+def _sizes(csr: Csr) -> np.ndarray:
+    return np.column_stack([csr.loads, 1 + np.diff(csr.indptr), csr.volume])
 
 
-def _announce(
-    number: int, job: Clustering, turn: int, own: np.ndarray, tags: Dataset, news: Dataset
-) -> int:
-    ids = ids_of(number, job.level.blocks, len(own))
-    tags.save(number, tag=own)
-    shown = clustering.advertised(ids, own, job.seed, turn)
-    share(number, job.level.data.load(number), shown, news)
-    return int(np.count_nonzero(own & clustering.LONE))
+def _announce(block: Block, job: Clustering, turn: int, csr: Csr, tags: np.ndarray) -> _Announced:
+    shown = clustering.advertised(csr.ids(block), tags, job.seed, turn)
+    lone = int(np.count_nonzero(tags & clustering.LONE))
+    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(lone)
+
+
+def _start(block: Block, job: Clustering, csr: Csr) -> _Announced:
+    tags = clustering.lone_tags(csr.ids(block), _sizes(csr), job.caps)
+    return _announce(block, job, 0, csr, tags)
 
 
 def _apply(
-    number: int,
+    block: Block,
     job: Clustering,
     turn: int,
-    tags: Dataset,
-    news: Dataset,
-    sent: Dataset,
-    applications: Dataset,
-) -> None:
+    resolution: float,
+    csr: Csr,
+    own: _Tags,
+    ghosts: Received[_Tags],
+) -> tuple[Kept[_Asked], Sent[_Applications]]:
     """Report every vertex to its cluster's home, and applicants to their choice's home too."""
-    block, ids, sizes = job.load(number)
-    own = tags.load(number)["tag"]
-    resolution = 1 / job.level.volume
+    sizes = _sizes(csr)
     choices, gains = clustering.choose_clusters(
-        *csr(block), ids, sizes, job.caps, own, shared(number, news), resolution, job.seed, turn
+        *csr.arcs,
+        ids=csr.ids(block),
+        sizes=sizes,
+        caps=job.caps,
+        tags=own.tag,
+        ghost_tags=ghosts.rows().tag,
+        resolution=resolution,
+        seed=job.seed,
+        turn=turn,
     )
     applicants = np.flatnonzero(choices >= 0)
-    home, position = locate(np.concatenate([own & ID_MASK, choices[applicants]]), job.level.blocks)
-    sent.save(number, home=home, applicants=applicants)
-    applications.send(
-        number,
-        home,
-        job.level.blocks,
-        position=position,
+    home, position = locate(np.concatenate([own.tag & ID_MASK, choices[applicants]]), block.blocks)
+    applications = _Applications(
+        position,
         size=np.concatenate([sizes, sizes[applicants]]),
-        gain=np.concatenate([np.full(len(own), -1, np.float32), gains[applicants]]),
+        gain=np.concatenate([np.full(len(sizes), -1, np.float32), gains[applicants]]),
     )
+    return Kept(_Asked(home, applicants)), send(home, block.blocks, applications)
 
 
-def _admit(number: int, job: Clustering, applications: Dataset, answers: Dataset) -> None:
-    inbox, bounds = applications.receive_grouped(number)
-    ids = ids_of(number, job.level.blocks, len(job.level.data.load(number)["volume"]))
-    applies = inbox["gain"] >= 0
+def _admit(
+    block: Block, job: Clustering, own: _Tags, inbox: Received[_Applications]
+) -> Sent[_Tags]:
+    position, size, gain = inbox.rows()
+    ids, applies = ids_of(block.number, block.blocks, len(own.tag)), gain >= 0
     applicants = np.flatnonzero(applies)
-    ranked = applicants[sort_order(2**31 - 1 - inbox["gain"][applicants].view(np.int32))]
-    tags = clustering.admit(inbox["position"], inbox["size"], applies, ranked, ids, job.caps)
-    answers.send_grouped(number, bounds, tag=tags)
+    ranked = applicants[sort_order(2**31 - 1 - gain[applicants].view(np.int32))]
+    return reply(inbox, _Tags(clustering.admit(position, size, applies, ranked, ids, job.caps)))
 
 
 def _learn(
-    number: int,
-    job: Clustering,
-    turn: int,
-    sent: Dataset,
-    answers: Dataset,
-    tags: Dataset,
-    news: Dataset,
-) -> int:
-    asked = sent.load(number)
-    replies = answers.replies(number, asked["home"])["tag"]
-    own, offered = np.split(replies, [len(replies) - len(asked["applicants"])])
-    own[asked["applicants"][offered >= 0]] = offered[offered >= 0]
-    return _announce(number, job, turn, own, tags, news)
+    block: Block, job: Clustering, turn: int, csr: Csr, asked: _Asked, answers: Received[_Tags]
+) -> _Announced:
+    own, offered = np.split(answers.answers(asked.home).tag, [len(csr.loads)])
+    own[asked.rows[offered >= 0]] = offered[offered >= 0]
+    return _announce(block, job, turn, csr, own)
 
 
 def _seek_company(
-    number: int,
-    job: Clustering,
-    stalled: bool,
-    tags: Dataset,
-    news: Dataset,
-    sent: Dataset,
-    requests: Dataset,
-) -> None:
+    block: Block, job: Clustering, stalled: bool, csr: Csr, own: _Tags, ghosts: Received[_Tags]
+) -> tuple[Kept[_Asked], Sent[_Lone]]:
     """Gather lone vertices by the cluster they prefer. Those with no arcs gather in place.
 
     That packs isolated vertices at once, and a small component once it is one vertex.
     """
-    block, _, sizes = job.load(number)
-    own = tags.load(number)["tag"]
-    rows = np.flatnonzero((own & clustering.LONE > 0) & (stalled | (block["volume"] == 0)))
+    rows = np.flatnonzero((own.tag & clustering.LONE > 0) & (stalled | (csr.volume == 0)))
     if stalled and not job.force:
-        favorite = clustering.favorites(*csr(block), rows, shared(number, news))
+        favorite = clustering.favorites(*csr.arcs, rows, ghosts.rows().tag)
     else:
         favorite = np.full(len(rows), -1)
-    home = np.where(favorite < 0, number, favorite % job.level.blocks)
-    sent.save(number, home=home, rows=rows)
-    columns = {"favorite": favorite + 1, "cluster": own[rows] & ID_MASK, "size": sizes[rows]}
-    requests.send(number, home, job.level.blocks, **columns)
+    home = np.where(favorite < 0, block.number, favorite % block.blocks)
+    lone = _Lone(favorite + 1, own.tag[rows] & ID_MASK, _sizes(csr)[rows])
+    return Kept(_Asked(home, rows)), send(home, block.blocks, lone)
 
 
-def _pack(number: int, job: Clustering, requests: Dataset, answers: Dataset) -> None:
-    inbox, bounds = requests.receive_grouped(number)
-    order = sort_order(inbox["favorite"], hashed(inbox["cluster"], job.seed) & 0xFFFF)
-    leaders = clustering.pack(order, inbox["favorite"], inbox["size"], job.caps)
-    answers.send_grouped(number, bounds, cluster=inbox["cluster"][leaders])
+def _pack(job: Clustering, inbox: Received[_Lone]) -> Sent[Clusters]:
+    lone = inbox.rows()
+    order = sort_order(lone.favorite, hashed(lone.cluster, job.seed) & 0xFFFF)
+    leaders = clustering.pack(order, lone.favorite, lone.size, job.caps)
+    return reply(inbox, Clusters(lone.cluster[leaders]))
 
 
-def _finish(number: int, tags: Dataset, sent: Dataset, answers: Dataset, clusters: Dataset) -> None:
-    own, asked = tags.load(number)["tag"] & ID_MASK, sent.load(number)
-    own[asked["rows"]] = answers.replies(number, asked["home"])["cluster"]
-    clusters.save(number, cluster=own)
+def _finish(own: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:
+    clusters = own.tag & ID_MASK
+    clusters[asked.rows] = leaders.answers(asked.home).cluster
+    return Kept(Clusters(clusters))

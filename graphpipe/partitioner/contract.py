@@ -1,118 +1,124 @@
 """Contract clusters into a coarser level, and carry an assignment back down."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import distinct, factorize, group, offsets_of, sum_by
-from graphpipe.blocks.datasets import Dataset, drop
+from graphpipe.arrays.ops import distinct, factorize, group, offsets_of, sum_by
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Kept,
+    Listed,
+    Received,
+    Sent,
+    one_each,
+    reply,
+    send,
+)
+from graphpipe.blocks.lookup import Positions
 from graphpipe.blocks.packed import block_count, locate
-from graphpipe.blocks.runners import Runner
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.partitioner.cluster import Clusters
 from graphpipe.partitioner.kernels.csr import contract_rows
-from graphpipe.partitioner.level import Level, csr, save_block, send_arcs, share, shared
+from graphpipe.partitioner.level import Arcs, Built, Csr, Level, as_level, build_block, send_arcs
+from graphpipe.partitioner.state import Assignment
+
+
+class Parents(NamedTuple):
+    parent: np.ndarray
+    """A dense id of the coarse level."""
+
+
+class Children(NamedTuple):
+    position: np.ndarray
+    """Of the parent."""
+    loads: np.ndarray
 
 
 @dataclass(frozen=True)
 class Contraction:
     fine: Level
     coarse: Level
-    parents: Dataset
-    """Per fine block: each vertex's `parent`, a dense id of the coarse level."""
-    children: Dataset
-    """Mail from each fine vertex to its parent: the parent's `position`, its own `loads`."""
-
-    def drop(self) -> None:
-        drop(self.coarse.data, self.parents, self.children)
+    parents: Blocks[Parents]
+    """By fine block."""
+    children: Blocks[Received[Children]]
+    """By coarse block."""
 
 
-def contract(runner: Runner, level: Level, clusters: Dataset, block_size: int) -> Contraction:
-    requests, answers, parents, children, news, arcs = (
-        runner.dataset(level.blocks) for _ in range(6)
-    )
-    runner.run(_ask_number, level.blocks, clusters, requests)
-    offsets = offsets_of(runner.run(_count, level.blocks, requests))
-    runner.run(_number, level.blocks, requests, offsets, answers)
-    count = int(offsets[-1])
+@scoped
+def contract(
+    runner: Runner, level: Level, clusters: Blocks[Clusters], block_size: int
+) -> Contraction:
+    requests = runner.run(_ask_number, HERE, clusters.each)
+    *firsts, count = offsets_of(runner.run(_count, requests.each)).tolist()
+    numbers = runner.run(_number, requests.each, one_each(firsts))
     blocks = block_count(level.arcs, count, block_size)
-    runner.run(_adopt, level.blocks, level, clusters, answers, blocks, parents, children, news)
-    runner.run(_send_arcs, level.blocks, level, parents, news, blocks, arcs)
-    data = runner.dataset(blocks)
-    coarse = Level.of(data, runner.total(_build, blocks, count, children, arcs, data))
+    parents, ghosts, children = runner.run(
+        _adopt, HERE, level.csr.each, clusters.each, numbers.each, blocks
+    )
+    arcs = runner.run(_send_arcs, level.csr.each, parents.each, ghosts.each, blocks)
+    coarse = Level.of(runner.run(_build, HERE, count, children.each, arcs.each))
     runner.passes += 1
-    drop(clusters, requests, answers, news, arcs)
     return Contraction(level, coarse, parents, children)
 
 
-def _ask_number(number: int, clusters: Dataset, requests: Dataset) -> None:
-    home, position = locate(clusters.load(number)["cluster"], clusters.writers)
-    requests.send(number, home, clusters.writers, position=position)
+def _ask_number(block: Block, own: Clusters) -> Sent[Positions]:
+    home, position = locate(own.cluster, block.blocks)
+    return send(home, block.blocks, Positions(position))
 
 
-def _count(number: int, requests: Dataset) -> int:
-    return len(distinct(requests.receive(number)["position"]))
+def _count(requests: Received[Positions]) -> Listed[int]:
+    return Listed(len(distinct(requests.rows().position)))
 
 
-def _number(number: int, requests: Dataset, offsets: np.ndarray, answers: Dataset) -> None:
-    inbox, bounds = requests.receive_grouped(number)
-    codes = factorize(inbox["position"])[1].astype(np.int64)
-    answers.send_grouped(number, bounds, parent=codes + offsets[number])
+def _number(requests: Received[Positions], first: int) -> Sent[Parents]:
+    codes = factorize(requests.rows().position)[1].astype(np.int64)
+    return reply(requests, Parents(codes + first))
 
 
 def _adopt(
-    number: int,
-    level: Level,
-    clusters: Dataset,
-    answers: Dataset,
-    blocks: int,
-    parents: Dataset,
-    children: Dataset,
-    news: Dataset,
-) -> None:
-    block = level.data.load(number)
-    own = answers.replies(number, clusters.load(number)["cluster"] % level.blocks)["parent"]
-    parents.save(number, parent=own)
-    home, position = locate(own, blocks)
-    children.send(number, home, blocks, position=position, loads=block["loads"])
-    share(number, block, own, news)
+    block: Block, csr: Csr, own: Clusters, numbers: Received[Parents], coarse_blocks: int
+) -> tuple[Kept[Parents], Sent[Parents], Sent[Children]]:
+    parents = numbers.answers(own.cluster % block.blocks)
+    home, position = locate(parents.parent, coarse_blocks)
+    children = send(home, coarse_blocks, Children(position, csr.loads))
+    return Kept(parents), csr.to_ghosts(parents), children
 
 
-def _send_arcs(
-    number: int, level: Level, parents: Dataset, news: Dataset, blocks: int, arcs: Dataset
-) -> None:
-    own = parents.load(number)["parent"]
-    contracted = contract_rows(*csr(level.data.load(number)), own, shared(number, news))
-    send_arcs(number, *contracted, blocks, arcs)
+def _send_arcs(csr: Csr, own: Parents, ghosts: Received[Parents], blocks: int) -> Sent[Arcs]:
+    return send_arcs(*contract_rows(*csr.arcs, own.parent, ghosts.rows().parent), blocks)
 
 
-def _build(number: int, count: int, children: Dataset, arcs: Dataset, data: Dataset) -> np.ndarray:
-    inbox = children.receive(number)
-    loads = sum_by(inbox["position"], inbox["loads"], len(range(number, count, data.writers)))
-    return save_block(number, data, [arcs], loads)
+def _build(block: Block, count: int, inbox: Received[Children], arcs: Received[Arcs]) -> Built:
+    children, rows = inbox.rows(), len(range(block.number, count, block.blocks))
+    loads = sum_by(children.position, children.loads, rows)
+    return as_level(build_block(arcs, loads, block.blocks))
 
 
-def project(runner: Runner, step: Contraction, assignment: Dataset) -> Dataset:
-    """Give each vertex its parent's `part`, and a `place` within its parent's range.
+@scoped
+def project(
+    runner: Runner, step: Contraction, assignment: Blocks[Assignment]
+) -> Blocks[Assignment]:
+    """Give each vertex its parent's part, and a place within its parent's range.
 
     A vertex's range starts at its place and is as long as the original vertices it holds.
     So on the finest level, places order the vertices cluster within cluster.
     """
-    answers, projected = runner.dataset(step.coarse.blocks), runner.dataset(step.fine.blocks)
-    runner.run(_hand_down, step.coarse.blocks, step.children, assignment, answers)
-    runner.run(_inherit, step.fine.blocks, step.parents, answers, projected)
-    drop(answers, assignment)
-    return projected
+    handed = runner.run(_hand_down, step.children.each, assignment.each)
+    return runner.run(_inherit, step.parents.each, handed.each, step.coarse.blocks)
 
 
-def _hand_down(number: int, children: Dataset, assignment: Dataset, answers: Dataset) -> None:
-    inbox, bounds = children.receive_grouped(number)
-    own, parent = assignment.load(number), inbox["position"]
-    order, families = group(parent, len(own["part"]))
-    starts = offsets_of(inbox["loads"][order, 0])
+def _hand_down(inbox: Received[Children], own: Assignment) -> Sent[Assignment]:
+    parent, loads = inbox.rows()
+    order, families = group(parent, len(own.part))
+    starts = offsets_of(loads[order, 0])
     place = np.empty(len(order), np.int64)
-    place[order] = starts[:-1] + (own["place"] - starts[families[:-1]])[parent[order]]
-    answers.send_grouped(number, bounds, part=own["part"][parent], place=place)
+    place[order] = starts[:-1] + (own.place - starts[families[:-1]])[parent[order]]
+    return reply(inbox, Assignment(own.part[parent], place))
 
 
-def _inherit(number: int, parents: Dataset, answers: Dataset, projected: Dataset) -> None:
-    home = parents.load(number)["parent"] % answers.writers
-    projected.save(number, **answers.replies(number, home))
+def _inherit(own: Parents, handed: Received[Assignment], coarse_blocks: int) -> Kept[Assignment]:
+    return Kept(handed.answers(own.parent % coarse_blocks))

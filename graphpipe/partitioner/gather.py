@@ -1,16 +1,31 @@
 """Bring the coarsest level to the driver, and hand the driver's assignment back."""
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, joined, runs
-from graphpipe.blocks.compiled import hashed
-from graphpipe.blocks.datasets import Dataset, MemoryDataset
-from graphpipe.blocks.packed import ids_of
-from graphpipe.blocks.runners import Runner
-from graphpipe.partitioner.level import Level, save_block, send_arcs
+from graphpipe.arrays.compiled import hashed
+from graphpipe.arrays.ops import runs
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Listed, Received
+from graphpipe.blocks.records import joined, take
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.partitioner.level import Arcs, Built, Csr, Level, as_level, build_block, send_arcs
+from graphpipe.partitioner.state import Assignment
 
 _TIE_BITS = 8
 _DROPPED_MANTISSA_BITS = 20
+
+
+class _Vertices(NamedTuple):
+    id: np.ndarray
+    loads: np.ndarray
+
+
+class _Arcs(NamedTuple):
+    tail: np.ndarray
+    head: np.ndarray
+    weight: np.ndarray
 
 
 def gather(runner: Runner, level: Level, most_arcs: int) -> tuple[Level, np.ndarray]:
@@ -18,51 +33,55 @@ def gather(runner: Runner, level: Level, most_arcs: int) -> tuple[Level, np.ndar
 
     Where there are more than `most_arcs`, only the heaviest come.
     """
+    vertices, arcs = _exported(runner, level, most_arcs)
+    index = np.empty(int(vertices.id.max()) + 1, np.int64)
+    index[vertices.id] = np.arange(len(vertices.id))
+    here = Runner()
+    sent = here.post(send_arcs(index[arcs.tail], index[arcs.head], arcs.weight, 1))
+    del arcs
+    return Level.of(here.run(_build, sent.each, vertices.loads)), vertices.id
+
+
+@scoped
+def _exported(runner: Runner, level: Level, most_arcs: int) -> tuple[_Vertices, _Arcs]:
     floor = 0
     if level.arcs > most_arcs:
-        histograms = runner.run(_histogram, level.blocks, level)
+        histograms = runner.run(_histogram, HERE, level.csr.each)
         ranks, counts = (np.concatenate(column) for column in zip(*histograms, strict=True))
         order = np.argsort(-ranks)
         floor = int(ranks[order][np.cumsum(counts[order]) > most_arcs][0]) + 1
         runner.passes += 1
-    exported = runner.dataset(level.blocks)
-    runner.run(_export, level.blocks, level, floor, exported)
+    vertices, arcs = runner.run(_export, HERE, level.csr.each, floor)
     runner.passes += 1
-    whole = joined([exported.load(number) for number in range(level.blocks)])
-    exported.drop()
-    ids = whole["id"]
-    index = np.empty(int(ids.max()) + 1, np.int64)
-    index[ids] = np.arange(len(ids))
-    arcs, data = MemoryDataset(1), MemoryDataset(1)
-    send_arcs(0, index[whole.pop("tail")], index[whole.pop("head")], whole.pop("weight"), 1, arcs)
-    return Level.of(data, save_block(0, data, [arcs], whole["loads"])), ids
+    return joined(runner.gather(vertices)), joined(runner.gather(arcs))
 
 
-def _arcs(number: int, level: Level) -> tuple[Arrays, np.ndarray]:
+def _ranked(block: Block, csr: Csr) -> tuple[_Arcs, np.ndarray]:
     """Return a block's arcs and their ranks by weight. An arc and its twin rank the same."""
-    block = level.data.load(number)
-    ids = ids_of(number, level.blocks, len(block["volume"]))
-    tails, heads = np.repeat(ids, np.diff(block["indptr"])), block["ghosts"][block["columns"]]
+    tails, heads = np.repeat(csr.ids(block), np.diff(csr.indptr)), csr.ghosts[csr.columns]
     ties = hashed(hashed(tails, 0) + hashed(heads, 0), 0) & (2**_TIE_BITS - 1)
-    ranks = (block["weights"].view(np.int32) >> _DROPPED_MANTISSA_BITS << _TIE_BITS) | ties
-    return {"tail": tails, "head": heads, "weight": block["weights"]}, ranks
+    ranks = (csr.weights.view(np.int32) >> _DROPPED_MANTISSA_BITS << _TIE_BITS) | ties
+    return _Arcs(tails, heads, csr.weights), ranks
 
 
-def _histogram(number: int, level: Level) -> tuple[np.ndarray, np.ndarray]:
-    return runs(np.sort(_arcs(number, level)[1]))
+def _histogram(block: Block, csr: Csr) -> Listed[tuple[np.ndarray, np.ndarray]]:
+    return Listed(runs(np.sort(_ranked(block, csr)[1])))
 
 
-def _export(number: int, level: Level, floor: int, exported: Dataset) -> None:
-    arcs, ranks = _arcs(number, level)
-    loads = level.data.load(number)["loads"]
-    kept = {name: column[ranks >= floor] for name, column in arcs.items()}
-    exported.save(number, id=ids_of(number, level.blocks, len(loads)), loads=loads, **kept)
+def _export(block: Block, csr: Csr, floor: int) -> tuple[Kept[_Vertices], Kept[_Arcs]]:
+    arcs, ranks = _ranked(block, csr)
+    heaviest = take(arcs, np.flatnonzero(ranks >= floor))
+    return Kept(_Vertices(csr.ids(block), csr.loads)), Kept(heaviest)
 
 
-def scatter(runner: Runner, level: Level, ids: np.ndarray, solved: Arrays) -> Dataset:
-    assignment = runner.dataset(level.blocks)
+def _build(arcs: Received[Arcs], loads: np.ndarray) -> Built:
+    return as_level(build_block(arcs, loads, 1))
+
+
+def scatter(
+    runner: Runner, level: Level, ids: np.ndarray, solved: Blocks[Assignment]
+) -> Blocks[Assignment]:
+    """`ids` and the one block of `solved` are in the order that `gather` gave."""
+    (whole,) = runner.gather(solved)
     bounds = np.searchsorted(ids % level.blocks, np.arange(level.blocks + 1))
-    for number in range(level.blocks):
-        rows = slice(*bounds[number : number + 2])
-        assignment.save(number, part=solved["part"][rows], place=solved["place"][rows])
-    return assignment
+    return runner.scatter([take(whole, slice(*pair)) for pair in itertools.pairwise(bounds)])

@@ -7,135 +7,150 @@ in that role. A net with pins in `n` parts costs `n - 1` messages.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import factorize_pairs, runs, sum_by
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.packed import PackedGraph, dense_id, ids_of, locate
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.ops import factorize_pairs, sum_by
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Kept,
+    Received,
+    Sent,
+    Summed,
+    one_each,
+    send,
+)
+from graphpipe.blocks.lookup import Asked
+from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, dense_id, ids_of, locate
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_BITS, ID_MASK
-from graphpipe.partitioner.finest import sampled
+from graphpipe.partitioner.finest import Anchored, sampled, send_anchors, vertex_loads
 from graphpipe.partitioner.hubs import goes_with_column, is_link
-from graphpipe.partitioner.level import Level, save_block, send_arcs
+from graphpipe.partitioner.level import Arcs, Csr, Level, as_level, build_block, send_arcs
 
 _MAX_ROLES = 4
 """A node type with more roles shares nets among them, and its messages are underestimated."""
+
+
+class Links(NamedTuple):
+    """Those of one block, which is that of their smaller hubs."""
+
+    hub: np.ndarray
+    """The position of each link's smaller hub."""
+    code: np.ndarray
+    """Which link each of the chunks' requests was for."""
+    bounds: np.ndarray
+    """Of those requests, by chunk."""
 
 
 @dataclass(frozen=True)
 class Hypergraph:
     movers: Level
     """Rows are a block's vertices and then its links. Ghosts are nets."""
-    nets: Dataset
+    nets: Blocks[Csr]
     """The transpose, so each side's `send` lists serve the other's ghosts."""
-    links: Dataset
-    """Mail from chunks to the block of each link's smaller hub."""
-    asked: Dataset
-    """Per chunk: the `home` of each link that it sent, and each of its link edges' `code`."""
-
-    def drop(self) -> None:
-        drop(self.movers.data, self.nets, self.links, self.asked)
+    links: Blocks[Links]
+    asked: Blocks[Asked]
+    """Per chunk, about its edges that belong to links."""
 
 
-@dataclass(frozen=True)
-class _Build:
-    graph: PackedGraph
+class _LinkRequests(NamedTuple):
+    position: np.ndarray
+    """Of the smaller hub."""
+    key: np.ndarray
+    """From the top: the edge type, the smaller hub's side, whether it is pinned, the other hub."""
+    edges: np.ndarray
+
+
+class _Nets(NamedTuple):
+    """How nets are numbered."""
+
     roles: np.ndarray
     """The role of the rows and of the columns of each edge type."""
-    stored: Dataset
-    links: Dataset
-    asked: Dataset
-    by_mover: tuple[Dataset, Dataset]
-    """Pins from chunks, and from blocks. So is `by_net`."""
-    by_net: tuple[Dataset, Dataset]
+    blocks: int
 
     @property
-    def width(self) -> int:
+    def per_vertex(self) -> int:
         return int(self.roles.max()) + 1
 
     def send_pins(
-        self, stage: int, writer: int, movers: np.ndarray, ids: np.ndarray, roles: np.ndarray
-    ) -> None:
-        blocks = self.graph.blocks
-        home, position = locate(ids, blocks)
-        nets = (position * self.width + roles) * blocks + home
-        send_arcs(writer, movers, nets, None, blocks, self.by_mover[stage])
-        send_arcs(writer, nets, movers, None, blocks, self.by_net[stage])
+        self, movers: np.ndarray, ids: np.ndarray, roles: np.ndarray
+    ) -> tuple[Sent[Arcs], Sent[Arcs]]:
+        """Send pins to their movers' blocks, and to their nets'."""
+        home, position = locate(ids, self.blocks)
+        nets = (position * self.per_vertex + roles) * self.blocks + home
+        by_mover = send_arcs(movers, nets, None, self.blocks)
+        return by_mover, send_arcs(nets, movers, None, self.blocks)
 
 
+@scoped
 def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
     ends = [node_type for pair in graph.edge_ends for node_type in pair]
     roles = np.array([ends[:i].count(end) % _MAX_ROLES for i, end in enumerate(ends)])
-    stored, links, asked = (runner.dataset(graph.chunks) for _ in range(3))
-    pins = [(runner.dataset(graph.chunks), runner.dataset(graph.blocks)) for _ in range(2)]
-    job = _Build(graph, roles.reshape(-1, 2), stored, links, asked, *pins)
-    loads, movers, nets = (runner.dataset(graph.blocks) for _ in range(3))
-    runner.run(_send_edges, graph.chunks, job)
-    runner.run(_send_own, graph.blocks, job, loads)
-    level = Level.of(movers, runner.total(_build, graph.blocks, job, loads, movers, nets))
+    plan, vertices = _Nets(roles.reshape(-1, 2), graph.blocks), graph.vertices.each
+    by_mover, by_net, anchored, requests, asked = runner.run(
+        _send_edges, graph.edges.each, one_each(graph.chunk_types), plan, graph.block_size
+    )
+    own_by_mover, own_by_net, loads, links = runner.run(
+        _send_own, HERE, plan, vertices, anchored.each, requests.each
+    )
+    runner.free(anchored, requests)
+    by_mover, by_net = by_mover + own_by_mover, by_net + own_by_net
+    nets, movers, sizes = runner.run(_build, plan, vertices, loads.each, by_mover.each, by_net.each)
     runner.passes += 1
-    drop(stored, loads, *job.by_mover, *job.by_net)
-    return Hypergraph(level, nets, links, asked)
+    return Hypergraph(Level.of((movers, sizes)), nets, links, asked)
 
 
-def _send_edges(chunk: int, job: _Build) -> None:
-    graph, edge_type = job.graph, job.graph.chunk_types[chunk]
-    edges = graph.edges.load(chunk)
-    rows, columns = edges["row"], edges["column"]
+def _send_edges(
+    edges: Edges, edge_type: int, plan: _Nets, block_size: int
+) -> tuple[Sent[Arcs], Sent[Arcs], Sent[Anchored], Sent[_LinkRequests], Kept[Asked]]:
+    rows, columns = edges.row, edges.column
     flipped, link = goes_with_column(rows, columns), is_link(rows, columns)
     anchors = dense_id(np.where(flipped, columns, rows))
-    others, pinned = dense_id(np.where(flipped, rows, columns)), sampled(graph, rows, columns)
+    others, pinned = dense_id(np.where(flipped, rows, columns)), sampled(rows, columns, block_size)
+    mask = pinned & ~link
+    pins = plan.send_pins(anchors[mask], others[mask], plan.roles[edge_type, 1 - flipped[mask]])
 
-    fixed, counts = runs(np.sort(anchors[~link]))
-    home, position = locate(fixed, graph.blocks)
-    job.stored.send(chunk, home, graph.blocks, position=position, edges=counts)
-    keep = pinned & ~link
-    job.send_pins(0, chunk, anchors[keep], others[keep], job.roles[edge_type, 1 - flipped[keep]])
-
-    kinds = (2 * edge_type + flipped[link]) << 1 | pinned[link]
-    first, codes = factorize_pairs(anchors[link], kinds << ID_BITS | others[link])
-    home, position = locate(anchors[link][first], graph.blocks)
-    job.asked.save(chunk, home=home, code=codes)
-    key, counts = (kinds << ID_BITS | others[link])[first], np.bincount(codes, minlength=len(first))
-    job.links.send(chunk, home, graph.blocks, position=position, key=key, edges=counts)
+    keys = ((2 * edge_type + flipped[link]) << 1 | pinned[link]) << ID_BITS | others[link]
+    first, codes = factorize_pairs(anchors[link], keys)
+    home, position = locate(anchors[link][first], plan.blocks)
+    requests = _LinkRequests(position, keys[first], np.bincount(codes, minlength=len(first)))
+    anchored = send_anchors(anchors[~link], plan.blocks)
+    return *pins, anchored, send(home, plan.blocks, requests), Kept(Asked(home, codes))
 
 
-def links_of(
-    number: int, links: Dataset
-) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-    """Return a block's mail of links, its bounds, a row for each distinct link, and each row's."""
-    inbox, bounds = links.receive_grouped(number)
-    return inbox, bounds, *factorize_pairs(inbox["position"], inbox["key"])
-
-
-def _send_own(number: int, job: _Build, saved: Dataset) -> None:
+def _send_own(
+    block: Block,
+    plan: _Nets,
+    vertices: Vertices,
+    anchored: Received[Anchored],
+    inbox: Received[_LinkRequests],
+) -> tuple[Sent[Arcs], Sent[Arcs], Kept[Values], Kept[Links]]:
     """Send the pins of a block's links, and those that tie each vertex to its own nets."""
-    blocks, flags = job.graph.blocks, job.graph.vertices.load(number)["flags"]
-    inbox, _, first, codes = links_of(number, job.links)
-    count, stored = len(flags), job.stored.receive(number)
-    loads = np.zeros((count + len(first), flags.shape[1]), np.int64)
-    loads[:count] = flags
-    loads[:count, 1] = sum_by(stored["position"], stored["edges"], count)
-    loads[count:, 1] = sum_by(codes, inbox["edges"], len(first))
-    saved.save(number, loads=loads)
+    requests, count, width = inbox.rows(), len(vertices.flags), plan.per_vertex
+    first, codes = factorize_pairs(requests.position, requests.key)
+    loads = np.pad(vertex_loads(vertices, anchored), [(0, len(first)), (0, 0)])
+    loads[count:, 1] = sum_by(codes, requests.edges, len(first))
 
-    ids, keys = ids_of(number, blocks, len(loads)), inbox["key"][first]
-    own, links = np.repeat(ids[:count], job.width), ids[count:]
+    ids = ids_of(block.number, block.blocks, len(loads))
+    own, links = np.repeat(ids[:count], width), ids[count:]
+    hubs, keys, roles = requests.position[first], requests.key[first], plan.roles.ravel()
     pinned, side = (keys >> ID_BITS & 1).astype(bool), keys >> (ID_BITS + 1)
-    roles = job.roles.ravel()
-    job.send_pins(
-        1,
-        number,
+    pins = plan.send_pins(
         np.concatenate([own, links, links[pinned]]),
-        np.concatenate([own, ids[inbox["position"][first]], keys[pinned] & ID_MASK]),
-        np.concatenate(
-            [np.tile(np.arange(job.width), count), roles[side], roles[side[pinned] ^ 1]]
-        ),
+        np.concatenate([own, ids[hubs], keys[pinned] & ID_MASK]),
+        np.concatenate([np.tile(np.arange(width), count), roles[side], roles[side[pinned] ^ 1]]),
     )
+    return *pins, Kept(Values(loads)), Kept(Links(hubs, codes, inbox.bounds))
 
 
-def _build(number: int, job: _Build, loads: Dataset, movers: Dataset, nets: Dataset) -> np.ndarray:
-    count = len(job.graph.vertices.load(number)["flags"]) * job.width
-    save_block(number, nets, job.by_net, np.zeros((count, 1), np.int8))
-    return save_block(number, movers, job.by_mover, loads.load(number)["loads"])
+def _build(
+    plan: _Nets, vertices: Vertices, loads: Values, by_mover: Received[Arcs], by_net: Received[Arcs]
+) -> tuple[Kept[Csr], Kept[Csr], Summed[np.ndarray]]:
+    weightless = np.zeros((len(vertices.flags) * plan.per_vertex, 1), np.int8)
+    nets = build_block(by_net, weightless, plan.blocks)
+    return Kept(nets), *as_level(build_block(by_mover, loads.value, plan.blocks))

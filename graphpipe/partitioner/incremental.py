@@ -2,27 +2,26 @@
 
 import numpy as np
 
-from graphpipe.blocks.arrays import offsets_of
-from graphpipe.blocks.datasets import Dataset
-from graphpipe.blocks.packed import PackedGraph, dense_id, hash_part
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.exchange import Kept
+from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.messages import refine_messages
 from graphpipe.partitioner.multilevel import Report, spark_rounds
 from graphpipe.partitioner.owners import Owners
+from graphpipe.partitioner.state import Assignment, Parts
 
 
+@scoped
 def carry_over(
     runner: Runner, graph: PackedGraph, goal: Goal, report: Report, earlier: list[np.ndarray]
 ) -> Owners:
     """`earlier` has each node type's offsets in the earlier run."""
     report("refining the previous run's parts")
-    assignment, homes = runner.dataset(graph.blocks), runner.dataset(graph.blocks)
-    runner.run(_start, graph.blocks, graph, earlier, goal.parts, assignment, homes)
+    assignment, homes = runner.run(_start, graph.vertices.each, earlier, goal.parts)
     rounds = spark_rounds(2 * goal.totals[1], goal.totals[0]) + 2
-    owners = refine_messages(runner, graph, assignment, goal, rounds, homes)
-    homes.drop()
-    return owners
+    return refine_messages(runner, graph, assignment, goal, rounds, homes)
 
 
 def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> np.ndarray:
@@ -43,22 +42,16 @@ def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> n
 
 
 def _start(
-    number: int,
-    graph: PackedGraph,
-    earlier: list[np.ndarray],
-    parts: int,
-    assignment: Dataset,
-    homes: Dataset,
-) -> None:
+    own: Vertices, earlier: list[np.ndarray], parts: int
+) -> tuple[Kept[Assignment], Kept[Parts]]:
     """A new vertex starts anywhere, and comes last in its part. It has no home to be loyal to."""
-    own = graph.vertices.load(number)
-    part, home = hash_part(own["handle"]), np.full(len(own["handle"]), -1, np.int16)
+    assert own.earlier is not None
+    part, home = hash_part(own.handle), np.full(len(own.handle), -1, np.int16)
     for node_type, offsets in enumerate(earlier):
-        known = np.flatnonzero((own["type"] == node_type) & (own["earlier"] >= 0))
-        part[known] = starting_parts(offsets, parts, own["earlier"][known])
-        stays = known[part[known] == np.searchsorted(offsets, own["earlier"][known], "right") - 1]
+        known = np.flatnonzero((own.type == node_type) & (own.earlier >= 0))
+        part[known] = starting_parts(offsets, parts, own.earlier[known])
+        stays = known[part[known] == np.searchsorted(offsets, own.earlier[known], "right") - 1]
         home[stays] = part[stays]
-    last = max(offsets[-1] for offsets in earlier) + dense_id(own["handle"])
-    place = np.where(own["earlier"] < 0, last, own["earlier"])
-    assignment.save(number, part=part.astype(np.int16), place=place)
-    homes.save(number, home=home)
+    last = max(offsets[-1] for offsets in earlier) + dense_id(own.handle)
+    place = np.where(own.earlier < 0, last, own.earlier)
+    return Kept(Assignment(part.astype(np.int16), place)), Kept(Parts(home))

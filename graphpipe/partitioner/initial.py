@@ -3,13 +3,13 @@
 import numpy as np
 import pymetis
 
-from graphpipe.blocks.arrays import Arrays, offsets_of
-from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import MemoryDataset
-from graphpipe.blocks.runners import InProcessRunner
+from graphpipe.arrays.compiled import derive
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.level import Level
+from graphpipe.partitioner.level import Csr, Level
 from graphpipe.partitioner.refine import Refined, refine
+from graphpipe.partitioner.state import Assignment
 
 _METIS_TOTAL = 2**28
 """Weights are scaled to this sum, which a METIS built with 32-bit integers can add up."""
@@ -17,30 +17,32 @@ _EDGE_SHARES = (0.5, 0.8, 0.2, 0.65, 0.35, 0.95)
 _MIN_VERTICES_PER_PART = 4
 
 
-def initial_assignment(level: Level, goal: Goal, tries: int, rounds: int) -> Refined:
+@scoped
+def initial_assignment(
+    runner: Runner, level: Level, goal: Goal, tries: int, rounds: int
+) -> Refined:
     """Seed several times, refine each, and keep the best.
 
     pymetis balances one quantity only, so each try gives it another blend of them.
     """
-    block, results = level.data.load(0), []
+    (csr,), results = runner.gather(level.csr), []
     for attempt in range(tries):
         seed = derive(goal.seed, attempt)
         blend = np.full(len(goal.totals), 1 - _EDGE_SHARES[attempt % len(_EDGE_SHARES)])
         blend[1] = 1 - blend[1]
-        sizes = block["loads"] @ (goal.scales * blend)
-        part = metis_parts(block, sizes, goal, seed)
+        sizes = csr.loads @ (goal.scales * blend)
+        part = metis_parts(csr, sizes, goal, seed)
         order = np.argsort(part, kind="stable")
         place = np.empty(len(part), np.int64)
-        place[order] = offsets_of(block["loads"][order, 0])[:-1]
-        assignment = MemoryDataset(1)
-        assignment.save(0, part=part, place=place)
-        results.append(refine(InProcessRunner(), level, assignment, goal, rounds, seed))
+        place[order] = offsets_of(csr.loads[order, 0])[:-1]
+        assignment = runner.scatter([Assignment(part, place)])
+        results.append(refine(runner, level, assignment, goal, rounds, seed))
     return min(results, key=lambda result: result.score)
 
 
-def metis_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:
+def metis_parts(csr: Csr, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:
     too_few = len(sizes) < _MIN_VERTICES_PER_PART * goal.parts
-    if too_few or goal.parts == 1 or not len(block["columns"]) or not sizes.any():
+    if too_few or goal.parts == 1 or not len(csr.columns) or not sizes.any():
         part = np.empty(len(sizes), np.int16)
         part[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % goal.parts
         return part
@@ -48,9 +50,9 @@ def metis_parts(block: Arrays, sizes: np.ndarray, goal: Goal, seed: int) -> np.n
     sizes = np.minimum(sizes, np.median(sizes) + sizes.sum() / goal.parts / 2)
     result = pymetis.part_graph(
         goal.parts,
-        pymetis.CSRAdjacency(block["indptr"], block["ghosts"][block["columns"]]),
+        pymetis.CSRAdjacency(csr.indptr, csr.ghosts[csr.columns]),
         vweights=_scaled(sizes),
-        eweights=_scaled(block["weights"].astype(np.float64)),
+        eweights=_scaled(csr.weights.astype(np.float64)),
         recursive=False,
         options=pymetis.Options(
             seed=seed % 2**31, ufactor=int(np.clip(goal.imbalance * 1e3, 1, 500))

@@ -1,111 +1,124 @@
 """One level of the hierarchy: a weighted symmetric graph, cut into CSR blocks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, joined, sort_order
-from graphpipe.blocks.datasets import Dataset
-from graphpipe.blocks.packed import locate
+from graphpipe.arrays.ops import sort_order
+from graphpipe.blocks.exchange import Block, Blocks, Kept, Received, Sent, Summed, send
+from graphpipe.blocks.packed import ids_of, locate
+from graphpipe.blocks.records import R, joined, take
 from graphpipe.limits import ID_BITS, ID_MASK, MAX_BLOCK_ROWS, require_at_most
-from graphpipe.partitioner.kernels.csr import build_csr, row_sums
+from graphpipe.partitioner.kernels.csr import build_csr, by_home, row_sums, unpack_arcs
 
 _LOW_BITS = 63 - ID_BITS
 """Of an arc's row, which share a word with its head. Any above them travel in `high`."""
 
 
+class Csr(NamedTuple):
+    indptr: np.ndarray
+    columns: np.ndarray
+    """Positions in `ghosts`."""
+    weights: np.ndarray
+    """Whole numbers, so that their sums do not depend on the order of adding."""
+    ghosts: np.ndarray
+    """The dense ids of the block's distinct neighbours, by their block."""
+    send: np.ndarray
+    """The rows that are ghosts of each block, one block after another."""
+    send_bounds: np.ndarray
+    loads: np.ndarray
+    """A column per balanced quantity. The first counts original vertices."""
+    volume: np.ndarray
+
+    @property
+    def arcs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As the kernels take them."""
+        return self.indptr, self.columns, self.weights
+
+    def ids(self, block: Block) -> np.ndarray:
+        return ids_of(block.number, block.blocks, len(self.loads))
+
+    def to_ghosts(self, rows: R) -> Sent[R]:
+        """Send a row per vertex to its neighbours' blocks, where they line up with `ghosts`."""
+        return Sent(self.send_bounds, take(rows, self.send))
+
+
+class Arcs(NamedTuple):
+    pair: np.ndarray
+    """The tail's position in the receiving block, above the head's dense id."""
+    weight: np.ndarray | None = None
+    high: np.ndarray | None = None
+
+
 @dataclass(frozen=True)
 class Level:
-    """A block holds `indptr`, `columns` and `weights`, and each vertex's `loads` and `volume`.
-
-    `loads` has a column per balanced quantity; the first counts original vertices.
-    Columns index `ghosts`, the dense ids of the block's distinct neighbours.
-    Weights are whole numbers, so their sums do not depend on the order of adding.
-    """
-
-    data: Dataset
+    csr: Blocks[Csr]
     vertices: int
     arcs: int
     volume: int
 
     @property
     def blocks(self) -> int:
-        return self.data.writers
+        return self.csr.count
 
     @classmethod
-    def of(cls, data: Dataset, sums: np.ndarray) -> "Level":
-        """Make a level from the summed results of `save_block`."""
-        return cls(data, *map(int, sums))
+    def of(cls, built: tuple[Blocks[Csr], np.ndarray]) -> "Level":
+        """Make a level from the results of a step that returns `as_level`."""
+        return cls(built[0], *map(int, built[1]))
 
 
-def csr(block: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return block["indptr"], block["columns"], block["weights"]
+Built = tuple[Kept[Csr], Summed[np.ndarray]]
 
 
-def share(number: int, block: Arrays, values: np.ndarray, mail: Dataset) -> np.ndarray:
-    """Send a value per vertex to just the blocks that have the vertex as a neighbour."""
-    sent = values.take(block["send"])
-    mail.send_grouped(number, block["send_bounds"], value=sent)
-    return sent
-
-
-def shared(number: int, mail: Dataset) -> np.ndarray:
-    """Return the value of each of a block's ghosts."""
-    return mail.receive(number)["value"]
+def as_level(csr: Csr) -> Built:
+    return Kept(csr), Summed(np.array([len(csr.loads), len(csr.columns), csr.volume.sum()]))
 
 
 def send_arcs(
-    writer: int,
-    tails: np.ndarray,
-    heads: np.ndarray,
-    weights: np.ndarray | None,
-    blocks: int,
-    mail: Dataset,
-) -> None:
-    home, position = locate(tails, blocks)
+    tails: np.ndarray, heads: np.ndarray, weights: np.ndarray | None, blocks: int
+) -> Sent[Arcs]:
     require_at_most(int(heads.max(initial=0)) + 1, ID_MASK + 1, "dense ids")
-    columns = {} if weights is None else {"weight": weights}
+    (home, position), high = locate(tails, blocks), None
     if position.max(initial=0) >> _LOW_BITS:
-        columns["high"] = (position >> _LOW_BITS).astype(np.int32)
+        high = (position >> _LOW_BITS).astype(np.int32)
         position &= (1 << _LOW_BITS) - 1
-    mail.send(writer, home, blocks, pair=position << ID_BITS | heads, **columns)
+    return send(home, blocks, Arcs(position << ID_BITS | heads, weights, high))
 
 
-def save_block(
-    number: int, data: Dataset, arcs: Sequence[Dataset], loads: np.ndarray
-) -> np.ndarray:
-    """Build a block from the arcs mailed to it, and return its vertices, arcs and volume."""
-    letters = [letter for mail in arcs for letter in mail.letters(number)]
-    if any("high" in letter for letter in letters):
-        letters = [{"high": np.zeros(len(own["pair"]), np.int32)} | own for own in letters]
-    inbox = joined(letters)
-    del letters
-    require_at_most(max(len(loads), len(inbox["pair"])), MAX_BLOCK_ROWS, "rows in one block")
-    order = sort_order(*locate(inbox["pair"] & ID_MASK, data.writers))
-    pairs, weighted = inbox.pop("pair")[order], "weight" in inbox
-    weights = inbox.pop("weight")[order].astype(np.float64) if weighted else np.ones(len(order))
-    rows, neighbors = (pairs >> ID_BITS).astype(np.int32), pairs & ID_MASK
-    if "high" in inbox:
-        rows |= inbox.pop("high")[order] << _LOW_BITS
-    del order, pairs
-    homes = locate(neighbors, data.writers)[0].astype(np.int32)
+def _all_arcs(inbox: Received[Arcs]) -> Arcs:
+    batches = list(inbox.by_sender())
+    if any(arcs.high is not None for arcs in batches):
+        batches = [
+            arcs._replace(high=np.zeros(len(arcs.pair), np.int32)) if arcs.high is None else arcs
+            for arcs in batches
+        ]
+    return joined(batches)
+
+
+def build_block(inbox: Received[Arcs], loads: np.ndarray, blocks: int) -> Csr:
+    """Build a block from the arcs that were sent to it."""
+    pairs, given, high = _all_arcs(inbox)
+    require_at_most(max(len(loads), len(pairs)), MAX_BLOCK_ROWS, "rows in one block")
+    order, weighted = sort_order(by_home(pairs, blocks)), given is not None
+    weights = np.ones(len(order)) if given is None else given.take(order).astype(np.float64)
+    rows, neighbors, homes = unpack_arcs(pairs.take(order), blocks)
+    if high is not None:
+        rows |= high[order] << _LOW_BITS
+    del order, pairs, given
     indptr, columns, weights, ghosts, touches = build_csr(
         rows, neighbors, homes, weights, len(loads)
     )
     # The graph is symmetric, so the rows that touch a block are that block's ghosts from here.
     touches.sort()
     weights = weights.astype(np.float32)
-    volume = row_sums(indptr, weights)
-    data.save(
-        number,
+    return Csr(
         indptr=indptr,
         columns=columns,
-        weights=weights if weighted else weights[:0],
+        weights=weights if weighted else weights[:0].copy(),
         ghosts=ghosts.copy(),
         send=touches.astype(np.int32),
-        send_bounds=np.searchsorted(touches, np.arange(data.writers + 1) << 32),
+        send_bounds=np.searchsorted(touches, np.arange(blocks + 1) << 32),
         loads=loads,
-        volume=volume,
+        volume=row_sums(indptr, weights),
     )
-    return np.array([len(loads), len(columns), volume.sum()])

@@ -4,22 +4,25 @@ One move rarely removes a mirror on its own. So early rounds also value thinning
 as the Social Hash Partitioner does, and later rounds approach the exact count.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays, offsets_of
-from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.packed import PackedGraph, ids_of
-from graphpipe.blocks.runners import Runner
-from graphpipe.partitioner.balance import balance_fully, rebalance
+from graphpipe.arrays.compiled import derive
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
+from graphpipe.blocks.lookup import Asked
+from graphpipe.blocks.packed import PackedGraph
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.partitioner.balance import Overload, balance_fully, rebalance
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.hypergraph import Hypergraph, hypergraph, links_of
+from graphpipe.partitioner.hypergraph import Hypergraph, Links, hypergraph
 from graphpipe.partitioner.kernels import nets
-from graphpipe.partitioner.level import share, shared
+from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.state import State, copied
+from graphpipe.partitioner.state import Assignment, Parts, Placed, State, best_round, placed
 
 _SHARPNESS = 0.2, 0.9
 """In the first and last rounds. At 1, only the last pin to leave a part gains anything."""
@@ -31,98 +34,95 @@ _LOYALTY = 0.5
 _FIRM_ROUNDS, _FIRM = 4, 8.0
 """Loyalty is higher at first, until the links and the new vertices have found their places."""
 
-_Nets = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
+
+class _Surveyed(NamedTuple):
+    """One block's share of a `_Survey`."""
+
+    own: Assignment
+    lengths: Received[Values]
+    entries: Received[Values]
+    worth: np.ndarray
+    homes: Parts | None
+    loyalty: float
+
+    def pins(self, csr: Csr) -> nets.Pins:
+        return nets.Pins(
+            indptr=csr.indptr,
+            columns=csr.columns,
+            starts=offsets_of(self.lengths.rows().value),
+            entries=self.entries.rows().value,
+            worth=self.worth,
+            homes=self.homes.part if self.homes else np.zeros(0, np.int16),
+            loyalty=self.loyalty,
+        )
+
+    def offers(
+        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return nets.offer_moves(self.pins(csr), self.own.part, rows, own, csr.loads, *overload)
 
 
 @dataclass(frozen=True)
 class _Survey:
-    """Where every net's pins were, sent to the blocks of its pins."""
+    """Where every net's pins were in one state, sent to the blocks of its pins."""
 
     state: State
-    lengths: Dataset
-    entries: Dataset
+    lengths: Blocks[Received[Values]]
+    entries: Blocks[Received[Values]]
+    messages: int
     worth: np.ndarray
-    homes: Dataset | None
+    homes: Blocks[Parts] | None
     loyalty: float
 
-    def nets(self, number: int, block: Arrays) -> _Nets:
-        """Return the arguments that the kernels start with."""
-        starts, entries = offsets_of(shared(number, self.lengths)), shared(number, self.entries)
-        homes = self.homes.load(number)["home"] if self.homes else np.zeros(0, np.int16)
-        return block["indptr"], block["columns"], starts, entries, self.worth, homes, self.loyalty
-
-    def offers(
-        self, number: int, _: State, block: Arrays, *movers: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        surveyed = self.state.own.load(number)["part"]
-        return nets.offer_moves(*self.nets(number, block), surveyed, *movers)
-
-    def drop(self) -> None:
-        drop(self.lengths, self.entries, self.state.own, self.state.news)
+    @property
+    def each(self) -> _Surveyed:
+        homes = self.homes.each if self.homes else None
+        own, lengths, entries = self.state.own.each, self.lengths.each, self.entries.each
+        return _Surveyed(own, lengths, entries, self.worth, homes, self.loyalty)
 
 
+@scoped
 def refine_messages(
     runner: Runner,
     graph: PackedGraph,
-    assignment: Dataset,
+    assignment: Blocks[Assignment],
     goal: Goal,
     rounds: int,
-    homes: Dataset | None = None,
+    homes: Blocks[Parts] | None = None,
 ) -> Owners:
-    """Takes over `assignment`. `homes` has the part, if any, where each vertex should stay."""
-    hyper, blocks, seed = hypergraph(runner, graph), graph.blocks, derive(goal.seed, rounds)
-    state = State.new(runner, hyper.movers, goal.parts)
-    loads = runner.total(_begin, blocks, hyper, assignment, state)
-    assignment.drop()
-    best: tuple[float, _Survey] | None = None
-    history = []
-    for turn, sharpness in enumerate(np.linspace(*_SHARPNESS, rounds + 1)):
-        survey, messages = _survey(
-            runner, hyper, state, sharpness, homes, _FIRM if turn < _FIRM_ROUNDS else _LOYALTY
-        )
-        history.append(int(messages))
-        seen = goal.score(messages, loads), survey
+    """`homes` has the part, or -1, where each vertex should stay."""
+    hyper, seed = hypergraph(runner, graph), derive(goal.seed, rounds)
+    level, sharpness, history = hyper.movers, np.linspace(*_SHARPNESS, rounds + 1), []
+
+    def play(turn: int, state: State) -> tuple[float, _Survey, State]:
+        loyalty = _FIRM if turn < _FIRM_ROUNDS else _LOYALTY
+        survey, loads = _survey(runner, hyper, state, sharpness[turn], homes, loyalty), state.loads
+        history.append(survey.messages)
         if turn < rounds:
-            prices = _PRICE * (loads * goal.scales - 1) * goal.scales * messages / goal.parts
-            state = State.new(runner, hyper.movers, goal.parts)
-            loads = runner.total(_move, blocks, survey, prices, seed, turn, state)
+            prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
+            moved = runner.run(_move, HERE, level.csr.each, survey.each, prices, seed, turn)
             runner.passes += 1
-            state, loads = rebalance(
-                runner, state, loads, goal, _BALANCE_ROUNDS, seed + turn, survey.offers
-            )
-        if best is None or seen[0] < best[0]:
-            best, worse = seen, best
-        else:
-            worse = seen
-        if worse:
-            worse[1].drop()
-    assert best is not None
-    return replace(_finish(runner, graph, hyper, best[1], goal), messages=tuple(history))
+            state = State(level, *moved)
+            state = rebalance(runner, state, goal, _BALANCE_ROUNDS, seed + turn, survey.each)
+        return goal.score(survey.messages, loads), survey, state
+
+    best = best_round(runner, _begin(runner, hyper, assignment, goal.parts), rounds, play)
+    state = balance_fully(runner, best.state, goal, best.each)
+    owners, answers = runner.run(_report, state.own.each, hyper.links.each)
+    links = runner.run(_collect_links, hyper.asked.each, answers.each)
+    return Owners(owners, links, heaviest(runner, level), messages=tuple(history))
 
 
-def _finish(
-    runner: Runner,
-    graph: PackedGraph,
-    hyper: Hypergraph,
-    survey: _Survey,
-    goal: Goal,
-) -> Owners:
-    state, _ = balance_fully(runner, *copied(runner, survey.state), goal, survey.offers)
-    assignment, answers = runner.dataset(graph.blocks), runner.dataset(graph.blocks)
-    runner.run(_report, graph.blocks, hyper, state, assignment, answers)
-    links = runner.dataset(graph.chunks)
-    runner.run(_collect_links, graph.chunks, hyper.asked, answers, links)
-    owners = Owners(assignment, links, heaviest(runner, hyper.movers))
-    for spent in (answers, state, survey, hyper):
-        spent.drop()
-    return owners
+def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], parts: int) -> State:
+    level = hyper.movers
+    placing = runner.run(_place_links, level.csr.each, assignment.each, hyper.links.each, parts)
+    return State(level, *placing)
 
 
-def _begin(number: int, hyper: Hypergraph, assignment: Dataset, state: State) -> np.ndarray:
-    """A link starts with its smaller hub."""
-    own, (inbox, _, first, _) = assignment.load(number), links_of(number, hyper.links)
-    part = np.concatenate([own["part"], own["part"][inbox["position"][first]]])
-    return state.write(number, part, own["place"], np.zeros(0, bool))
+def _place_links(csr: Csr, own: Assignment, links: Links, parts: int) -> Placed:
+    """A link starts with its smaller hub. It has no place."""
+    part = np.concatenate([own.part, own.part[links.hub]])
+    return placed(csr, Assignment(part, own.place), parts)
 
 
 def _survey(
@@ -130,46 +130,40 @@ def _survey(
     hyper: Hypergraph,
     state: State,
     sharpness: float,
-    homes: Dataset | None,
+    homes: Blocks[Parts] | None,
     loyalty: float,
-) -> tuple[_Survey, int]:
-    blocks, worth = hyper.movers.blocks, 1 - (1 - sharpness) ** np.arange(nets.MAX_COUNT + 1)
+) -> _Survey:
+    worth = 1 - (1 - sharpness) ** np.arange(nets.MAX_COUNT + 1)
     worth[-1] = worth[-2]
-    survey = _Survey(state, runner.dataset(blocks), runner.dataset(blocks), worth, homes, loyalty)
     runner.passes += 1
-    return survey, runner.total(_count_pins, blocks, hyper.nets, survey)
+    counted = runner.run(_count_pins, hyper.nets.each, state.ghosts.each, state.parts)
+    return _Survey(state, *counted, worth, homes, loyalty)
 
 
-def _count_pins(number: int, data: Dataset, survey: _Survey) -> int:
-    block, state = data.load(number), survey.state
-    pins = block["indptr"], block["columns"], shared(number, state.news)
-    lengths, entries, messages = nets.survey(*pins, state.parts)
-    sent = share(number, block, lengths, survey.lengths)
-    sizes = [int(run.sum(dtype=np.int64)) for run in np.split(sent, block["send_bounds"][1:-1])]
-    lists = nets.take_lists(offsets_of(lengths), entries, block["send"], sum(sizes))
-    survey.entries.send_grouped(number, offsets_of(sizes), value=lists)
-    return messages
+def _count_pins(
+    csr: Csr, pins: Received[Parts], parts: int
+) -> tuple[Sent[Values], Sent[Values], Summed[int]]:
+    """Send each net's number of entries to its pins' blocks, and the entries."""
+    lengths, entries, messages = nets.survey(csr.indptr, csr.columns, pins.rows().part, parts)
+    sent = lengths.take(csr.send)
+    bounds = offsets_of(sent)[csr.send_bounds]
+    lists = nets.take_lists(offsets_of(lengths), entries, csr.send, int(bounds[-1]))
+    return Sent(csr.send_bounds, Values(sent)), Sent(bounds, Values(lists)), Summed(int(messages))
 
 
 def _move(
-    number: int, survey: _Survey, prices: np.ndarray, seed: int, turn: int, moved: State
-) -> np.ndarray:
-    block, own = moved.level.data.load(number), survey.state.own.load(number)
-    ids = ids_of(number, moved.level.blocks, len(own["part"]))
-    movers = ids, own["part"], block["loads"]
-    part = nets.choose_parts(*survey.nets(number, block), *movers, prices, seed, turn)
-    return moved.write(number, part, own["place"], own["resting"])
+    block: Block, csr: Csr, survey: _Surveyed, prices: np.ndarray, seed: int, turn: int
+) -> Placed:
+    own, ids = survey.own, csr.ids(block)
+    part = nets.choose_parts(survey.pins(csr), ids, own.part, csr.loads, prices, seed, turn)
+    return placed(csr, own._replace(part=part), len(prices))
 
 
-def _report(
-    number: int, hyper: Hypergraph, state: State, assignment: Dataset, answers: Dataset
-) -> None:
-    own, (_, bounds, _, codes) = state.own.load(number), links_of(number, hyper.links)
-    vertices, links = np.split(own["part"], [len(own["place"])])
-    assignment.save(number, part=vertices, place=own["place"])
-    answers.send_grouped(number, bounds, part=links[codes])
+def _report(own: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:
+    of_vertices, of_links = np.split(own.part, [len(own.place)])
+    answers = Sent(links.bounds, Values(of_links[links.code]))
+    return Kept(Assignment(of_vertices, own.place)), answers
 
 
-def _collect_links(chunk: int, asked: Dataset, answers: Dataset, links: Dataset) -> None:
-    own = asked.load(chunk)
-    links.save(chunk, part=answers.replies(chunk, own["home"])["part"][own["code"]])
+def _collect_links(asked: Asked, answers: Received[Values]) -> Kept[Parts]:
+    return Kept(Parts(asked.answered(answers)))

@@ -5,10 +5,9 @@ import functools
 
 import numpy as np
 
-from graphpipe.blocks.arrays import Arrays
-from graphpipe.blocks.datasets import Dataset, MemoryDataset
-from graphpipe.blocks.packed import PackedGraph, dense_id, hash_part
-from graphpipe.blocks.runners import InProcessRunner, Runner
+from graphpipe.blocks.exchange import Kept
+from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.balance import balance_fully, fill_empty_parts
 from graphpipe.partitioner.finest import finest_level
 from graphpipe.partitioner.gather import gather, scatter
@@ -16,9 +15,10 @@ from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.incremental import carry_over
 from graphpipe.partitioner.initial import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
+from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.multilevel import Report, label_propagation
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.state import begin
+from graphpipe.partitioner.state import Assignment, begin
 
 DRIVER_METHODS = ("greedy", "metis")
 
@@ -33,52 +33,49 @@ def find_owners(
 ) -> Owners:
     """`earlier` has the offsets of a run to start from."""
     if method in ("hash", "assignment"):
-        assignment = runner.dataset(graph.blocks)
-        runner.run(_assign, graph.blocks, graph, method, assignment)
-        return Owners(assignment)
+        return Owners(runner.run(_assign, graph.vertices.each, method, goal.parts))
     search = functools.partial(carry_over, earlier=earlier) if earlier else label_propagation
     if max(goal.totals[:2]) > goal.driver_edges:
         return search(runner, graph, goal, report)
     goal = dataclasses.replace(goal, driver_edges=2 * goal.driver_edges)  # An edge is two arcs.
+    here = Runner()
     if method in DRIVER_METHODS:
-        owners = _baseline(graph, goal, method)
+        owners = _baseline(here, graph, goal, method)
     else:
-        owners = search(InProcessRunner(), graph, goal, report)
-    links = owners.links and _copied(runner, owners.links)
-    return dataclasses.replace(owners, assignment=_copied(runner, owners.assignment), links=links)
+        owners = search(here, graph, goal, report)
+    links = runner.scatter(here.gather(owners.links)) if owners.links else None
+    assignment = runner.scatter(here.gather(owners.assignment))
+    return dataclasses.replace(owners, assignment=assignment, links=links)
 
 
-def _assign(number: int, graph: PackedGraph, method: str, assignment: Dataset) -> None:
-    own = graph.vertices.load(number)
-    part = hash_part(own["handle"]) if method == "hash" else own["assigned"]
-    assignment.save(number, part=part.astype(np.int16), place=dense_id(own["handle"]))
+def _assign(own: Vertices, method: str, parts: int) -> Kept[Assignment]:
+    hashed = hash_part(own.handle) if own.hash is None else own.hash % parts
+    part = hashed if method == "hash" or own.assigned is None else own.assigned
+    return Kept(Assignment(part.astype(np.int16), place=dense_id(own.handle)))
 
 
-def _copied(runner: Runner, held: Dataset) -> Dataset:
-    copy = runner.dataset(held.writers)
-    for writer in range(held.writers):
-        copy.save(writer, **held.load(writer))
-    return copy
-
-
-def _baseline(graph: PackedGraph, goal: Goal, method: str) -> Owners:
-    runner = InProcessRunner()
+@scoped
+def _baseline(runner: Runner, graph: PackedGraph, goal: Goal, method: str) -> Owners:
     finest = finest_level(runner, graph, weighted=False)
     level, ids = gather(runner, finest, finest.arcs)
-    block, assignment = level.data.load(0), MemoryDataset(1)
-    sizes = block["loads"] @ goal.scales
-    part = (
-        _greedy(block, goal) if method == "greedy" else metis_parts(block, sizes, goal, goal.seed)
-    )
-    assignment.save(0, part=part, place=ids)
-    state, loads = begin(runner, level, goal.parts, assignment)
+    (csr,) = runner.gather(level.csr)
+    sizes = csr.loads @ goal.scales
+    part = _greedy(csr, goal) if method == "greedy" else metis_parts(csr, sizes, goal, goal.seed)
+    state = begin(runner, level, goal.parts, runner.scatter([Assignment(part, place=ids)]))
     if method == "metis":  # pymetis balanced only the sum of the quantities.
-        state, loads = balance_fully(runner, state, loads, goal)
-    state, _ = fill_empty_parts(runner, state, loads)
-    return Owners(scatter(runner, finest, ids, state.own.load(0)), None, heaviest(runner, finest))
+        state = balance_fully(runner, state, goal)
+    state = fill_empty_parts(runner, state)
+    return Owners(scatter(runner, finest, ids, state.own), None, heaviest(runner, finest))
 
 
-def _greedy(block: Arrays, goal: Goal) -> np.ndarray:
-    rows = block["indptr"], block["ghosts"][block["columns"]], block["weights"]
-    order = np.argsort(-block["volume"], kind="stable")
-    return place_greedily(*rows, order, block["loads"], goal.limits, goal.scales, goal.parts)
+def _greedy(csr: Csr, goal: Goal) -> np.ndarray:
+    return place_greedily(
+        indptr=csr.indptr,
+        neighbors=csr.ghosts[csr.columns],
+        weights=csr.weights,
+        order=np.argsort(-csr.volume, kind="stable"),
+        loads=csr.loads,
+        limits=goal.limits,
+        scales=goal.scales,
+        parts=goal.parts,
+    )

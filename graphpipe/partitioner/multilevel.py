@@ -7,10 +7,10 @@ from types import NoneType
 
 import numpy as np
 
-from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import Dataset, drop
+from graphpipe.arrays.compiled import derive
+from graphpipe.blocks.exchange import Blocks
 from graphpipe.blocks.packed import PackedGraph
-from graphpipe.blocks.runners import InProcessRunner, Runner
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.balance import balance_fully
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import Contraction, contract, project
@@ -22,7 +22,7 @@ from graphpipe.partitioner.level import Level
 from graphpipe.partitioner.messages import refine_messages
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refine import refine
-from graphpipe.partitioner.state import begin
+from graphpipe.partitioner.state import Assignment, begin
 
 _CLUSTER_SHARE = 0.03
 """The most that a cluster holds of a part, unless the driver needs fewer clusters."""
@@ -38,18 +38,19 @@ Report = Callable[[str], None]
 
 @dataclass(frozen=True)
 class _Solved:
-    assignment: Dataset
+    assignment: Blocks[Assignment]
     cuts: list[tuple[int, int]]
     """The vertices of each level so far, and the weight of its cut arcs."""
 
 
+@scoped
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
-    finest = runner.keep(
+    finest = runner.checkpoint(
         "finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs), Level
     )
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
     coarsest = steps[-1].coarse if steps else finest
-    solved = runner.keep(
+    solved = runner.checkpoint(
         "solved", lambda: _solve_on_driver(runner, coarsest, goal, report), _Solved
     )
 
@@ -61,14 +62,13 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Re
     solved = _uncoarsen(runner, steps, solved, goal, rounds, report)
     if goal.split_hubs:
         report("refining on messages")
-        runner.keep("finest dropped", finest.data.drop, NoneType)  # Frees its space now.
+        runner.retain(solved)
+        runner.checkpoint("finest freed", lambda: None, NoneType)  # The last one holds on to it.
         owners = refine_messages(runner, graph, solved.assignment, goal, _rounds(finest) + 2)
     else:
-        state, loads = begin(runner, finest, goal.parts, solved.assignment)
-        state, _ = balance_fully(runner, state, loads, goal)
+        state = balance_fully(runner, begin(runner, finest, goal.parts, solved.assignment), goal)
         owners = Owners(state.own, None, heaviest(runner, finest))
-        drop(state.news, finest.data)
-    levels = [{"vertices": n, "cut_share": cut / max(finest.volume, 1)} for n, cut in solved.cuts]
+    levels = [(vertices, cut / max(finest.volume, 1)) for vertices, cut in solved.cuts]
     return replace(owners, levels=tuple(levels))
 
 
@@ -81,11 +81,12 @@ def _rounds(level: Level) -> int:
     return spark_rounds(level.arcs, level.vertices)
 
 
+@scoped
 def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -> _Solved:
     report(f"solving {level.vertices:,} vertices on the driver")
     gathered, ids = gather(runner, level, goal.driver_edges)
     solved = _solve(gathered, goal)
-    assignment = scatter(runner, level, ids, solved.assignment.load(0))
+    assignment = scatter(runner, level, ids, solved.assignment)
     if gathered.arcs == level.arcs:
         return _Solved(assignment, solved.cuts)
     refined = refine(runner, level, assignment, goal, _rounds(level), goal.seed)
@@ -98,10 +99,10 @@ def _solve(level: Level, goal: Goal) -> _Solved:
     def rounds(level: Level) -> int:
         return int(np.clip(_DRIVER_ARC_VISITS // (level.arcs + 8 * level.vertices), 4, 40))
 
-    runner = InProcessRunner()
+    runner = Runner()
     steps = _coarsen(runner, level, goal, None, _ONE_BLOCK, lambda _: None)
     coarsest = steps[-1].coarse if steps else level
-    first = initial_assignment(coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
+    first = initial_assignment(runner, coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
     solved = _Solved(first.assignment, [(coarsest.vertices, first.cut)])
     return _uncoarsen(runner, steps, solved, goal, rounds, lambda _: None)
 
@@ -128,16 +129,19 @@ def _coarsen(
         caps = np.where(goal.balanced, min(share, 1), 1) * np.array(goal.totals)
         caps = np.append(np.maximum(caps, 1).astype(np.int64), longest)
         seed = derive(goal.seed, len(steps), level.vertices)
-        job = Clustering(level, caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
-        work = functools.partial(_contracted, runner, job, block_size, report)
-        steps.append(runner.keep(f"coarsened {len(steps)}", work, Contraction))
+        job = Clustering(caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
+        work = functools.partial(_contracted, runner, level, job, block_size, report)
+        steps.append(runner.checkpoint(f"coarsened {len(steps)}", work, Contraction))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
 
 
-def _contracted(runner: Runner, job: Clustering, block_size: int, report: Report) -> Contraction:
-    report(f"coarsening {job.level.vertices:,} vertices, {job.level.arcs // 2:,} edges")
-    return contract(runner, job.level, cluster(runner, job), block_size)
+@scoped
+def _contracted(
+    runner: Runner, level: Level, job: Clustering, block_size: int, report: Report
+) -> Contraction:
+    report(f"coarsening {level.vertices:,} vertices, {level.arcs // 2:,} edges")
+    return contract(runner, level, cluster(runner, level, job), block_size)
 
 
 def _uncoarsen(
@@ -152,13 +156,16 @@ def _uncoarsen(
         step = steps[depth]
         report(f"refining {step.fine.vertices:,} vertices")
         projected = project(runner, step, coarse.assignment)
-        step.drop()
+        runner.free(coarse, step.coarse, step.parents, step.children)
         if not (count := rounds(step.fine)):
             return _Solved(projected, coarse.cuts)
         seed = derive(goal.seed, depth, step.fine.vertices)
         refined = refine(runner, step.fine, projected, goal, count, seed)
+        runner.free(projected)
         return _Solved(refined.assignment, [*coarse.cuts, (step.fine.vertices, refined.cut)])
 
     for depth in reversed(range(len(steps))):
-        solved = runner.keep(f"refined {depth}", functools.partial(finer, depth, solved), _Solved)
+        solved = runner.checkpoint(
+            f"refined {depth}", functools.partial(finer, depth, solved), _Solved
+        )
     return solved

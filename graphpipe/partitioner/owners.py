@@ -4,30 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.blocks.datasets import Dataset
-from graphpipe.blocks.runners import Runner
-from graphpipe.partitioner.level import Level
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed
+from graphpipe.blocks.runner import Runner
+from graphpipe.partitioner.level import Csr, Level
+from graphpipe.partitioner.state import Assignment, Parts
 
 
 @dataclass(frozen=True)
 class Owners:
-    assignment: Dataset
-    """Per block of the packed graph: each vertex's `part`, and its `place` in the order."""
-    links: Dataset | None = None
-    """Per chunk: the `part` of each edge between hubs. Without it they go with the smaller."""
+    assignment: Blocks[Assignment]
+    """Per block of the packed graph."""
+    links: Blocks[Parts] | None = None
+    """Per chunk: the part of each edge between hubs. Without it they go with the smaller."""
     heaviest: tuple[int, int] = (0, 0)
     """The most edges that must stay with one vertex, and that vertex's dense id."""
-    levels: tuple[dict[str, float], ...] = ()
-    """The `vertices` of each level that was refined, and the `cut_share` that it reached."""
+    levels: tuple[tuple[int, float], ...] = ()
+    """The vertices of each level that was refined, and the share of its weight that was cut."""
     messages: tuple[int, ...] = ()
     """Before each round of refinement on messages, and after the last."""
 
 
 def heaviest(runner: Runner, level: Level) -> tuple[int, int]:
-    return max(runner.run(_heaviest, level.blocks, level))
+    return max(runner.run(_heaviest, HERE, level.csr.each))
 
 
-def _heaviest(number: int, level: Level) -> tuple[int, int]:
-    loads = level.data.load(number)["loads"]
-    edges = np.append(loads[:, 1] * loads[:, 0], 0)
-    return int(edges.max()), int(edges.argmax()) * level.blocks + number
+def _heaviest(block: Block, csr: Csr) -> Listed[tuple[int, int]]:
+    edges = np.append(csr.loads[:, 1] * csr.loads[:, 0], 0)
+    return Listed((int(edges.max()), int(edges.argmax()) * block.blocks + block.number))

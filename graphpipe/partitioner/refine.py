@@ -1,22 +1,21 @@
 """Improve a level's assignment in synchronous rounds, after Jet (Gilbert and others).
 
-Moves ignore balance, and each round ends by restoring it. Rounds may make things worse,
-which is how they leave local minima, so the best assignment seen is the one returned.
+Moves ignore balance, and each round starts by restoring it.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.compiled import derive
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.packed import ids_of
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.compiled import derive
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.balance import rebalance
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import moves
-from graphpipe.partitioner.level import Level, csr, share, shared
-from graphpipe.partitioner.state import State, begin
+from graphpipe.partitioner.level import Csr, Level
+from graphpipe.partitioner.state import Assignment, Parts, Placed, State, begin, best_round, placed
 
 _BALANCE_ROUNDS = 2
 _TOLERANCE, _FINEST_TOLERANCE = 0.9, 0.6
@@ -25,64 +24,77 @@ _TOLERANCE, _FINEST_TOLERANCE = 0.9, 0.6
 
 @dataclass(frozen=True)
 class Refined:
-    assignment: Dataset
-    loads: np.ndarray
+    assignment: Blocks[Assignment]
     score: float
     cut: int
 
 
+class _Rule(NamedTuple):
+    parts: int
+    tolerance: float
+    seed: int
+
+
+class _Proposals(NamedTuple):
+    proposal: np.ndarray
+
+
+@scoped
 def refine(
-    runner: Runner, level: Level, assignment: Dataset, goal: Goal, rounds: int, seed: int
+    runner: Runner, level: Level, assignment: Blocks[Assignment], goal: Goal, rounds: int, seed: int
 ) -> Refined:
-    """Takes over `assignment`."""
-    blocks = level.blocks
-    state, loads = begin(runner, level, goal.parts, assignment)
-    best = None
-    for turn in range(rounds + 1):
-        turn_seed = derive(seed, turn)
-        state, loads = rebalance(runner, state, loads, goal, _BALANCE_ROUNDS, turn_seed)
-        proposals, news = runner.dataset(blocks), runner.dataset(blocks)
-        tolerance = (_FINEST_TOLERANCE if level.vertices == goal.totals[0] else _TOLERANCE) * (
-            1 - (turn + 1) / max(rounds, 1)
-        )
-        cut = runner.total(_propose, blocks, state, tolerance, turn_seed, proposals, news)
+    most = _FINEST_TOLERANCE if level.vertices == goal.totals[0] else _TOLERANCE
+
+    def play(turn: int, state: State) -> tuple[float, Refined, State]:
+        rule = _Rule(goal.parts, most * (1 - (turn + 1) / max(rounds, 1)), derive(seed, turn))
+        state = rebalance(runner, state, goal, _BALANCE_ROUNDS, rule.seed)
+        csr, own, ghosts = level.csr.each, state.own.each, state.ghosts.each
+        proposals, theirs, cut = runner.run(_propose, HERE, rule, csr, own, ghosts)
         runner.passes += 1
-        seen, before = Refined(state.own, loads, goal.score(cut, loads), cut), state
+        seen = Refined(state.own, goal.score(cut, state.loads), cut)
         if turn < rounds:
-            state = State.new(runner, level, goal.parts)
-            loads = runner.total(_confirm, blocks, before, proposals, news, turn_seed, state)
+            moved = runner.run(_confirm, HERE, rule, csr, own, ghosts, proposals.each, theirs.each)
+            state = State(level, *moved)
             runner.passes += 1
-        drop(proposals, news, before.news)
-        if best is None or seen.score < best.score:
-            best, worse = seen, best
-        else:
-            worse = seen
-        if worse:
-            worse.assignment.drop()
-    assert best is not None
-    return best
+        return seen.score, seen, state
+
+    return best_round(runner, begin(runner, level, goal.parts, assignment), rounds, play)
 
 
 def _propose(
-    number: int, state: State, tolerance: float, seed: int, proposals: Dataset, news: Dataset
-) -> int:
-    block, own = state.level.data.load(number), state.own.load(number)
-    ids = ids_of(number, state.level.blocks, len(own["part"]))
-    parts = own["part"], shared(number, state.news)
+    block: Block, rule: _Rule, csr: Csr, own: Assignment, ghosts: Received[Parts]
+) -> tuple[Kept[_Proposals], Sent[_Proposals], Summed[int]]:
+    resting = np.zeros(len(own.part), bool) if own.resting is None else own.resting
     proposed, cut = moves.propose(
-        *csr(block), ids, *parts, own["resting"], state.parts, tolerance, seed
+        *csr.arcs,
+        ids=csr.ids(block),
+        own=own.part,
+        ghost_parts=ghosts.rows().part,
+        resting=resting,
+        parts=rule.parts,
+        tolerance=rule.tolerance,
+        seed=rule.seed,
     )
-    proposals.save(number, proposal=proposed)
-    share(number, block, proposed, news)
-    return cut
+    return Kept(_Proposals(proposed)), csr.to_ghosts(_Proposals(proposed)), Summed(cut)
 
 
 def _confirm(
-    number: int, state: State, proposals: Dataset, news: Dataset, seed: int, moved: State
-) -> np.ndarray:
-    block, own = state.level.data.load(number), state.own.load(number)
-    ids = ids_of(number, state.level.blocks, len(own["part"]))
-    parts = own["part"], shared(number, state.news)
-    proposed = proposals.load(number)["proposal"], shared(number, news)
-    part = moves.confirm(*csr(block), ids, block["ghosts"], *parts, *proposed, seed)
-    return moved.write(number, part, own["place"], part != own["part"])
+    block: Block,
+    rule: _Rule,
+    csr: Csr,
+    own: Assignment,
+    ghosts: Received[Parts],
+    proposals: _Proposals,
+    ghost_proposals: Received[_Proposals],
+) -> Placed:
+    part = moves.confirm(
+        *csr.arcs,
+        ids=csr.ids(block),
+        ghosts=csr.ghosts,
+        own=own.part,
+        ghost_parts=ghosts.rows().part,
+        proposals=proposals.proposal,
+        ghost_proposals=ghost_proposals.rows().proposal,
+        seed=rule.seed,
+    )
+    return placed(csr, Assignment(part, own.place, resting=part != own.part), rule.parts)

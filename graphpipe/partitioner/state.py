@@ -1,75 +1,94 @@
 """An assignment of one level's vertices while it is being improved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from graphpipe.blocks.arrays import sum_by
-from graphpipe.blocks.datasets import Dataset
-from graphpipe.blocks.runners import Runner
-from graphpipe.partitioner.level import Level, share
+from graphpipe.arrays.ops import sum_by
+from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed, send
+from graphpipe.blocks.packed import locate
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.partitioner.level import Csr, Level
+
+T = TypeVar("T")
+
+
+class Assignment(NamedTuple):
+    part: np.ndarray
+    place: np.ndarray
+    """Orders the vertices within their part."""
+    resting: np.ndarray | None = None
+    """Marks those that have just moved, and so sit out a round."""
+
+
+class Parts(NamedTuple):
+    part: np.ndarray
+
+
+class _Moves(NamedTuple):
+    position: np.ndarray
+    part: np.ndarray
 
 
 @dataclass(frozen=True)
 class State:
     level: Level
-    parts: int
-    own: Dataset
-    """Per block: each vertex's `part` and `place`, and whether it is `resting` after a move."""
-    news: Dataset
-    """The parts, shared with neighbouring blocks."""
+    own: Blocks[Assignment]
+    ghosts: Blocks[Received[Parts]]
+    loads: np.ndarray
+    """By part, then quantity."""
 
-    @classmethod
-    def new(cls, runner: Runner, level: Level, parts: int) -> "State":
-        return cls(level, parts, runner.dataset(level.blocks), runner.dataset(level.blocks))
-
-    def write(
-        self, number: int, part: np.ndarray, place: np.ndarray, resting: np.ndarray
-    ) -> np.ndarray:
-        """Store one block's share, and return what it adds to each part's loads."""
-        block = self.level.data.load(number)
-        self.own.save(number, part=part, place=place, resting=resting)
-        share(number, block, part, self.news)
-        return sum_by(part, block["loads"], self.parts)
-
-    def drop(self) -> None:
-        self.own.drop()
-        self.news.drop()
+    @property
+    def parts(self) -> int:
+        return len(self.loads)
 
 
-def begin(
-    runner: Runner, level: Level, parts: int, assignment: Dataset
-) -> tuple[State, np.ndarray]:
-    """Return an assignment's state and its parts' loads."""
-    state = State.new(runner, level, parts)
-    loads = runner.total(_begin, level.blocks, assignment, state)
-    assignment.drop()
-    return state, loads
+Placed = tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray]]
+"""What a step returns to make a `State` of a level."""
 
 
-def _begin(number: int, assignment: Dataset, state: State) -> np.ndarray:
-    own = assignment.load(number)
-    return state.write(number, own["part"], own["place"], np.zeros(len(own["part"]), bool))
+def placed(csr: Csr, own: Assignment, parts: int) -> Placed:
+    return Kept(own), csr.to_ghosts(Parts(own.part)), Summed(sum_by(own.part, csr.loads, parts))
 
 
-def move(
-    runner: Runner, state: State, ids: np.ndarray, targets: np.ndarray
-) -> tuple[State, np.ndarray]:
-    """Make moves that the driver chose, and return the next state and its loads."""
-    level = state.level
-    orders, moved = runner.dataset(1), State.new(runner, level, state.parts)
-    orders.send(0, ids % level.blocks, level.blocks, position=ids // level.blocks, part=targets)
-    loads = runner.total(_move, level.blocks, state, orders, moved)
-    orders.drop()
-    return moved, loads
+def begin(runner: Runner, level: Level, parts: int, assignment: Blocks[Assignment]) -> State:
+    return State(level, *runner.run(_begin, level.csr.each, assignment.each, parts))
 
 
-def copied(runner: Runner, state: State) -> tuple[State, np.ndarray]:
-    return move(runner, state, np.zeros(0, np.int64), np.zeros(0, np.int16))
+def _begin(csr: Csr, own: Assignment, parts: int) -> Placed:
+    return placed(csr, own._replace(resting=None), parts)
 
 
-def _move(number: int, state: State, orders: Dataset, moved: State) -> np.ndarray:
-    own, inbox = state.own.load(number), orders.receive(number)
-    part = own["part"].copy()
-    part[inbox["position"]] = inbox["part"]
-    return moved.write(number, part, own["place"], own["resting"])
+@scoped
+def move(runner: Runner, state: State, ids: np.ndarray, targets: np.ndarray) -> State:
+    """Make moves that the driver chose."""
+    level, (home, position) = state.level, locate(ids, state.level.blocks)
+    moves = runner.post(send(home, level.blocks, _Moves(position, targets)))
+    return State(level, *runner.run(_move, level.csr.each, state.own.each, moves.each, state.parts))
+
+
+def _move(csr: Csr, own: Assignment, inbox: Received[_Moves], parts: int) -> Placed:
+    part, moves = own.part.copy(), inbox.rows()
+    part[moves.position] = moves.part
+    return placed(csr, own._replace(part=part), parts)
+
+
+@scoped
+def best_round(
+    runner: Runner, state: State, rounds: int, play: Callable[[int, State], tuple[float, T, State]]
+) -> T:
+    """Play rounds, which may make things worse: that is how they leave local minima.
+
+    `play` scores the state that it is given, and returns the score, what to keep should that be
+    the lowest, and the next state. It is called once more than `rounds`, to score the last.
+    """
+    best: tuple[float, T] | None = None
+    for turn in range(rounds + 1):
+        score, seen, state = play(turn, state)
+        if best is None or score < best[0]:
+            best = score, seen
+        runner.retain(state, best)
+    assert best is not None
+    return best[1]

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graphpipe.sealed import read_sealed, seal
-from graphpipe.shards.layout import is_run_id
-from graphpipe.storage import Location
+from graphpipe.format.layout import ATTEMPTS, attempt_file
+from graphpipe.format.manifest import Start
+from graphpipe.format.names import is_run_id
+from graphpipe.storage.location import Location
+from graphpipe.storage.sealed import read_sealed, seal
 
-FOLDER = "_attempts"
 State = Literal["running", "waiting", "refused", "pruning"]
 """A run is `waiting` when a command has ended well and left the rest to another."""
 
@@ -28,7 +29,7 @@ class Attempt(BaseModel):
     settings: str | None = None
     """A digest of all that shape the run; None if only the statistics were asked for."""
     inputs: dict[str, Any] = {}
-    previous: dict[str, str] | None = None
+    previous: Start | None = None
     work: str | None = None
     failures: list[str] = []
     """What the gates said."""
@@ -40,7 +41,7 @@ class Attempt(BaseModel):
     @classmethod
     def find(cls, output: Location, run_id: str) -> Attempt | None:
         """A record that is damaged, or is not one of ours, counts as absent."""
-        saved = read_sealed(_file(output, run_id)) or {}
+        saved = read_sealed(attempt_file(output, run_id)) or {}
         try:
             is_ours = saved.get("run_id") == run_id and "input_settings" in saved
             return cls.model_validate(saved) if is_ours else None
@@ -49,18 +50,14 @@ class Attempt(BaseModel):
 
     def record(self, output: Location, state: State) -> None:
         self.state, self.updated = state, datetime.now(UTC)
-        _file(output, self.run_id).write_json(seal(self.model_dump(mode="json")))
+        attempt_file(output, self.run_id).write_json(seal(self.model_dump(mode="json")))
 
 
 def forget(output: Location, run_id: str) -> None:
-    _file(output, run_id).remove()
+    attempt_file(output, run_id).remove()
 
 
 def all_attempts(output: Location) -> dict[str, Attempt]:
-    names = [n.removesuffix(".json") for n in (output / FOLDER).names() if n.endswith(".json")]
+    names = [n.removesuffix(".json") for n in (output / ATTEMPTS).names() if n.endswith(".json")]
     found = {name: Attempt.find(output, name) for name in filter(is_run_id, names)}
     return {name: attempt for name, attempt in found.items() if attempt}
-
-
-def _file(output: Location, run_id: str) -> Location:
-    return output / FOLDER / f"{run_id}.json"

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphpipe.shards.layout import Manifest
+from graphpipe.format.manifest import Manifest
 
 _EXAMPLES = 5
 
 
 def schema_changes(old: Manifest, new: Manifest) -> list[str]:
     """Return a sentence for each change of a type, a feature or a label."""
-    found = []
-    for key, kind in (("node_types", "node type"), ("edge_types", "edge type")):
-        found += _come_and_gone(old[key], new[key], f"The {kind} {{}}")
-        for name in [name for name in new[key] if name in old[key]]:
-            found += _of_features(old[key][name]["features"], new[key][name]["features"], name)
-            found += _of_label(old[key][name].get("label"), new[key][name].get("label"), name)
+    found = [*_of_types(old["node_types"], new["node_types"], "node")]
+    found += _of_types(old["edge_types"], new["edge_types"], "edge")
     return found
+
+
+def _of_types(old: Mapping[str, Any], new: Mapping[str, Any], kind: str) -> Iterator[str]:
+    yield from _come_and_gone(old, new, f"The {kind} type {{}}")
+    for name in [name for name in new if name in old]:
+        yield from _of_features(old[name]["features"], new[name]["features"], name)
+        yield from _of_label(old[name].get("label"), new[name].get("label"), name)
 
 
 def _come_and_gone(old: Mapping[str, Any], new: Mapping[str, Any], words: str) -> list[str]:

@@ -12,21 +12,24 @@ from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.ownership import clear_rows
-from graphpipe.publish import lease
+from graphpipe.format.layout import (
+    BY_TYPE,
+    LOCKS,
+    TABLES,
+    Table,
+    has_commit,
+    rows_folder,
+    table_folder,
+)
+from graphpipe.format.names import checked_run_id
+from graphpipe.format.ownership import clear_rows
 from graphpipe.publish.lease import Lease
-from graphpipe.shards.layout import checked_run_id, has_commit
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
-_WHOLE = ("parts", "skew", "degree_histogram", "dropped_edges")
-_BY_TYPE = ("vertices", "degrees", "moves", "edges")
+_WHOLE = [table for table in Table if table not in (Table.RUNS, *BY_TYPE)]
 _TRIES = 8
 _FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
 _CONFLICT = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED)")
-
-
-def table_folder(output: Location, name: str) -> Location:
-    return output / "tables" / name
 
 
 def read_table(spark: SparkSession, output: Location, name: str) -> DataFrame | None:
@@ -36,7 +39,7 @@ def read_table(spark: SparkSession, output: Location, name: str) -> DataFrame | 
 
 def table_names(output: Location) -> list[str]:
     names = []
-    for name in (output / "tables").names():
+    for name in (output / TABLES).names():
         if table_folder(output, name).is_folder():
             inside = table_folder(output, name).names()
             names += [name] if "_delta_log" in inside else [f"{name}/{kind}" for kind in inside]
@@ -45,13 +48,9 @@ def table_names(output: Location) -> list[str]:
 
 def tables_with_rows(output: Location, run_id: str, types: list[str] | None = None) -> list[str]:
     """List our tables that hold files of a run, whose node and edge `types` may be known."""
-    typed = [f"{kind}/{name}" for kind in _BY_TYPE for name in table_folder(output, kind).names()]
+    typed = [kind.of(name) for kind in BY_TYPE for name in table_folder(output, kind).names()]
     names = [*_WHOLE, *(n for n in typed if types is None or n.partition("/")[2] in types)]
-    return [name for name in names if _partition(output, name, run_id).exists()]
-
-
-def _partition(output: Location, name: str, run_id: str) -> Location:
-    return table_folder(output, name) / f"run_id={checked_run_id(run_id)}"
+    return [name for name in names if rows_folder(output, name, run_id).exists()]
 
 
 def one_writer(output: Location) -> Lease:
@@ -67,7 +66,7 @@ def one_writer_of(table: Location) -> Iterator[None]:
         with one_writer(table):
             yield
     finally:
-        for folder in [table / lease.FOLDER, *([] if existed else [table])] * table.is_local:
+        for folder in [table / LOCKS, *([] if existed else [table])] * table.is_local:
             with contextlib.suppress(OSError):  # It is not empty.
                 os.rmdir(folder.path)
 
@@ -88,7 +87,7 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
         .option("mergeSchema", True)
         .options(**_FOR_ANY_READER)
     )
-    if name != "runs":
+    if name != Table.RUNS:
         writer = writer.partitionBy("run_id")
     _commit(table := table_folder(output, name), lambda: writer.save(table.spark))
 
@@ -105,7 +104,7 @@ def delete_rows(
     if has_commit(table := table_folder(output, name)):
         rows = F.col("run_id").isin(run_ids)
         _commit(table, lambda: DeltaTable.forPath(spark, table.spark).delete(rows))
-    return [left for run_id in run_ids for left in clear_rows(_partition(output, name, run_id))]
+    return [left for run_id in run_ids for left in clear_rows(rows_folder(output, name, run_id))]
 
 
 def _commit(table: Location, change: Callable[[], None]) -> None:

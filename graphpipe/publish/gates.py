@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphpipe.errors import GateError
-from graphpipe.settings import Settings
-from graphpipe.storage import Location
+from graphpipe.settings.models import Settings
+from graphpipe.storage.location import Location
 
 _CHANGES = {
     "max_vertex_change": "vertices",

@@ -20,11 +20,11 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import BusyError, InputError
-from graphpipe.retries import is_misuse
-from graphpipe.sealed import read_sealed, seal
-from graphpipe.storage import Location
+from graphpipe.format.layout import LOCKS
+from graphpipe.storage.location import Location
+from graphpipe.storage.retries import is_misuse
+from graphpipe.storage.sealed import read_sealed, seal
 
-FOLDER = "_locks"
 _FILE = re.compile(r"(.+)@[0-9a-f]{32}")
 _BEAT_SECONDS = 20
 _SILENT_SECONDS = 180
@@ -82,7 +82,7 @@ class Lease:
         A holder on another machine counts as dead after `patience` seconds of silence.
         """
         self._name, self._patience = name, patience
-        self._file = output / FOLDER / f"{name}@{uuid.uuid4().hex}"
+        self._file = output / LOCKS / f"{name}@{uuid.uuid4().hex}"
         started = psutil.Process().create_time()
         self._holder = _Holder(machine=_machine(), pid=os.getpid(), started=started, brief=brief)
         self._done = threading.Event()

@@ -8,14 +8,15 @@ from datetime import UTC, datetime, timedelta
 
 from pyspark.sql import SparkSession
 
-from graphpipe import ownership
 from graphpipe.errors import BusyError, InputError
+from graphpipe.format import layout, ownership
+from graphpipe.format.manifest import find_manifest
+from graphpipe.format.names import checked_run_id, is_run_id, is_scratch
 from graphpipe.publish import attempts, lease
 from graphpipe.publish.attempts import Attempt
 from graphpipe.publish.delta import delete_rows, one_writer, tables_with_rows
-from graphpipe.publish.runs import published_runs, set_latest
-from graphpipe.shards import layout
-from graphpipe.storage import Location
+from graphpipe.reading.published import published_ids, published_runs
+from graphpipe.storage.location import Location
 
 _SILENT_SECONDS = 3600
 """Deleting a job's files is graver than refusing one, so pruning is slower to presume it dead."""
@@ -31,26 +32,26 @@ class Pruned:
 def prune(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> Pruned:
     with contextlib.ExitStack() as stack:
         held = set()
-        for name in sorted({*_unwanted(spark, output, keep, wait), *_leased(output)}):
+        for name in sorted({*_unwanted(output, keep, wait), *_leased(output)}):
             with contextlib.suppress(BusyError):  # Taking a lease also clears away dead ones.
                 stack.enter_context(lease.Lease(output, name, True, _SILENT_SECONDS))
                 held.add(name)
         with one_writer(output):
             # A job may have finished, or have chosen its start, since the first look.
-            names = sorted(held and held & set(_unwanted(spark, output, keep, wait)))
-            records, left = _withdraw(spark, output, list(filter(layout.is_run_id, names)))
+            names = sorted(held and held & set(_unwanted(output, keep, wait)))
+            records, left = _withdraw(spark, output, list(filter(is_run_id, names)))
         left += _delete(output, records)
-        for name in filter(layout.is_scratch, names):
+        for name in filter(is_scratch, names):
             left += ownership.clear_work(output / layout.WORK / name)
-    return Pruned([record.run_id for record in records], [*left, *_strangers(spark, output, left)])
+    return Pruned([record.run_id for record in records], [*left, *_strangers(output, left)])
 
 
 def prune_run(spark: SparkSession, output: Location, run_id: str, force: bool) -> Pruned:
-    with lease.Lease(output, layout.checked_run_id(run_id), True, _SILENT_SECONDS):
+    with lease.Lease(output, checked_run_id(run_id), True, _SILENT_SECONDS):
         with one_writer(output):
-            published = [row["run_id"] for row in published_runs(spark, output)]
+            published = published_ids(output)
             begun = Attempt.find(output, run_id)
-            if not (run_id in published or begun or layout.find_manifest(output, run_id)):
+            if not (run_id in published or begun or find_manifest(output, run_id)):
                 raise InputError(
                     f"{output} has no run {run_id!r}. `graphpipe runs` lists those that it has."
                 )
@@ -62,14 +63,14 @@ def prune_run(spark: SparkSession, output: Location, run_id: str, force: bool) -
                         f"and leave {others[0] if others else 'no run'} as LATEST: graphpipe prune "
                         f"{shlex.quote(str(output))} --run-id {run_id} --force"
                     )
-                set_latest(output, others[0] if others else None)
+                layout.set_latest(output, others[0] if others else None)
             records, left = _withdraw(spark, output, [run_id])
         return Pruned([run_id], left + _delete(output, records))
 
 
 def _leased(output: Location) -> set[str]:
-    names = map(lease.leased_name, (output / lease.FOLDER).names())
-    return {name for name in names if name and (layout.is_run_id(name) or layout.is_scratch(name))}
+    names = map(lease.leased_name, (output / layout.LOCKS).names())
+    return {name for name in names if name and (is_run_id(name) or is_scratch(name))}
 
 
 def _worked_on(output: Location) -> set[str]:
@@ -78,14 +79,14 @@ def _worked_on(output: Location) -> set[str]:
     return {
         name
         for name in work.names()
-        if layout.is_scratch(name) or (layout.is_run_id(name) and ownership.has_work(work / name))
+        if is_scratch(name) or (is_run_id(name) and ownership.has_work(work / name))
     }
 
 
-def _unwanted(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> Iterator[str]:
+def _unwanted(output: Location, keep: int, wait: timedelta) -> Iterator[str]:
     """Yield the names that may go, unless a job holds them."""
     begun = attempts.all_attempts(output)  # First, since a record goes once its run is published.
-    rows = published_runs(spark, output)
+    rows = published_runs(output)
     published = [row["run_id"] for row in rows]
     last_published = max((row["published_at"] for row in rows), default=None)
     complete = set(layout.complete_run_ids(output))
@@ -112,13 +113,13 @@ def _withdraw(
     """Unpublish first, and keep a record to the end so that an interrupted prune is finished."""
     records = [Attempt.find(output, run_id) or Attempt(run_id=run_id) for run_id in run_ids]
     for record in records:
-        if manifest := layout.find_manifest(output, record.run_id):
+        if manifest := find_manifest(output, record.run_id):
             listed = {f"{p}/{name}" for p, files in manifest["files"].items() for name in files}
             present = layout.run_folder(output, record.run_id).files()
-            record.spared = sorted(p for p in present.keys() - listed if p.endswith(".npy"))
+            record.spared = sorted(p for p in present.keys() - listed if p.endswith(layout.ARRAY))
             record.types = [*manifest["node_types"], *manifest["edge_types"]]
         record.record(output, "pruning")
-    left = delete_rows(spark, output, "runs", run_ids) if run_ids else []
+    left = delete_rows(spark, output, layout.Table.RUNS, run_ids) if run_ids else []
     holders: dict[str, list[str]] = {}
     for record in records:
         layout.manifest_file(output, record.run_id).remove()
@@ -139,12 +140,14 @@ def _delete(output: Location, records: list[Attempt]) -> list[Location]:
     return left
 
 
-def _strangers(spark: SparkSession, output: Location, named: list[Location]) -> list[Location]:
+def _strangers(output: Location, named: list[Location]) -> list[Location]:
     """List what stands where runs do, and belongs to none that has a record."""
-    folders = [output / name for name in ("shards", layout.WORK, attempts.FOLDER, lease.FOLDER)]
+    folders = [
+        output / name for name in (layout.SHARDS, layout.WORK, layout.ATTEMPTS, layout.LOCKS)
+    ]
     found = [folder / name for folder in folders for name in folder.names()]
     known = {*attempts.all_attempts(output), *_leased(output), *_worked_on(output)}
-    known |= {row["run_id"] for row in published_runs(spark, output)}
+    known |= set(published_ids(output))
     return [
         entry
         for entry in found

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from graphpipe.format.manifest import Manifest, find_manifest
 from graphpipe.publish import gates
 from graphpipe.publish.changes import schema_changes
-from graphpipe.settings import Settings
-from graphpipe.shards.layout import Manifest, find_manifest
-from graphpipe.storage import Location
+from graphpipe.settings.models import Settings
+from graphpipe.storage.location import Location
 
 _AHEAD = timedelta(days=1)
 """A run may stand for a little later than now, as for a local date east of UTC."""

@@ -1,13 +1,13 @@
 """Local copies of remote shard files, named by checksum so that runs and ranks share them."""
 
 import hashlib
-from typing import Any
 
 from graphpipe.errors import DamageError
-from graphpipe.storage import Location
+from graphpipe.format.manifest import FileRecord
+from graphpipe.storage.location import Location
 
 
-def downloaded(file: Location, record: dict[str, Any], cache: Location, summed: bool) -> Location:
+def downloaded(file: Location, record: FileRecord, cache: Location, summed: bool) -> Location:
     """A copy appears only whole and checked, so ranks may fetch one file at once.
 
     With `summed`, a copy from before is checked again, and replaced if it is damaged.

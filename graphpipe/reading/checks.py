@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from graphpipe.format.layout import SIDES, EdgePaths, NodePaths, PartFile, TypePaths
 
 if TYPE_CHECKING:
     from graphpipe.reading.files import PartFiles
@@ -15,8 +17,7 @@ _MISSHAPEN = "has the wrong shape or type"
 
 def is_read_in_places(name: str) -> bool:
     """A sampler reads these here and there, and they may be far larger than memory."""
-    kind = name.split("/")[2]
-    return kind in ("indices.npy", "label.npy", "features")
+    return PartFile.of(name).kind in ("indices", "label", "features")
 
 
 def in_range(values: np.ndarray, start: int, stop: int) -> bool:
@@ -25,32 +26,34 @@ def in_range(values: np.ndarray, start: int, stop: int) -> bool:
 
 def fault_of(files: PartFiles, name: str, array: np.ndarray) -> str | None:
     """The values of `indices` are left for whoever reads them to check."""
-    group, owner, kind, *rest = name.removesuffix(".npy").split("/")
+    (paths, kind, member), types = PartFile.of(name), files.types
+    owner, of_nodes = paths.name, isinstance(paths, NodePaths)
     if kind == "indices":
         return None if array.ndim == 1 and array.dtype in (np.int32, np.int64) else _MISSHAPEN
     if kind in ("features", "label"):
-        entry = (files.types.nodes if group == "nodes" else files.types.edges)[owner]
-        form: dict[str, Any] = entry[kind][rest[0]] if rest else entry[kind]
-        shape = _rows(files, group, owner), *form["shape"]
+        entry = types.nodes[owner] if of_nodes else types.edges[owner]
+        form = entry["features"][member] if member else types.nodes[owner]["label"]
+        assert form
+        shape = _rows(files, paths), *form["shape"]
         return None if array.shape == shape and array.dtype == form["dtype"] else _MISSHAPEN
     if array.dtype != np.int64 or array.shape[1:] != ((3,) if kind == "hub_pieces" else ()):
         return _MISSHAPEN
     if kind in ("splits", "hubs"):
-        return _ascending(array, 0, _rows(files, group, owner))
+        return _ascending(array, 0, _rows(files, paths))
     if kind == "mirrors":
         own = np.searchsorted(array, files.first(owner) + np.array([0, files.owned(owner)]))
-        fault = _ascending(array, 0, files.types.nodes[owner]["count"])
+        fault = _ascending(array, 0, types.nodes[owner]["count"])
         return fault or ("lists a vertex that the part owns" if own[0] != own[1] else None)
-    if kind.endswith("_degree"):
-        owned = files.owned(files.types.end(owner, kind.removesuffix("_degree")))
-        return None if len(array) == owned else _MISSHAPEN
+    for side in SIDES:
+        if name == EdgePaths(owner).degree(side):
+            return None if len(array) == files.owned(types.end(owner, side)) else _MISSHAPEN
     return _of_rows(files, owner, kind, array)
 
 
-def _rows(files: PartFiles, group: str, owner: str) -> int:
-    if group == "nodes":
-        return files.owned(owner)
-    return len(files.array(f"edges/{owner}/indices.npy"))
+def _rows(files: PartFiles, paths: TypePaths) -> int:
+    if isinstance(paths, EdgePaths):
+        return len(files.array(paths.indices))
+    return files.owned(paths.name)
 
 
 def _ascending(ids: np.ndarray, start: int, stop: int) -> str | None:
@@ -59,7 +62,7 @@ def _ascending(ids: np.ndarray, start: int, stop: int) -> str | None:
 
 
 def _of_rows(files: PartFiles, edge_type: str, kind: str, array: np.ndarray) -> str | None:
-    rows, folder = files.types.rows(edge_type), f"edges/{edge_type}"
+    rows, paths = files.types.rows(edge_type), EdgePaths(edge_type)
     owned = files.owned(rows)
     if kind == "hub_rows":
         return _ascending(array, owned, files.local_count(rows))
@@ -67,7 +70,7 @@ def _of_rows(files: PartFiles, edge_type: str, kind: str, array: np.ndarray) -> 
         hubs, parts, edges = array.T
         fits = in_range(hubs, 0, owned) and in_range(parts, 0, files.types.parts)
         return None if fits and np.all(hubs[1:] >= hubs[:-1]) and np.all(edges > 0) else _UNORDERED
-    count = owned + len(files.array(f"{folder}/hub_rows.npy"))
+    count = owned + len(files.array(paths.hub_rows))
     spans = len(array) == count + 1 and array[0] == 0 and np.all(array[1:] >= array[:-1])
-    ends = spans and array[-1] == len(files.array(f"{folder}/indices.npy"))
+    ends = spans and array[-1] == len(files.array(paths.indices))
     return None if ends else "does not fit its rows and edges"

@@ -1,25 +1,25 @@
 """One part's files, as NumPy arrays."""
 
 import tokenize
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphpipe.errors import DamageError
+from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.manifest import FileRecord, FileRecords
 from graphpipe.reading import checks, mapping
 from graphpipe.reading.arrays import find
 from graphpipe.reading.cache import downloaded
 from graphpipe.reading.types import Types
-from graphpipe.shards.layout import FileRecords
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _QUICK_BYTES = 2**20
 _VECTOR_HEADER_BYTES = 128
 
 
-def fault_of_file(file: Location, record: dict[str, Any], summed: bool = True) -> str | None:
+def fault_of_file(file: Location, record: FileRecord, summed: bool = True) -> str | None:
     if (size := file.size()) is None:
         return "is missing"
     if size != record["size"]:
@@ -86,13 +86,13 @@ class PartFiles:
 
     def columns(self, edge_type: str, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return entries of `indices`, checked."""
-        local = self.array(name := f"edges/{edge_type}/indices.npy")[positions]
+        local = self.array(name := EdgePaths(edge_type).indices)[positions]
         if not checks.in_range(local, 0, self.local_count(self.types.columns(edge_type))):
             raise self.damaged(name, "is out of order or out of range")
         return local
 
     def ids(self, node_type: str) -> pa.ChunkedArray:
-        with pq.ParquetFile(self.path(f"nodes/{node_type}/ids.parquet")) as file:
+        with pq.ParquetFile(self.path(NodePaths(node_type).ids)) as file:
             return file.read()["id"]
 
     def first(self, node_type: str) -> int:
@@ -102,10 +102,10 @@ class PartFiles:
         return int(self.types.offsets(node_type)[self.number + 1]) - self.first(node_type)
 
     def mirrors(self, node_type: str) -> np.ndarray:
-        return self.array(f"nodes/{node_type}/mirrors.npy")
+        return self.array(NodePaths(node_type).mirrors)
 
     def local_count(self, node_type: str) -> int:
-        size = self.records[f"nodes/{node_type}/mirrors.npy"]["size"]  # The file need not be here.
+        size = self.records[NodePaths(node_type).mirrors]["size"]  # The file need not be here.
         return self.owned(node_type) + int(size - _VECTOR_HEADER_BYTES) // 8
 
     def degrees(self, node_type: str, names: list[str]) -> np.ndarray:
@@ -129,7 +129,7 @@ class PartFiles:
     def row_ids(self, edge_type: str) -> np.ndarray:
         """Return the local id of each CSR row."""
         owned = np.arange(self.owned(self.types.rows(edge_type)))
-        return np.concatenate([owned, self.array(f"edges/{edge_type}/hub_rows.npy")])
+        return np.concatenate([owned, self.array(EdgePaths(edge_type).hub_rows)])
 
     def edge_ends(self, edge_type: str, positions: np.ndarray | None = None) -> np.ndarray:
         """Return the local ids of the sources and of the targets of some or all stored edges."""
@@ -137,10 +137,10 @@ class PartFiles:
         if positions is None:
             rows = self.entry_rows(edge_type)
         else:
-            indptr = self.array(f"edges/{edge_type}/indptr.npy")
+            indptr = self.array(EdgePaths(edge_type).indptr)
             rows = np.searchsorted(indptr, positions, side="right") - 1
             far = rows >= (owned := self.owned(self.types.rows(edge_type)))
-            rows[far] = self.array(f"edges/{edge_type}/hub_rows.npy")[rows[far] - owned]
+            rows[far] = self.array(EdgePaths(edge_type).hub_rows)[rows[far] - owned]
         return np.stack([columns, rows] if self.types.row_side == "in" else [rows, columns])
 
     def global_ends(self, edge_type: str, positions: np.ndarray | None = None) -> np.ndarray:
@@ -150,5 +150,5 @@ class PartFiles:
 
     def entry_rows(self, edge_type: str) -> np.ndarray:
         """Return the local id of the row of each stored edge."""
-        lengths = np.diff(self.array(f"edges/{edge_type}/indptr.npy"))
+        lengths = np.diff(self.array(EdgePaths(edge_type).indptr))
         return np.repeat(self.row_ids(edge_type), lengths)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, import_torch, tensor
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import EdgeTypeName
@@ -54,22 +55,22 @@ class Part:
 
     def mirrors(self, node_type: str | None = None) -> torch.Tensor:
         """Return the global ids of the vertices that this part touches and does not own."""
-        return self._tensor(f"nodes/{self._types.node(node_type)}/mirrors.npy")
+        return self._tensor(NodePaths(self._types.node(node_type)).mirrors)
 
     def hubs(self, node_type: str | None = None) -> torch.Tensor:
         """Return the local ids of the owned hubs."""
-        return self._tensor(f"nodes/{self._types.node(node_type)}/hubs.npy")
+        return self._tensor(NodePaths(self._types.node(node_type)).hubs)
 
     def degrees(self, edge_type: EdgeTypeName = None, *, side: str = "out") -> torch.Tensor:
         """Return the owned vertices' degrees in the whole graph."""
         self._types.end(edge_type, side)
-        return self._tensor(f"edges/{self._types.edge(edge_type)}/{side}_degree.npy")
+        return self._tensor(EdgePaths(self._types.edge(edge_type)).degree(side))
 
     def feature(self, name: str | None = None, node_type: str | None = None) -> torch.Tensor:
         """Map one feature column of the owned vertices."""
         kind = self._types.node(node_type)
         name = choose(name, list(self._types.nodes[kind]["features"]), f"feature of {kind}")
-        return self._tensor(f"nodes/{kind}/features/{name}.npy")
+        return self._tensor(NodePaths(kind).feature(name))
 
     def label(self, node_type: str | None = None) -> torch.Tensor:
         return self._tensor(self._types.label_file(node_type))
@@ -82,7 +83,7 @@ class Part:
         """Map one feature column, with a row for each entry of `csr().indices`."""
         kind = self._types.edge(edge_type)
         name = choose(name, list(self._types.edges[kind]["features"]), f"feature of {kind}")
-        return self._tensor(f"edges/{kind}/features/{name}.npy")
+        return self._tensor(EdgePaths(kind).feature(name))
 
     def edge_split(self, name: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
         """Return the positions in `csr().indices` of the edges in a split."""
@@ -90,11 +91,11 @@ class Part:
 
     def csr(self, edge_type: EdgeTypeName = None) -> CSR:
         """Map the stored edges. Nothing is copied."""
-        folder = f"edges/{(kind := self._types.edge(edge_type))}"
+        paths = EdgePaths(kind := self._types.edge(edge_type))
         if kind not in self._files.scanned:
             self._files.columns(kind)
             self._files.scanned.add(kind)
-        return CSR(*(self._tensor(f"{folder}/{name}.npy") for name in CSR._fields))
+        return CSR(*map(self._tensor, (paths.indptr, paths.indices, paths.hub_rows)))
 
     def sparse_csr(
         self, edge_type: EdgeTypeName = None, *, dtype: torch.dtype | None = None

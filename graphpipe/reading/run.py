@@ -11,16 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.errors import DamageError, InputError
+from graphpipe.errors import InputError
 from graphpipe.reading.arrays import saturated, tensor
-from graphpipe.reading.files import PartFiles
 from graphpipe.reading.part import Part
-from graphpipe.reading.types import Types
-from graphpipe.shards import layout
-from graphpipe.storage import Location, cache_folder
+from graphpipe.reading.run_files import RunFiles
+from graphpipe.storage.location import Location, cache_folder
 
 if TYPE_CHECKING:
     import torch
+
+    from graphpipe.format.manifest import Manifest
+
+
+def files_of(run: Run) -> RunFiles:
+    return run._files
 
 
 class Run:
@@ -33,29 +37,15 @@ class Run:
         cache: str | os.PathLike[str] | None = None,
         verify: bool = False,
     ) -> None:
-        self._output = Location.parse(output)
-        self._cache = Location.parse(cache) if cache else cache_folder() / "shards"
-        if not self._cache.is_local:
-            raise InputError(f"The cache must be a folder on this machine, not {self._cache}.")
-        self.manifest = layout.read_manifest(self._output, run_id)
-        self._types = Types(self.manifest)
-        self._opened: dict[int, PartFiles] = {}
-        self._thorough = verify
-        if verify:
-            self._verify(run_id)
-
-    def _verify(self, run_id: str | None) -> None:
-        """Check the parts that are on this machine now. Others are checked as they are used."""
-        if not layout.is_as_written(self.manifest):
-            name = layout.latest_run_id(self._output) if run_id in (None, "latest") else run_id
-            file = layout.manifest_file(self._output, name or self.run_id)
-            raise DamageError(f"{file} has the wrong checksum. Restore it.")
-        for files in map(self._files, range(self.num_parts if self._output.is_local else 0)):
-            for name in files.records if files.folder.exists() else ():
-                files.path(name)
+        folder = Location.parse(cache) if cache else cache_folder() / "shards"
+        if not folder.is_local:
+            raise InputError(f"The cache must be a folder on this machine, not {folder}.")
+        self._files = RunFiles(Location.parse(output), run_id, folder, verify)
+        self._types = self._files.types
+        self.manifest: Manifest = self._files.manifest
 
     def __repr__(self) -> str:
-        return f"<graphpipe run {self.run_id} in {self._output}: {self.num_parts} parts>"
+        return f"<graphpipe run {self.run_id} in {self._files.output}: {self.num_parts} parts>"
 
     @property
     def run_id(self) -> str:
@@ -76,19 +66,8 @@ class Run:
     def num_vertices(self, node_type: str | None = None) -> int:
         return int(self._types.offsets(node_type)[-1])
 
-    def _files(self, part: int) -> PartFiles:
-        if not 0 <= part < self.num_parts:
-            raise InputError(f"There is no part {part}. Parts run from 0 to {self.num_parts - 1}.")
-        if part not in self._opened:
-            name = layout.part_name(part)
-            folder = layout.run_folder(self._output, self.run_id) / name
-            self._opened[part] = PartFiles(
-                folder, part, self.manifest["files"][name], self._types, self._cache, self._thorough
-            )
-        return self._opened[part]
-
     def part(self, number: int) -> Part:
-        return Part(self._files(int(number)))
+        return Part(self._files.part(int(number)))
 
     @functools.cached_property
     def degree_tensor(self) -> Any:
@@ -103,7 +82,7 @@ class Run:
         A plain graph gives one tensor. Any other gives a dict by edge type, or with
         `by="node_type"` one of each node type's totals. A `dtype` below int64 saturates.
         """
-        parts = [self._files(part) for part in range(self.num_parts)]
+        parts = self._files.all_parts()
         degrees = {
             key: saturated(tensor(np.concatenate([p.degrees(*of) for p in parts])), dtype)
             for key, of in self._types.degree_groups(side, by).items()
@@ -120,17 +99,17 @@ class Run:
         group: Any = None,
     ) -> Any:
         """Return what `degrees` does, reading only this rank's `parts`. All ranks must call it."""
-        from graphpipe.training.degrees import all_reduce_run_degrees
+        from graphpipe.reading.degrees import all_reduce_run_degrees
 
-        return all_reduce_run_degrees(self, parts, side, by, dtype, group)
+        return all_reduce_run_degrees(self._files, parts, side, by, dtype, group)
 
     def user_ids(self, global_ids: Any, node_type: str | None = None) -> pa.Array:
         """Return the user's id for each global id. Reads only the parts that own them."""
         name = self._types.node(node_type)
-        wanted = self._checked(global_ids, name)
+        wanted = self._files.checked_ids(global_ids, name)
         owners = self._types.owners(name, wanted)
         found = [pa.array([], self._types.nodes[name]["id_type"])]
-        for files in map(self._files, np.unique(owners).tolist()):
+        for files in map(self._files.part, np.unique(owners).tolist()):
             found += files.ids(name).take(wanted[owners == files.number] - files.first(name)).chunks
         return pa.concat_arrays(found).take(np.argsort(np.argsort(owners, kind="stable")))
 
@@ -139,7 +118,7 @@ class Run:
         name = self._types.node(node_type)
         wanted = _typed_ids(user_ids, self._types.nodes[name]["id_type"])
         result = np.full(len(wanted), -1)
-        for files in map(self._files, range(self.num_parts)):
+        for files in self._files.all_parts():
             local = pc.index_in(wanted, value_set=files.ids(name)).fill_null(-1).to_numpy()
             result[local >= 0] = local[local >= 0].astype(np.int64) + files.first(name)
         if len(unknown := np.flatnonzero(result < 0)):
@@ -152,16 +131,7 @@ class Run:
     def owners(self, global_ids: Any, node_type: str | None = None) -> torch.Tensor:
         """Return the part that owns each global id."""
         name = self._types.node(node_type)
-        return tensor(self._types.owners(name, self._checked(global_ids, name)))
-
-    def _checked(self, global_ids: Any, node_type: str) -> np.ndarray:
-        """Return a copy, which the caller cannot change once it is checked."""
-        given = np.asarray(global_ids.cpu() if hasattr(global_ids, "cpu") else global_ids)
-        ids = given.flatten()
-        count = self.num_vertices(node_type)
-        if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= count):
-            raise InputError(f"Global ids of {node_type} are integers from 0 to {count - 1}.")
-        return ids.astype(np.int64, copy=False)
+        return tensor(self._types.owners(name, self._files.checked_ids(global_ids, name)))
 
 
 def _typed_ids(ids: Any, id_type: str) -> pa.Array:

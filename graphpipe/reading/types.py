@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from graphpipe.errors import InputError
+from graphpipe.format.layout import SIDES, EdgePaths, NodePaths
+from graphpipe.format.manifest import Manifest
 from graphpipe.reading.arrays import choose
-from graphpipe.shards.layout import SIDES, Manifest
 
 EdgeTypeName = str | tuple[str, str, str] | None
 """`src__relation__dst`, or the three as a tuple, or None where a run has one edge type."""
@@ -47,7 +48,7 @@ class Types:
 
     def degree_groups(self, side: str, by: str) -> dict[Any, tuple[str, list[str]]]:
         """Return, for each degree tensor, its node type and the files that add up to it."""
-        files = {name: f"edges/{name}/{side}_degree.npy" for name in self.edges}
+        files = {name: EdgePaths(name).degree(side) for name in self.edges}
         ends = {name: self.end(name, side) for name in self.edges}
         if choose(by, ["edge_type", "node_type"], "grouping") == "edge_type":
             return {self.triple(name): (ends[name], [files[name]]) for name in self.edges}
@@ -57,17 +58,17 @@ class Types:
         name = self.node(node_type)
         if self.nodes[name]["label"] is None:
             raise InputError(f"The node type {name} has no label. Name one in the job's settings.")
-        return f"nodes/{name}/label.npy"
+        return NodePaths(name).label
 
     def split_file(self, split: str, node_type: str | None) -> str:
         name = self.node(node_type)
         split = choose(split, self.nodes[name]["splits"], f"split of {name}")
-        return f"nodes/{name}/splits/{split}.npy"
+        return NodePaths(name).split(split)
 
     def edge_split_file(self, split: str, edge_type: EdgeTypeName) -> str:
         name = self.edge(edge_type)
         split = choose(split, self.edges[name]["splits"], f"split of {name}")
-        return f"edges/{name}/splits/{split}.npy"
+        return EdgePaths(name).split(split)
 
     def offsets(self, name: str | None) -> np.ndarray:
         return self._offsets[self.node(name)]

@@ -9,9 +9,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from graphpipe.metrics import traffic_group
+from graphpipe.format.layout import SIDES
+from graphpipe.format.manifest import Manifest
+from graphpipe.format.metrics import traffic_group
 from graphpipe.report import charts
-from graphpipe.shards.layout import SIDES, Manifest
 from graphpipe.stats.profile import Profile
 
 _EDGE_TYPES = 3
@@ -51,7 +52,8 @@ def render(
         for key, top in profile.top.items()
         for hub in top
     ]
-    own = metrics | {
+    own: dict[str, Any] = {
+        **metrics,
         "run_id": manifest["run_id"],
         "as_of": datetime.fromisoformat(manifest["as_of"]),
     }

@@ -1,24 +1,35 @@
-"""Write every part's CSR files and mirrors. A task holds one letter at a time."""
+"""Write every part's CSR files and mirrors. A task holds one sender's rows at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.attributes import Attributes
 from graphpipe.blocks import parquet
-from graphpipe.blocks.arrays import Arrays
-from graphpipe.blocks.datasets import Dataset
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Summed, one_each
 from graphpipe.blocks.packed import PackedGraph
-from graphpipe.blocks.runners import Runner
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.format.attributes import Attributes
+from graphpipe.format.layout import EdgePaths, NodePaths, index_dtype, part_name
+from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_MASK
-from graphpipe.shards.files import PartWriter, index_dtype
-from graphpipe.shards.layout import FileRecords, part_name
-from graphpipe.shards.numbering import Numbering
-from graphpipe.shards.pieces import PartMail, Pieces, Tally, sort_pieces
+from graphpipe.partitioner.state import Parts
+from graphpipe.shards.files import PartWriter
+from graphpipe.shards.numbering import Numbering, Offsets
+from graphpipe.shards.pieces import (
+    Entries,
+    HubPieces,
+    Mirrors,
+    PartCounts,
+    Piece,
+    Rows,
+    send_to_parts,
+    sort_pieces,
+)
 from graphpipe.shards.routing import PART_SHIFT, route_edges
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _ROW_WINDOW = 1_000_000
 
@@ -28,77 +39,88 @@ class Destination:
     folder: Location
     node_types: list[str]
     edge_types: dict[str, Attributes]
-    edge_rows: Location | None = None
-    """Where to list each edge's `row`, `column` and `part` as Parquet, by edge type number."""
+    edge_rows: list[Location] | None = None
+    """Where to list the `row`, `column` and `part` of each type's edges, as Parquet."""
 
 
 @dataclass(frozen=True)
 class WrittenEdges:
     files: list[FileRecords]
-    tally: Tally
+    counts: PartCounts
     cut_edges: np.ndarray
 
 
+class _Inbox(NamedTuple):
+    rows: Received[Rows]
+    entries: Received[Entries]
+    mirrors: Received[Mirrors]
+    hub_pieces: Received[HubPieces]
+
+
+class _Shape(NamedTuple):
+    offsets: Offsets
+    counts: PartCounts
+    edge_ends: list[tuple[int, int]]
+    first_pieces: np.ndarray
+
+
+@scoped
 def write_edges(
-    runner: Runner, graph: PackedGraph, numbering: Numbering, links: Dataset | None, to: Destination
-) -> WrittenEdges:
-    routed = route_edges(runner, graph, numbering, links)
-    mail, tally, pieces = sort_pieces(runner, graph, numbering, routed)
-    if to.edge_rows:
-        runner.run(_list_edges, len(routed.pieces), pieces, to.edge_rows)
-    pieces.sorted.drop()
-    files = runner.run(_write_part, numbering.parts, graph, numbering, mail, tally, to)
-    mail.drop()
-    return WrittenEdges(files, tally, routed.cut_edges)
-
-
-def _list_edges(piece: int, pieces: Pieces, folder: Location) -> None:
-    edge_type, number = pieces.routed.pieces[piece]
-    edges = pieces.sorted.load(piece)
-    rows = np.repeat(edges["row"], edges["edges"])
-    parts = (rows >> PART_SHIFT).astype(np.int32)
-    table = pa.table({"row": rows & ID_MASK, "column": edges["column"] & ID_MASK, "part": parts})
-    parquet.write(folder / f"{edge_type}/{number}.parquet", table)
-
-
-def _write_part(
-    part: int,
+    runner: Runner,
     graph: PackedGraph,
     numbering: Numbering,
-    mail: PartMail,
-    tally: Tally,
+    links: Blocks[Parts] | None,
     to: Destination,
-) -> FileRecords:
-    writer = PartWriter(to.folder / part_name(part))
-    owned, mirrors = numbering.owned[:, part], tally.mirrors[:, part]
+) -> WrittenEdges:
+    routed = route_edges(runner, graph, numbering, links)
+    runner.retain(edges := sort_pieces(runner, graph, routed))
+    if to.edge_rows:
+        folders = [to.edge_rows[edge_type] for edge_type in routed.piece_types]
+        runner.run(_list_edges, HERE, edges.pieces.each, one_each(folders))
+    runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges))
+    inbox = _Inbox(sent.rows.each, sent.entries.each, sent.mirrors.each, sent.hub_pieces.each)
+    shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends, routed.first_pieces)
+    files = runner.run(_write_part, HERE, inbox, shape, to)
+    return WrittenEdges(files, sent.counts, routed.cut_edges)
+
+
+def _list_edges(block: Block, piece: Piece, folder: Location) -> Summed[int]:
+    rows = np.repeat(piece.row, piece.edges)
+    parts = (rows >> PART_SHIFT).astype(np.int32)
+    table = pa.table({"row": rows & ID_MASK, "column": piece.column & ID_MASK, "part": parts})
+    parquet.write(folder / f"{block.number}.parquet", table)
+    return Summed(len(table))
+
+
+def _write_part(block: Block, inbox: _Inbox, shape: _Shape, to: Destination) -> Listed[FileRecords]:
+    part, writer = block.number, PartWriter(to.folder / part_name(block.number))
+    owned, mirrors = shape.offsets.owned[:, part], shape.counts.mirrors[:, part]
     for number, name in enumerate(to.node_types):
-        with writer.array(f"nodes/{name}/mirrors.npy", length=mirrors[number]) as append:
-            for letter in mail.mirrors.letters(part):
-                append(letter["id"][letter["type"] == number])
+        with writer.array(NodePaths(name).mirrors, length=mirrors[number]) as append:
+            for some in inbox.mirrors.by_sender():
+                append(some.id[some.type == number])
     for number, (name, attributes) in enumerate(to.edge_types.items()):
-        row_type, column_type = graph.edge_ends[number]
-        with (
-            writer.array(f"edges/{name}/indptr.npy") as indptr,
-            writer.array(f"edges/{name}/hub_rows.npy") as hub_rows,
-        ):
-            _write_rows(mail.rows[number].letters(part), owned[row_type], indptr, hub_rows)
-        with writer.array(f"edges/{name}/hub_pieces.npy", row_shape=(3,)) as append:
-            for letter in mail.hub_pieces.letters(part):
-                append(letter["piece"][letter["type"] == number])
+        paths, (row_type, column_type) = EdgePaths(name), shape.edge_ends[number]
+        pieces = range(*shape.first_pieces[number : number + 2])
+        with writer.array(paths.indptr) as indptr, writer.array(paths.hub_rows) as hub_rows:
+            _write_rows(inbox.rows.by_sender(pieces), owned[row_type], indptr, hub_rows)
+        with writer.array(paths.hub_pieces, row_shape=(3,)) as append:
+            for listed in inbox.hub_pieces.by_sender():
+                append(listed.piece[listed.type == number])
         dtype = index_dtype(owned[column_type] + mirrors[column_type])
-        count = tally.edges[number, part]
+        count = shape.counts.edges[number, part]
         with (
-            writer.array(f"edges/{name}/indices.npy", dtype, count) as indices,
-            writer.attributes(f"edges/{name}", attributes, count) as append_attributes,
+            writer.array(paths.indices, dtype, count) as indices,
+            writer.attributes(paths, attributes, count) as append_attributes,
         ):
-            for letter in mail.entries[number].letters(part):
-                indices(letter["column"])
-                append_attributes(letter, len(letter["column"]))
-    return writer.records
+            for entries in inbox.entries.by_sender(pieces):
+                indices(entries.column)
+                append_attributes(entries.carried or {}, len(entries.column))
+    return Listed(writer.records)
 
 
 def _write_rows(
-    letters: Iterable[Arrays],
+    sent: Iterable[Rows],
     owned: int,
     indptr: Callable[[np.ndarray], None],
     hub_rows: Callable[[np.ndarray], None],
@@ -112,7 +134,7 @@ def _write_rows(
             indptr(starts[np.searchsorted(rows, window)])
         return max(written, stop)
 
-    for rows, starts, edges in _row_starts(letters):  # noqa: B007
+    for rows, starts, edges in _row_starts(sent):  # noqa: B007
         if len(rows):
             written = write_owned(min(int(rows[-1]) + 1, owned), rows, starts)
             indptr(starts[rows >= owned])
@@ -121,12 +143,12 @@ def _write_rows(
     indptr(np.array([edges]))
 
 
-def _row_starts(letters: Iterable[Arrays]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """Yield the rows that begin in each letter, their first positions, and the edges so far."""
+def _row_starts(sent: Iterable[Rows]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Yield the rows that begin with each sender, their first positions, and the edges so far."""
     last, edges = -1, 0
-    for letter in letters:
-        if len(rows := letter["row"]):
-            ends = edges + np.cumsum(letter["edges"])
+    for some in sent:
+        if len(rows := some.row):
+            ends = edges + np.cumsum(some.edges)
             edges = int(ends[-1])
-            yield rows[rows > last], (ends - letter["edges"])[rows > last], edges
+            yield rows[rows > last], (ends - some.edges)[rows > last], edges
             last = rows[-1]

@@ -13,16 +13,12 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphpipe.attributes import SPLIT, Attributes
-from graphpipe.shards.layout import FileRecords
-from graphpipe.storage import Location
+from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.format.layout import TypePaths
+from graphpipe.format.manifest import FileRecords
+from graphpipe.storage.location import Location
 
 _ROW_GROUP = 500_000
-
-
-def index_dtype(count: int) -> type[np.int32] | type[np.int64]:
-    """Choose the type of ids from 0 up to `count`."""
-    return np.int32 if count < 2**31 else np.int64
 
 
 class _Summed(io.RawIOBase):
@@ -90,7 +86,7 @@ class PartWriter:
 
     @contextlib.contextmanager
     def attributes(
-        self, folder: str, attributes: Attributes, length: int
+        self, paths: TypePaths, attributes: Attributes, length: int
     ) -> Iterator[Callable[[dict[str, np.ndarray], int], None]]:
         """Yield a function that takes the attribute columns of some rows, and how many."""
         first = 0
@@ -107,10 +103,10 @@ class PartWriter:
         with contextlib.ExitStack() as stack:
             enter = stack.enter_context
             arrays = {
-                v.column: enter(self.array(f"{folder}/{v.file}", v.dtype, length, v.shape))
+                v.column: enter(self.array(v.path(paths), v.dtype, length, v.shape))
                 for v in attributes.values
             }
-            splits = [enter(self.array(f"{folder}/splits/{n}.npy")) for n in attributes.splits]
+            splits = [enter(self.array(paths.split(n))) for n in attributes.splits]
             yield append
 
     @contextlib.contextmanager

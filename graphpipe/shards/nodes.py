@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.attributes import SPLIT, TRAIN, Attributes, codes
-from graphpipe.blocks.arrays import offsets_of, runs
+from graphpipe.arrays.ops import offsets_of, runs
+from graphpipe.format.attributes import SPLIT, TRAIN, Attributes, codes
+from graphpipe.format.layout import NodePaths, part_name
+from graphpipe.format.manifest import FileRecords
 from graphpipe.shards.files import PartWriter
-from graphpipe.shards.layout import FileRecords, part_name
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 RESULT_SCHEMA = "part int, written string"
 Written = tuple[FileRecords, list[int]]
@@ -41,12 +42,12 @@ class NodeFiles:
 
     def write_part(self, part: int, batches: Iterable[pa.RecordBatch]) -> Written:
         writer, count = PartWriter(self.folder / part_name(part)), self.owned[part]
-        folder, first, counts = f"nodes/{self.name}", 0, [0, 0]
+        paths, first, counts = NodePaths(self.name), 0, [0, 0]
         with contextlib.ExitStack() as stack:
             kind = pa.type_for_alias(self.id_type)
-            ids = stack.enter_context(writer.ids(f"{folder}/ids.parquet", kind))
-            hubs = stack.enter_context(writer.array(f"{folder}/hubs.npy"))
-            attributes = stack.enter_context(writer.attributes(folder, self.attributes, count))
+            ids = stack.enter_context(writer.ids(paths.ids, kind))
+            hubs = stack.enter_context(writer.array(paths.hubs))
+            attributes = stack.enter_context(writer.attributes(paths, self.attributes, count))
             degrees = [
                 (column, stack.enter_context(writer.array(file, length=count)))
                 for file, column in self.degrees.items()

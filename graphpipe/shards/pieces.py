@@ -1,64 +1,61 @@
-"""Sort each piece, number the mirrors, and mail every part what its files hold, in order."""
+"""Sort each piece, number the mirrors, and send every part what its files hold, in order."""
 
-import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import (
-    distinct,
-    factorize,
-    offsets_of,
-    runs,
-    sort_order,
-    sum_by,
-    take,
-)
-from graphpipe.blocks.datasets import Dataset, drop
-from graphpipe.blocks.packed import PackedGraph
-from graphpipe.blocks.ranges import Ranges, Ranking, Sampling, into_ranges, rank
-from graphpipe.blocks.runners import Runner
+from graphpipe.arrays.ops import distinct, factorize, offsets_of, runs, sort_order, sum_by
+from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed, one_each, send
+from graphpipe.blocks.packed import Edges, PackedGraph
+from graphpipe.blocks.ranges import Keyed, Ranks, Sampling, into_ranges, rank
+from graphpipe.blocks.records import take
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.format.layout import index_dtype
+from graphpipe.format.metrics import traffic_group
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK, TYPE_BITS, TYPE_MASK
-from graphpipe.metrics import traffic_group
-from graphpipe.shards.files import index_dtype
-from graphpipe.shards.numbering import Numbering
+from graphpipe.shards.numbering import Offsets
 from graphpipe.shards.routing import MIRROR, PART_SHIFT, Routed
 
 _RANGES_PER_BLOCK = 4
 
 
-@dataclass(frozen=True)
-class PartMail:
-    """Mail addressed to parts. Reading it writer by writer gives each file's order."""
-
-    rows: list[Dataset]
-    """Per edge type: the local id of a `row` and its `edges`. A row can span letters."""
-    entries: list[Dataset]
-    """Per edge type: the local id of each edge's `column`, and what travels with the edge."""
-    mirrors: Dataset
-    """The node `type` and global `id` of each mirror."""
-    hub_pieces: Dataset
-    """The edge `type`, and a `piece` of the owner's directory."""
-
-    def drop(self) -> None:
-        drop(*self.rows, *self.entries, self.mirrors, self.hub_pieces)
+class Piece(NamedTuple):
+    row: np.ndarray
+    """The distinct row keys, ascending."""
+    edges: np.ndarray
+    """In each of those rows."""
+    column: np.ndarray
+    """Each edge's key."""
+    mirror: np.ndarray
+    """For each edge whose column is a mirror, where that stands among those the piece wants."""
+    carried: dict[str, np.ndarray] | None = None
 
 
-@dataclass(frozen=True)
-class Pieces:
-    graph: PackedGraph
-    numbering: Numbering
-    routed: Routed
-    sorted: Dataset
-    """Per piece: the distinct `row` keys with their `edges`, and each edge's `column` key."""
-    wanted: Dataset
-    """Per piece: the `key` of each mirror, and the `role` (edge type and side) that it has."""
-    codes: Dataset
-    """Per piece: for each edge whose column is a mirror, where that stands in `wanted`."""
+class Rows(NamedTuple):
+    row: np.ndarray
+    """A local id. A row can go on in the next sender's."""
+    edges: np.ndarray
 
 
-@dataclass(frozen=True)
-class Tally:
+class Entries(NamedTuple):
+    column: np.ndarray
+    """A local id."""
+    carried: dict[str, np.ndarray] | None = None
+
+
+class Mirrors(NamedTuple):
+    type: np.ndarray
+    id: np.ndarray
+
+
+class HubPieces(NamedTuple):
+    type: np.ndarray
+    """The edge type."""
+    piece: np.ndarray
+
+
+class PartCounts(NamedTuple):
     edges: np.ndarray
     """By edge type, then part."""
     mirrors: np.ndarray
@@ -69,116 +66,143 @@ class Tally:
     """Messages by the group of that part, then by the group of the owner."""
 
 
-def sort_pieces(
-    runner: Runner, graph: PackedGraph, numbering: Numbering, routed: Routed
-) -> tuple[PartMail, Tally, Pieces]:
-    count = len(routed.pieces)
-    pieces = Pieces(graph, numbering, routed, *(runner.dataset(count) for _ in range(3)))
-    splits = runner.dataset(count)
-    wanted, split = runner.total(_sort, count, pieces, splits)
-    drop(*routed.mail)
+@dataclass(frozen=True)
+class Contents:
+    """Rows sent to parts. Reading them sender by sender gives each file's order."""
 
-    def sampling(rows: int) -> Sampling:
-        return Sampling(int(rows), int(rows) * _RANGES_PER_BLOCK // graph.block_size + 1)
+    rows: Blocks[Received[Rows]]
+    """From the pieces, as are `entries`."""
+    entries: Blocks[Received[Entries]]
+    mirrors: Blocks[Received[Mirrors]]
+    hub_pieces: Blocks[Received[HubPieces]]
+    counts: PartCounts
 
-    mirror_ranges = into_ranges(runner, pieces.wanted, sampling(wanted))
-    split_ranges = into_ranges(runner, splits, sampling(split))
-    types = np.arange(len(graph.vertex_counts))[:, None]
-    marks = _mirror_key(np.arange(numbering.parts), types, 0)
-    ranking = rank(runner, mirror_ranges, np.stack([marks, marks + MIRROR]))
-    mail = PartMail(
-        [runner.dataset(_pieces_of(routed, t)) for t in range(len(routed.mail))],
-        [runner.dataset(_pieces_of(routed, t)) for t in range(len(routed.mail))],
-        runner.dataset(mirror_ranges.count),
-        runner.dataset(split_ranges.count),
+
+class _Kind(NamedTuple):
+    edge_type: int
+    row_type: int
+    column_type: int
+
+
+@dataclass(frozen=True)
+class Sorted:
+    pieces: Blocks[Piece]
+    kinds: list[_Kind]
+    wanted: Blocks[Keyed]
+    """The mirrors, each with its *role*: its edge type, and whether it is the row."""
+    splits: Blocks[Keyed]
+    """The rows of mirrors, each with its number of edges."""
+    counts: np.ndarray
+    """Of those two."""
+
+
+def sort_pieces(runner: Runner, graph: PackedGraph, routed: Routed) -> Sorted:
+    kinds = [_Kind(edge_type, *graph.edge_ends[edge_type]) for edge_type in routed.piece_types]
+    pieces, wanted, splits, counts = runner.run(_sort, routed.edges.each, one_each(kinds))
+    return Sorted(pieces, kinds, wanted, splits, counts)
+
+
+@scoped
+def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: Sorted) -> Contents:
+    samplings = [
+        Sampling(rows, rows * _RANGES_PER_BLOCK // graph.block_size + 1)
+        for rows in edges.counts.tolist()
+    ]
+    wanted = into_ranges(runner, edges.wanted, samplings[0])
+    splits = into_ranges(runner, edges.splits, samplings[1])
+    marks = _mirror_key(np.arange(offsets.parts), np.arange(len(graph.vertex_counts))[:, None], 0)
+    ranking = rank(runner, wanted, np.stack([marks, marks + MIRROR]))
+    mirrors, messages, traffic = runner.run(_send_mirrors, wanted.rows.each, offsets)
+    row_types = np.array([row_type for row_type, _ in graph.edge_ends])
+    hub_pieces = runner.run(_send_hub_pieces, splits.rows.each, row_types, offsets)
+    rows, entries, stored = runner.run(
+        _send_edges,
+        edges.pieces.each,
+        one_each(edges.kinds),
+        edges.wanted.each,
+        ranking.each,
+        offsets,
+        len(row_types),
     )
-    counts = runner.total(_mail_mirrors, mirror_ranges.count, mirror_ranges, numbering, mail)
-    messages, cells = np.split(counts, [numbering.parts])
-    traffic = cells.reshape(math.isqrt(len(cells)), -1)
-    runner.run(_mail_hub_pieces, split_ranges.count, split_ranges, graph, numbering, mail)
-    edges = runner.total(_mail_edges, count, pieces, ranking, mail)
-    ranking.drop()
-    drop(splits, split_ranges.mail, pieces.wanted, pieces.codes)
-    return mail, Tally(edges, ranking.below[1] - ranking.below[0], messages, traffic), pieces
-
-
-def _pieces_of(routed: Routed, edge_type: int) -> int:
-    return sum(t == edge_type for t, _ in routed.pieces)
+    counts = PartCounts(stored, ranking.below[1] - ranking.below[0], messages, traffic)
+    return Contents(rows, entries, mirrors, hub_pieces, counts)
 
 
 def _mirror_key(parts: np.ndarray, types: np.ndarray | int, ids: np.ndarray | int) -> np.ndarray:
     return (parts << TYPE_BITS | types) << ID_BITS | ids
 
 
-def _sort(piece: int, pieces: Pieces, splits: Dataset) -> np.ndarray:
-    edge_type, number = pieces.routed.pieces[piece]
-    row_type, column_type = pieces.graph.edge_ends[edge_type]
-    edges = pieces.routed.mail[edge_type].receive(number)
-    keys = [k for e in (edges["row"], edges["column"]) for k in (e >> ID_BITS, e & ID_MASK)]
-    ties = [edges.pop("order")] if "order" in edges else []
-    edges = take(edges, sort_order(*keys, *ties))
-    del keys
-    parts, columns = edges["row"] >> PART_SHIFT, edges["column"]
-    rows, lengths = runs(edges.pop("row"))
-    far, split = columns >= MIRROR, rows & MIRROR > 0
-    far_keys, codes = factorize(_mirror_key(parts[far], column_type, columns[far] & ID_MASK))
+def _in_order(edges: Edges) -> Edges:
+    keys = [key for end in (edges.row, edges.column) for key in (end >> ID_BITS, end & ID_MASK)]
+    ties = [] if edges.order is None else [edges.order]
+    return take(edges._replace(order=None), sort_order(*keys, *ties))
+
+
+def _sort(
+    inbox: Received[Edges], kind: _Kind
+) -> tuple[Kept[Piece], Kept[Keyed], Kept[Keyed], Summed[np.ndarray]]:
+    edges = _in_order(inbox.rows())
+    (rows, lengths), far = runs(edges.row), edges.column >= MIRROR
+    far_keys, codes = factorize(
+        _mirror_key(edges.row[far] >> PART_SHIFT, kind.column_type, edges.column[far] & ID_MASK)
+    )
+    split = rows & MIRROR > 0
     split_parts, split_ids = rows[split] >> PART_SHIFT, rows[split] & ID_MASK
-    pieces.sorted.save(piece, row=rows, edges=lengths, **edges)
-    wanted = np.concatenate([far_keys, _mirror_key(split_parts, row_type, split_ids)])
-    roles = 2 * edge_type + (np.arange(len(wanted)) >= len(far_keys))
-    pieces.wanted.save(piece, key=wanted, role=roles.astype(np.uint8))
-    pieces.codes.save(piece, code=codes)
-    key = (edge_type << ID_BITS | split_ids) << PART_BITS | split_parts
-    splits.save(piece, key=key, edges=lengths[split])
-    return np.array([len(wanted), len(split_ids)])
+    wanted = np.concatenate([far_keys, _mirror_key(split_parts, kind.row_type, split_ids)])
+    roles = 2 * kind.edge_type + (np.arange(len(wanted)) >= len(far_keys))
+    split_keys = (kind.edge_type << ID_BITS | split_ids) << PART_BITS | split_parts
+    return (
+        Kept(Piece(rows, lengths, edges.column, codes, edges.carried)),
+        Kept(Keyed(wanted, roles.astype(np.uint8))),
+        Kept(Keyed(split_keys, lengths[split])),
+        Summed(np.array([len(wanted), len(split_ids)])),
+    )
 
 
-def _mail_mirrors(number: int, ranges: Ranges, numbering: Numbering, mail: PartMail) -> np.ndarray:
+def _send_mirrors(
+    inbox: Received[Keyed], offsets: Offsets
+) -> tuple[Sent[Mirrors], Summed[np.ndarray], Summed[np.ndarray]]:
     """Also count messages, one for each role that a mirror has: by part, then as traffic."""
-    inbox = ranges.mail.receive(number)
-    keys, codes = factorize(inbox["key"])
-    parts, types = keys >> (ID_BITS + TYPE_BITS), keys >> ID_BITS & TYPE_MASK
-    mail.mirrors.send(number, parts, numbering.parts, type=types.astype(np.int8), id=keys & ID_MASK)
-    roles = distinct(codes.astype(np.int64) << 8 | inbox["role"])
-    holders, owners = parts[roles >> 8], numbering.locate(types, keys & ID_MASK)[0][roles >> 8]
-    group = traffic_group(numbering.parts)
-    size = -(-numbering.parts // group)
+    wanted = inbox.rows()
+    keys, codes = factorize(wanted.key)
+    parts, types, ids = keys >> (ID_BITS + TYPE_BITS), keys >> ID_BITS & TYPE_MASK, keys & ID_MASK
+    messages = distinct(codes.astype(np.int64) << 8 | wanted.values) >> 8
+    holders, owners = parts[messages], offsets.locate(types, ids)[0][messages]
+    group = traffic_group(offsets.parts)
+    size = -(-offsets.parts // group)
     cells = np.bincount(holders // group * size + owners // group, minlength=size**2)
-    return np.concatenate([np.bincount(holders, minlength=numbering.parts), cells])
+    return (
+        send(parts, offsets.parts, Mirrors(types.astype(np.int8), ids)),
+        Summed(np.bincount(holders, minlength=offsets.parts)),
+        Summed(cells.reshape(size, size)),
+    )
 
 
-def _mail_hub_pieces(
-    number: int, ranges: Ranges, graph: PackedGraph, numbering: Numbering, mail: PartMail
-) -> None:
-    inbox = ranges.mail.receive(number)
-    keys, codes = factorize(inbox["key"])
+def _send_hub_pieces(
+    inbox: Received[Keyed], row_types: np.ndarray, offsets: Offsets
+) -> Sent[HubPieces]:
+    splits = inbox.rows()
+    keys, codes = factorize(splits.key)
     types, ids = keys >> (ID_BITS + PART_BITS), keys >> PART_BITS & ID_MASK
-    row_types = np.array([row_type for row_type, _ in graph.edge_ends])[types]
-    owners, local = numbering.locate(row_types, ids)
-    piece = np.column_stack([local, keys & PART_MASK, sum_by(codes, inbox["edges"], len(keys))])
-    mail.hub_pieces.send(number, owners, numbering.parts, type=types.astype(np.int8), piece=piece)
+    owners, local = offsets.locate(row_types[types], ids)
+    piece = np.column_stack([local, keys & PART_MASK, sum_by(codes, splits.values, len(keys))])
+    return send(owners, offsets.parts, HubPieces(types.astype(np.int8), piece))
 
 
-def _mail_edges(piece: int, pieces: Pieces, ranking: Ranking, mail: PartMail) -> np.ndarray:
-    edge_type, number = pieces.routed.pieces[piece]
-    row_type, column_type = pieces.graph.edge_ends[edge_type]
-    offsets, owned = pieces.numbering.offsets, pieces.numbering.owned
-    edges, wanted = pieces.sorted.load(piece), pieces.wanted.load(piece)
-    rows, lengths = edges.pop("row"), edges.pop("edges")
-    parts = rows >> PART_SHIFT
+def _send_edges(
+    piece: Piece, kind: _Kind, wanted: Keyed, ranks: Ranks, offsets: Offsets, edge_types: int
+) -> tuple[Sent[Rows], Sent[Entries], Summed[np.ndarray]]:
+    slots = wanted.key >> ID_BITS & TYPE_MASK, wanted.key >> (ID_BITS + TYPE_BITS)
+    mirror_ids = ranks.of(wanted.key) - ranks.below[0][slots] + offsets.owned[slots]
+    parts = piece.row >> PART_SHIFT
+    rows = (piece.row & ID_MASK) - offsets.first[kind.row_type, parts]
+    rows[piece.row & MIRROR > 0] = mirror_ids[wanted.values % 2 == 1]
+    local = piece.column - np.repeat(offsets.first[kind.column_type, parts], piece.edges)
+    local[piece.column >= MIRROR] = mirror_ids[piece.mirror]
+    entries = Entries(local.astype(index_dtype(int(local.max(initial=0)) + 1)), piece.carried)
 
-    slots = wanted["key"] >> ID_BITS & TYPE_MASK, wanted["key"] >> (ID_BITS + TYPE_BITS)
-    mirror_ids = ranking.ranks(piece, wanted["key"]) - ranking.below[0][slots] + owned[slots]
-    local_rows = (rows & ID_MASK) - offsets[row_type, parts]
-    local_rows[rows & MIRROR > 0] = mirror_ids[wanted["role"] % 2 == 1]
-    local = edges["column"] - np.repeat(offsets[column_type, parts], lengths)
-    local[edges["column"] >= MIRROR] = mirror_ids[pieces.codes.load(piece)["code"]]
-    edges["column"] = local.astype(index_dtype(int(local.max(initial=0)) + 1))
-
-    bounds = np.searchsorted(parts, np.arange(pieces.numbering.parts + 1))
-    mail.rows[edge_type].send_grouped(number, bounds, row=local_rows, edges=lengths)
-    bounds = offsets_of(lengths)[bounds]
-    mail.entries[edge_type].send_grouped(number, bounds, **edges)
-    stored = np.zeros((len(mail.rows), pieces.numbering.parts), np.int64)
-    stored[edge_type] = np.diff(bounds)
-    return stored
+    row_bounds = np.searchsorted(parts, np.arange(offsets.parts + 1))
+    bounds = offsets_of(piece.edges)[row_bounds]
+    stored = np.zeros((edge_types, offsets.parts), np.int64)
+    stored[kind.edge_type] = np.diff(bounds)
+    return Sent(row_bounds, Rows(rows, piece.edges)), Sent(bounds, entries), Summed(stored)

@@ -10,17 +10,29 @@ Pieces are cut from a sample of whole keys, so one long row can span many.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.arrays import take
-from graphpipe.blocks.datasets import Dataset
-from graphpipe.blocks.lookup import Lookup, look_up
-from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Listed,
+    Received,
+    Sent,
+    Summed,
+    one_each,
+    send,
+)
+from graphpipe.blocks.lookup import EndValues, look_up
+from graphpipe.blocks.packed import EDGE_BYTES, Edges, PackedGraph
 from graphpipe.blocks.ranges import Sampling, range_of
-from graphpipe.blocks.runners import Runner
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.partitioner.hubs import goes_with_column, is_link
+from graphpipe.partitioner.state import Parts
 from graphpipe.shards.numbering import Numbering
 
 MIRROR = 1 << ID_BITS
@@ -30,84 +42,74 @@ _PIECES_PER_BLOCK = 4
 
 @dataclass(frozen=True)
 class Routed:
-    mail: list[Dataset]
-    """Per edge type: `row` and `column` keys, and whatever else travels with the edges."""
-    pieces: list[tuple[int, int]]
-    """The edge type of each piece, and its number among that type's."""
+    edges: Blocks[Received[Edges]]
+    """By piece, with keys for their `row` and `column`."""
+    first_pieces: np.ndarray
+    """Of each edge type, and last the number of pieces."""
     cut_edges: np.ndarray
     """By the part that stores them."""
 
+    @property
+    def piece_types(self) -> list[int]:
+        counts = np.diff(self.first_pieces)
+        return list(np.repeat(np.arange(len(counts)), counts).tolist())
 
-@dataclass(frozen=True)
-class _Places:
-    addresses: Lookup
-    links: Dataset | None
+
+class _Chunk(NamedTuple):
+    edges: Edges
+    edge_type: int
+    addresses: EndValues
+    links: Parts | None
 
 
+@scoped
 def route_edges(
-    runner: Runner, graph: PackedGraph, numbering: Numbering, links: Dataset | None
+    runner: Runner, graph: PackedGraph, numbering: Numbering, links: Blocks[Parts] | None
 ) -> Routed:
-    places = _Places(look_up(runner, graph, numbering.addresses, "address"), links)
+    addresses, types = look_up(runner, graph, numbering.addresses), graph.chunk_types
+    chunk = _Chunk(graph.edges.each, one_each(types), addresses.each, links.each if links else None)
     piece_bytes = graph.block_size * EDGE_BYTES // _PIECES_PER_BLOCK
     samplings = [
         Sampling(count, max(1, -(-count * (EDGE_BYTES + extra) // piece_bytes)))
         for count, extra in zip(graph.edge_counts, graph.extra_bytes, strict=True)
     ]
-    samples = runner.run(_sample, graph.chunks, graph, places, samplings)
-    splitters, mail = [], []
-    for edge_type, sampling in enumerate(samplings):
-        own = [s for s, t in zip(samples, graph.chunk_types, strict=True) if t == edge_type]
-        splitters.append(sampling.splitters(own))
-        mail.append(runner.dataset(len(own)))
-    cut = runner.total(_route, graph.chunks, graph, places, splitters, mail, numbering.parts)
-    places.addresses.drop()
-    pieces = [(t, n) for t, sampling in enumerate(samplings) for n in range(sampling.ranges)]
-    return Routed(mail, pieces, cut)
+    samples: list[list[np.ndarray]] = [[] for _ in samplings]
+    for edge_type, sample in zip(types, runner.run(_sample, HERE, chunk, samplings), strict=True):
+        samples[edge_type].append(sample)
+    splitters = [sampling.splitters(own) for sampling, own in zip(samplings, samples, strict=True)]
+    first_pieces = offsets_of([sampling.ranges for sampling in samplings])
+    edges, cut = runner.run(_route, chunk, splitters, first_pieces, numbering.offsets.parts)
+    return Routed(edges, first_pieces, cut)
 
 
-def _keys(
-    chunk: int, graph: PackedGraph, places: _Places, picked: np.ndarray | slice
-) -> tuple[np.ndarray, np.ndarray]:
+def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
     """Return the sort keys of some edges, and the part that stores each of those that are cut."""
-    chunk_edges = graph.edges.load(chunk)
-    edges = take(chunk_edges, picked)
-    rows, columns = places.addresses.ends(chunk, picked)
+    edges, (rows, columns) = chunk.edges, chunk.addresses.of(picked)
     row_owner, column_owner = rows >> ID_BITS, columns >> ID_BITS
-    part = np.where(goes_with_column(edges["row"], edges["column"]), column_owner, row_owner)
-    if places.links is not None:
-        placed = np.full(len(chunk_edges["row"]), -1, np.int16)
-        placed[is_link(chunk_edges["row"], chunk_edges["column"])] = places.links.load(chunk)[
-            "part"
-        ]
+    flipped = goes_with_column(edges.row[picked], edges.column[picked])
+    part = np.where(flipped, column_owner, row_owner)
+    if chunk.links is not None:
+        placed = np.full(len(edges.row), -1, np.int16)
+        placed[is_link(edges.row, edges.column)] = chunk.links.part
         part = np.where(placed[picked] < 0, part, placed[picked])
     keys = np.empty((len(part), 3), np.int64)
     keys[:, 0] = part << PART_SHIFT | (row_owner != part) * MIRROR | rows & ID_MASK
     keys[:, 1] = (column_owner != part) * MIRROR | columns & ID_MASK
     # Repeats that carry nothing are interchangeable, so any order lets them span pieces.
-    keys[:, 2] = edges["order"] if "order" in edges else np.arange(len(chunk_edges["row"]))[picked]
+    keys[:, 2] = (np.arange(len(edges.row)) if edges.order is None else edges.order)[picked]
     return keys, part[row_owner != column_owner]
 
 
-def _sample(
-    chunk: int, graph: PackedGraph, places: _Places, samplings: list[Sampling]
-) -> np.ndarray:
-    count = len(graph.edges.load(chunk)["row"])
-    picked = samplings[graph.chunk_types[chunk]].pick(chunk, count)
-    return _keys(chunk, graph, places, picked)[0]
+def _sample(block: Block, chunk: _Chunk, samplings: list[Sampling]) -> Listed[np.ndarray]:
+    picked = samplings[chunk.edge_type].pick(block.number, len(chunk.edges.row))
+    return Listed(_keys(chunk, picked)[0])
 
 
 def _route(
-    chunk: int,
-    graph: PackedGraph,
-    places: _Places,
-    splitters: list[np.ndarray],
-    mail: list[Dataset],
-    parts: int,
-) -> np.ndarray:
-    edge_type = graph.chunk_types[chunk]
-    keys, cut = _keys(chunk, graph, places, slice(None))
-    columns = graph.edges.load(chunk) | {"row": keys[:, 0], "column": keys[:, 1]}
-    writer = graph.chunk_types[:chunk].count(edge_type)
-    own = splitters[edge_type]
-    mail[edge_type].send(writer, range_of(keys, own), len(own) + 1, **columns)
-    return np.bincount(cut, minlength=parts)
+    chunk: _Chunk, splitters: list[np.ndarray], first_pieces: np.ndarray, parts: int
+) -> tuple[Sent[Edges], Summed[np.ndarray]]:
+    keys, cut = _keys(chunk, slice(None))
+    pieces = first_pieces[chunk.edge_type] + range_of(keys, splitters[chunk.edge_type])
+    row, column = np.ascontiguousarray(keys[:, :2].T)
+    keyed = chunk.edges._replace(row=row, column=column)
+    return send(pieces, int(first_pieces[-1]), keyed), Summed(np.bincount(cut, minlength=parts))

@@ -4,54 +4,53 @@ import json
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.blocks import parquet
-from graphpipe.blocks.packed import HUB_SHIFT, PackedGraph
-from graphpipe.blocks.runners import Runner
-from graphpipe.encoding.handles import handles_of
+from graphpipe.blocks.exchange import HERE, Block, Listed, Summed, one_each
+from graphpipe.blocks.packed import HUB_SHIFT, PackedGraph, Vertices
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner
+from graphpipe.encoding.handles import Handles
+from graphpipe.encoding.nodes import NodeAttributes
+from graphpipe.format.layout import SIDES, EdgePaths
 from graphpipe.limits import ID_BITS, ID_MASK
-from graphpipe.ownership import clear_data
-from graphpipe.schema import Schema
-from graphpipe.shards.layout import SIDES
+from graphpipe.settings.schema import Schema
 from graphpipe.shards.nodes import RESULT_SCHEMA, NodeFiles, Written
 from graphpipe.shards.numbering import Numbering
-from graphpipe.sources.nodes import NodeAttributes
-from graphpipe.spark.work import Work
-from graphpipe.stats.degrees import degree
-from graphpipe.storage import Location
+from graphpipe.spark.work import Frame, Work
+from graphpipe.stats.columns import degree
+from graphpipe.storage.location import Location
+
+_ADDRESSES = "handle long, type byte, global_id long, part int"
 
 
-def placed(work: Work, node_type: str) -> DataFrame:
-    """Return a node type's degree frame, with `global_id`, `part` and `is_hub`."""
-    return work.read(f"placed/{node_type}")
-
-
-def keep_placed(
-    work: Work, runner: Runner, schema: Schema, graph: PackedGraph, numbering: Numbering
-) -> None:
-    folder = work.folder / "addresses"
-    runner.run(_export, graph.blocks, graph, numbering, folder)
-    columns = "handle long, type byte, global_id long, part int"
-    addresses = work.reader.schema(columns).parquet(folder.spark)
-    for number, name in enumerate(schema.nodes):
-        own = addresses.where(F.col("type") == number).drop("type").hint("shuffle_hash")
-        joined = handles_of(work, schema, name).join(own, "handle", "inner")
+def place_vertices(
+    work: Work, runner: Runner, handles: Handles, graph: PackedGraph, numbering: Numbering
+) -> dict[str, Frame]:
+    """Return each node type's degree frame, with `global_id`, `part` and `is_hub`."""
+    folder = work.fresh("addresses")
+    rows = runner.run(_export, HERE, graph.vertices.each, numbering.addresses.each, folder)
+    addresses, placed = Frame(folder, rows, _ADDRESSES), []
+    for number, name in enumerate(handles.degrees):
+        own = work.read(addresses).where(F.col("type") == number).drop("type")
+        joined = handles.of(work, name).join(own.hint("shuffle_hash"), "handle", "inner")
         is_hub = F.col("handle") >= 1 << HUB_SHIFT
-        work.keep(f"placed/{name}", joined.withColumn("is_hub", is_hub).drop("handle"))
-    clear_data(folder)
+        placed.append(joined.withColumn("is_hub", is_hub).drop("handle"))
+    frames = work.write_all("placed", [(rows, {}) for rows in placed])
+    work.remove(addresses)
+    return dict(zip(handles.degrees, frames, strict=True))
 
 
-def _export(number: int, graph: PackedGraph, numbering: Numbering, folder: Location) -> None:
-    address, vertices = numbering.addresses.load(number)["address"], graph.vertices.load(number)
+def _export(block: Block, vertices: Vertices, address: Values, folder: Location) -> Summed[int]:
     columns = {
-        "handle": vertices["handle"],
-        "type": vertices["type"],
-        "global_id": address & ID_MASK,
-        "part": (address >> ID_BITS).astype(np.int32),
+        "handle": vertices.handle,
+        "type": vertices.type,
+        "global_id": address.value & ID_MASK,
+        "part": (address.value >> ID_BITS).astype(np.int32),
     }
-    parquet.write(folder / f"{number}.parquet", pa.table(columns))
+    parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
+    return Summed(len(vertices.handle))
 
 
 def write_nodes(
@@ -59,19 +58,20 @@ def write_nodes(
     runner: Runner,
     schema: Schema,
     node_type: str,
+    placed: Frame,
     owned: np.ndarray,
     attributes: NodeAttributes,
     run: Location,
 ) -> list[Written]:
     """Write and describe each part's files. Spark's sort spills, so parts may be huge."""
     degrees = {
-        f"edges/{edge.name}/{side}_degree.npy": degree(edge, side)
+        EdgePaths(edge.name).degree(side): degree(edge, side)
         for edge in schema.edge_types
         for side in SIDES
         if edge.node_type(side) == node_type
     }
     columns = {file: f"degree_{number}" for number, file in enumerate(degrees)}
-    vertices = placed(work, node_type)
+    vertices = work.read(placed)
     id_type = "string" if dict(vertices.dtypes)["id"] == "string" else "int64"
     files = NodeFiles(run, node_type, id_type, owned, columns, attributes.stored)
     rows = vertices.select(
@@ -79,15 +79,13 @@ def write_nodes(
     )
     if attributes.frame is not None:
         rows = attributes.frame.join(rows.hint("shuffle_hash"), "id", "inner")
-    ordered = rows.repartition(min(work.tasks, len(owned)), "part").sortWithinPartitions(
-        "global_id"
-    )
-    results = ordered.mapInArrow(files.write_parts, RESULT_SCHEMA).collect()
-    written = {row["part"]: json.loads(row["written"]) for row in results}
+    by_part = rows.repartition(min(work.tasks, len(owned)), "part")
+    results = by_part.sortWithinPartitions("global_id").mapInArrow(files.write_parts, RESULT_SCHEMA)
+    written = {row["part"]: json.loads(row["written"]) for row in results.collect()}
     if empty := np.flatnonzero(owned == 0).tolist():
-        written.update(zip(empty, runner.run(_write_empty, len(empty), empty, files), strict=True))
+        written.update(zip(empty, runner.run(_write_empty, one_each(empty), files), strict=True))
     return [written[part] for part in range(len(owned))]
 
 
-def _write_empty(number: int, parts: list[int], files: NodeFiles) -> Written:
-    return files.write_part(parts[number], [])
+def _write_empty(part: int, files: NodeFiles) -> Listed[Written]:
+    return Listed(files.write_part(part, []))

@@ -5,17 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.attributes import TRAIN
-from graphpipe.blocks.packed import PackedGraph
-from graphpipe.blocks.runners import Runner
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.encoding.encode import Encoded
+from graphpipe.encoding.nodes import NodeAttributes
+from graphpipe.format.attributes import TRAIN
+from graphpipe.format.manifest import FileRecords
+from graphpipe.format.ownership import clear_shards
 from graphpipe.partitioner.owners import Owners
-from graphpipe.schema import Schema
+from graphpipe.settings.schema import Schema
 from graphpipe.shards.edges import Destination, write_edges
-from graphpipe.shards.layout import FileRecords
 from graphpipe.shards.numbering import number_vertices
-from graphpipe.shards.vertices import keep_placed, write_nodes
-from graphpipe.sources.nodes import NodeAttributes
-from graphpipe.spark.work import Work
+from graphpipe.shards.vertices import place_vertices, write_nodes
+from graphpipe.spark.work import Frame, Work
+from graphpipe.storage.location import Location
+
+_EDGE_ROWS = "row long, column long, part int"
+
+
+@dataclass(frozen=True)
+class ShardOptions:
+    folder: Location
+    parts: int
+    edge_rows: bool = False
+    """Also list every edge in a frame."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +35,13 @@ class Shards:
     offsets: np.ndarray
     """By node type, then part."""
     parts: dict[str, np.ndarray]
-    """The columns of `tables/parts`."""
+    """The columns of the table `parts`."""
     files: list[FileRecords]
     traffic: np.ndarray
+    placed: dict[str, Frame]
+    """By node type: its degree frame, with `global_id`, `part` and `is_hub`."""
+    edge_rows: list[Frame]
+    """By edge type, if asked for: the global ids of each `row` and `column`, and the `part`."""
 
     def loads(self, schema: Schema, quantity: str) -> np.ndarray:
         if quantity in ("vertices", "edges") or schema.counts_training(quantity):
@@ -33,35 +49,46 @@ class Shards:
         return np.diff(self.offsets[schema.node_types.index(quantity)])
 
 
+@scoped
 def write_shards(
-    work: Work,
     runner: Runner,
+    work: Work,
     schema: Schema,
-    graph: PackedGraph,
+    encoded: Encoded,
     owners: Owners,
-    parts: int,
     nodes: Mapping[str, NodeAttributes],
-    to: Destination,
+    options: ShardOptions,
 ) -> Shards:
+    graph, parts = encoded.graph, options.parts
+    clear_shards(options.folder)  # What a failed attempt left.
+    listed = graph.edge_counts if options.edge_rows else []
+    work.size_shuffles(max(2 * sum(graph.vertex_counts), sum(listed)))
+    edge_rows = [
+        Frame(work.fresh(f"edge-rows/{n}"), rows, _EDGE_ROWS) for n, rows in enumerate(listed)
+    ]
+    folders = [frame.folder for frame in edge_rows]
+    to = Destination(options.folder, schema.node_types, encoded.edge_attributes, folders)
+
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     edges = write_edges(runner, graph, numbering, owners.links, to)
-    keep_placed(work, runner, schema, graph, numbering)
-    numbering.addresses.drop()
-    files, hubs, train = edges.files, np.zeros(parts, np.int64), np.zeros(parts, np.int64)
-    for name, owned in zip(schema.nodes, numbering.owned, strict=True):
-        written = write_nodes(work, runner, schema, name, owned, nodes[name], to.folder)
+    placed = place_vertices(work, runner, encoded.handles, graph, numbering)
+    files, (hubs, train) = edges.files, np.zeros((2, parts), np.int64)
+    for name, owned in zip(schema.nodes, numbering.offsets.owned, strict=True):
+        written = write_nodes(
+            work, runner, schema, name, placed[name], owned, nodes[name], to.folder
+        )
         for part, (records, counts) in enumerate(written):
             files[part] |= records
             hubs[part] += counts[0]
             train[part] += counts[1]
     columns = {
-        "vertices": numbering.owned.sum(axis=0),
-        "edges": edges.tally.edges.sum(axis=0),
+        "vertices": numbering.offsets.owned.sum(axis=0),
+        "edges": edges.counts.edges.sum(axis=0),
         "hubs": hubs,
         TRAIN: train,
-        "mirrors": edges.tally.mirrors.sum(axis=0),
+        "mirrors": edges.counts.mirrors.sum(axis=0),
         "cut_edges": edges.cut_edges,
-        "messages": edges.tally.messages,
+        "messages": edges.counts.messages,
         "bytes": np.array([sum(file["size"] for file in part.values()) for part in files]),
     }
-    return Shards(numbering.offsets, columns, files, edges.tally.traffic)
+    return Shards(numbering.offsets.first, columns, files, edges.counts.traffic, placed, edge_rows)

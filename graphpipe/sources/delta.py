@@ -1,5 +1,6 @@
 """Open a Delta table at one version."""
 
+import re
 from dataclasses import dataclass
 
 from delta.tables import DeltaTable
@@ -8,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError
 from graphpipe.spark.failures import raise_if_outage
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[Dat
     delta = _at_path(spark, location) if by_path else _in_catalog(spark, table)
     name = str(location) if by_path else table
     table_id = delta.detail().select("id").collect()[0][0]
+    if version is None and by_path:  # Asking Delta would take a job.
+        log = (re.fullmatch(r"(\d{20})\.json", name) for name in (location / "_delta_log").names())
+        version = max((int(entry[1]) for entry in log if entry), default=None)
     if version is None:
         version = delta.history(1).select("version").collect()[0][0]
     reader = spark.read.format("delta").option("versionAsOf", version)

@@ -1,6 +1,5 @@
 """Select, check and fill the columns that hold features and labels."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +9,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from graphpipe.attributes import LABEL, MISSING_CLASS, SPLIT, Attributes, Values, feature_column
 from graphpipe.errors import InputError
-from graphpipe.settings import NodeSource, Source
+from graphpipe.format.attributes import (
+    LABEL,
+    MISSING_CLASS,
+    SPLIT,
+    Attributes,
+    Values,
+    feature_column,
+)
+from graphpipe.settings.models import NodeSource, Source
 from graphpipe.sources.columns import as_text, examples, find_column
 
 _DTYPES = {
@@ -25,6 +31,14 @@ _DTYPES = {
     "double": "float64",
 }
 _MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class ValueOptions:
+    """What to do with features that are null, or not finite."""
+
+    fill_value: float | None
+    non_finite: str
 
 
 def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
@@ -171,18 +185,18 @@ def with_missing_labels(frame: DataFrame) -> DataFrame:
 def describe(
     frame: DataFrame, source: Source, table: str, widths: dict[str, int], splits: list[str]
 ) -> Attributes:
-    def values(column: str, file: str, **more: object) -> Values:
+    def values(column: str, name: str | None, **more: object) -> Values:
         kind = frame.schema[column].dataType
         dtype = _DTYPES.get(getattr(kind, "elementType", kind).typeName(), "int64")
-        return Values(column, file, dtype, (widths[column],) if column in widths else (), **more)  # type: ignore[arg-type]
+        return Values(column, name, dtype, (widths[column],) if column in widths else (), **more)  # type: ignore[arg-type]
 
     features = {
-        name: values(feature_column(number), f"features/{name}.npy")
+        name: values(feature_column(number), name)
         for number, name in enumerate(source.features or [])
     }
     label = None
     if LABEL in frame.columns:
-        label = values(LABEL, "label.npy", **_classes(frame, table))
+        label = values(LABEL, None, **_classes(frame, table))
     return Attributes(features, label, splits)
 
 
@@ -199,12 +213,3 @@ def _classes(frame: DataFrame, table: str) -> dict[str, object]:
             'if it is no label, pass --label "".'
         )
     return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}
-
-
-def keeping_classes(stored: Attributes, earlier: list[str] | None) -> Attributes:
-    """Leave each earlier class its number, even one that has no members now. New ones follow."""
-    if not earlier or stored.label is None or stored.label.classes is None:
-        return stored
-    classes = list(dict.fromkeys([*earlier, *stored.label.classes]))
-    label = dataclasses.replace(stored.label, classes=classes, num_classes=len(classes))
-    return dataclasses.replace(stored, label=label)

@@ -8,13 +8,16 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError, VanishedError
-from graphpipe.schema import Schema
-from graphpipe.settings import NodeSource, Source
+from graphpipe.settings.models import NodeSource, Source
+from graphpipe.settings.schema import Schema
 from graphpipe.sources.columns import filtered, id_column, part_column
 from graphpipe.sources.delta import Pin, pin_table
 from graphpipe.sources.features import attribute_columns, with_usual_columns
 from graphpipe.sources.filters import is_steady
+from graphpipe.spark.session import side_by_side
 
+_Ids = dict[str, tuple[str, str]]
+"""By the name that a column of ids gets: the user's name for it, and its node type."""
 _FOUND = {"features", "label", "split"}
 """The settings whose defaults depend on a vertex table's columns."""
 
@@ -70,35 +73,54 @@ def with_frames(spark: SparkSession, schema: Schema, inputs: Inputs) -> Inputs:
     return inputs if inputs.tables else open_inputs(spark, schema, inputs.describe())
 
 
+def _sources(schema: Schema) -> dict[str, tuple[Source, _Ids]]:
+    found: dict[str, tuple[Source, _Ids]] = {}
+    for edge, source in zip(schema.edge_types, schema.sources, strict=False):
+        ends = {"src": (source.src, edge.src), "dst": (source.dst, edge.dst)}
+        found[f"edges/{edge.name}"] = source, ends
+    for name, node in schema.nodes.items():
+        if node.table is not None:
+            found[f"nodes/{name}"] = node, {"id": (node.id, name)}
+        if node.assignment is not None:
+            owners = Source(table=node.assignment, where=node.assignment_where)
+            found[f"assignments/{name}"] = owners, {"id": ("id", name)}
+    return found
+
+
+def _pinned(
+    spark: SparkSession, sources: Mapping[str, Source], earlier: Mapping[str, Pin]
+) -> dict[str, tuple[DataFrame, Pin]]:
+    """Open several tables at a time, since each takes Delta some small jobs, and each just once."""
+    wanted = {
+        key: (source.table, earlier[key].version if key in earlier else source.version)
+        for key, source in sources.items()
+        if isinstance(source.table, str)
+    }
+    opened = {}
+    with side_by_side(spark) as submit:
+        jobs = {table: submit(pin_table, spark, *table) for table in dict.fromkeys(wanted.values())}
+        for key, table in wanted.items():
+            with contextlib.suppress(*[InputError] * (key in earlier)):
+                opened[key] = jobs[table].result()
+            if (pin := earlier.get(key)) and not (key in opened and opened[key][1].is_same(pin)):
+                raise VanishedError(
+                    f"This run began on version {pin.version} of {pin.table}, which can no longer "
+                    "be read: it was vacuumed, or the table was replaced. Choose a new --run-id."
+                )
+    return opened
+
+
 def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -> Inputs:
     """Read the versions that an earlier attempt `saved`, and otherwise the newest."""
-    earlier = _pins(saved)
     tables: dict[str, Input] = {}
-    nodes = dict(schema.nodes)
+    nodes, sources = dict(schema.nodes), _sources(schema)
     id_types: dict[str, tuple[str, str]] = {}
-    opened: dict[tuple[str, int | None], tuple[DataFrame, Pin]] = {}
+    pinned = _pinned(spark, {key: source for key, (source, _) in sources.items()}, _pins(saved))
 
-    def read(table: str, version: int | None) -> tuple[DataFrame, Pin]:
-        if (table, version) not in opened:  # A table that is used twice is pinned once.
-            opened[table, version] = pin_table(spark, table, version)
-        return opened[table, version]
-
-    def reread(table: str, pin: Pin) -> tuple[DataFrame, Pin]:
-        with contextlib.suppress(InputError):
-            if (found := read(table, pin.version))[1].is_same(pin):
-                return found
-        raise VanishedError(
-            f"This run began on version {pin.version} of {pin.table}, which can no longer be "
-            "read: it was vacuumed, or the table was replaced. Choose a new --run-id."
-        )
-
-    def add(key: str, source: Source, ids: dict[str, tuple[str, str]]) -> None:
+    def add(key: str, source: Source, ids: _Ids) -> None:
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
-        if isinstance(source.table, str):
-            if key in earlier:
-                frame, pin = reread(source.table, earlier[key])
-            else:
-                frame, pin = read(source.table, source.version)
+        if key in pinned:
+            frame, pin = pinned[key]
             title = pin.table
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
@@ -121,18 +143,8 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         columns += attribute_columns(frame, source, title)
         tables[key] = Input(frame.select(*columns), title, pin, steady)
 
-    for edge, source in zip(schema.edge_types, schema.sources, strict=False):
-        add(
-            f"edges/{edge.name}",
-            source,
-            {"src": (source.src, edge.src), "dst": (source.dst, edge.dst)},
-        )
-    for name, node in schema.nodes.items():
-        if node.table is not None:
-            add(f"nodes/{name}", node, {"id": (node.id, name)})
-        if node.assignment is not None:
-            owners = Source(table=node.assignment, where=node.assignment_where)
-            add(f"assignments/{name}", owners, {"id": ("id", name)})
+    for key, (source, ids) in sources.items():
+        add(key, source, ids)
     titles = {key: table.title for key, table in tables.items()}
     pins = {key: table.pin for key, table in tables.items() if table.pin}
     return Inputs(titles, pins, {name: id_types[name][0] for name in schema.nodes}, nodes, tables)

@@ -5,10 +5,10 @@ import itertools
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from graphpipe.attributes import SPLIT
 from graphpipe.errors import InputError
+from graphpipe.format.attributes import SPLIT
 from graphpipe.limits import MAX_SPLITS
-from graphpipe.settings import Source, file_names
+from graphpipe.settings.models import Source, file_names
 
 _STEPS = 2**40
 

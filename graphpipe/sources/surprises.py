@@ -7,11 +7,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from graphpipe.attributes import LABEL, SPLIT, TRAIN, lacks_training_split
 from graphpipe.errors import InputError
-from graphpipe.settings import Settings, Source
+from graphpipe.format.attributes import LABEL, SPLIT, TRAIN, lacks_training_split
+from graphpipe.settings.models import Source
 from graphpipe.sources.columns import examples
-from graphpipe.sources.features import Field, labelled, numeric_fields
+from graphpipe.sources.features import Field, ValueOptions, labelled, numeric_fields
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -33,7 +33,7 @@ def _is_huge(value: Column) -> Column:
 
 
 def non_finite(
-    frame: DataFrame, source: Source, table: str, settings: Settings
+    frame: DataFrame, source: Source, table: str, options: ValueOptions
 ) -> tuple[DataFrame, list[str]]:
     """Keep, refuse or fill NaN and infinity, as `--non-finite` says. Also return the warnings."""
     fields = [f for f in numeric_fields(frame, source) if isinstance(f.element, T.FractionalType)]
@@ -48,14 +48,14 @@ def non_finite(
                 f"{field.name} of {table} is too large for float32 in {huge_rows:,} rows, such as "
                 f"{_such_as(given, huge)}, so trainers will see infinity. Scale it down."
             )
-        if bad_rows and settings.non_finite == "fill":
-            frame = frame.withColumn(field.column, _filled(field, settings.fill_value or 0))
+        if bad_rows and options.non_finite == "fill":
+            frame = frame.withColumn(field.column, _filled(field, options.fill_value or 0))
         elif bad_rows:
             fault = (
                 f"{field.name} of {table} is NaN or infinite in {bad_rows:,} rows, such as "
                 f"{_such_as(given, bad)}. Mend them, or pass --non-finite fill"
             )
-            if settings.non_finite == "refuse":
+            if options.non_finite == "refuse":
                 raise InputError(f"{fault}.")
             warnings.append(f"{fault} or --non-finite refuse.")
     return frame, warnings

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from graphpipe.attributes import SPLIT
+from graphpipe.format.attributes import SPLIT
 
 CONFLICT = "conflict"
 _COMBINE: dict[str, Callable[[Column, Column], Column]] = {

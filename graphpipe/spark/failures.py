@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from graphpipe.errors import DamageError, GraphpipeError, InputError, StorageError
-from graphpipe.retries import outage
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
+from graphpipe.storage.retries import outage
 
 _FULL = re.compile("No space left on device|Disk quota exceeded")
 _OUTAGE = re.compile(

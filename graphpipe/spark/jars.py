@@ -12,7 +12,7 @@ import pyspark
 from pyspark.find_spark_home import _find_spark_home
 
 from graphpipe.errors import GraphpipeError
-from graphpipe.storage import cache_folder
+from graphpipe.storage.location import cache_folder
 
 DELTA_VERSION = "4.4.1"
 GRAPHFRAMES_VERSION = "0.12.3"

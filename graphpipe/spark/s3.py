@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pyspark import SparkConf, SparkContext
 
-from graphpipe import s3
+from graphpipe.storage import s3
 
 _ADDRESS = (s3.ENDPOINT, s3.REGION)
 

@@ -4,11 +4,13 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, inheritable_thread_target
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
@@ -21,6 +23,7 @@ from graphpipe.spark.signals import stoppable
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 _LOCAL_MEMORY = "3g"
+_THREADS = 4
 _REUSED_BYTES = str(2**29)
 """Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
 _LOCAL_DEFAULTS = {
@@ -35,6 +38,7 @@ _JOB_SETTINGS = {
     # A broadcast passes through the driver, which must not hold the vertices.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.maxConcurrentOutputFileWriters": "4",  # Or `Work.write_all` would sort its rows.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     "spark.sql.execution.arrow.maxBytesPerBatch": "33554432",
     "spark.sql.parquet.columnarReaderBatchSize": "4096",  # Until `Work.expect_rows_of`.
@@ -129,3 +133,16 @@ def borrowed(spark: SparkSession) -> Iterator[None]:
         for number, rdd in dict(spark._jsc.getPersistentRDDs()).items():
             if number not in cached and (rdd.name() or "").startswith("Delta"):
                 rdd.unpersist(False)  # Delta caches the state of each table that it opens.
+
+
+@contextlib.contextmanager
+def side_by_side(spark: SparkSession) -> Iterator[Callable[..., Future[Any]]]:
+    """Yield a function that starts a call on a thread. Small Delta jobs mostly wait on the driver.
+
+    On leaving, those that have not begun are cancelled.
+    """
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        yield lambda call, *args: pool.submit(inheritable_thread_target(spark)(call), *args)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,27 +1,42 @@
-"""The work folder, through which stages hand over."""
+"""The work folder, through which stages hand over their DataFrames."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import Column, DataFrame, DataFrameReader, Observation, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
 
 from graphpipe.blocks.packed import chunk_rows
 from graphpipe.errors import GraphpipeError, InputError
-from graphpipe.ownership import clear_data, clear_work
-from graphpipe.retries import is_misuse
-from graphpipe.storage import Location
+from graphpipe.format.ownership import clear_data, clear_work
+from graphpipe.storage.location import Location
+from graphpipe.storage.retries import is_misuse
 
 _ROWS_PER_TASK = 2_000_000
 _WIDE_BATCH_ROWS = 256
 _ROW_GROUP_BYTES = 48 * 2**20
+_ROWS, _MEMBER = "rows", "member"
+
+Measures = Mapping[str, Column]
+"""Aggregates that give whole numbers."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A DataFrame that is saved in the work folder."""
+
+    folder: Location
+    rows: int
+    schema: str
+    """As DDL. Inferring it would cost a Spark job."""
+    measures: dict[str, int] = field(default_factory=dict)
 
 
 class Work:
     def __init__(self, spark: SparkSession, folder: Location) -> None:
         self.spark, self.folder = spark, folder
-        self._schemas: dict[str, StructType] = {}
 
     @contextlib.contextmanager
     def cleared(self) -> Iterator[None]:
@@ -59,35 +74,62 @@ class Work:
                 "storage that the whole cluster shares."
             )
 
-    def keep(self, name: str, frame: DataFrame, **measures: Column) -> dict[str, int]:
-        """Write a frame, which is the one way that lineage is cut. Measure it on the way."""
-        observation = Observation()
-        if measures:
-            frame = frame.observe(observation, *(c.alias(key) for key, c in measures.items()))
+    def fresh(self, name: str) -> Location:
+        """Return an empty folder. The name starts with one that `format.ownership` lists."""
+        clear_data(self.folder / name)
+        return self.folder / name
+
+    def remove(self, frame: Frame) -> None:
+        clear_data(frame.folder)
+
+    def write(self, name: str, rows: DataFrame, measures: Measures | None = None) -> Frame:
+        """Save a DataFrame, which is the one way that lineage is cut. Measure it on the way."""
+        return self._write_alike(name, [(rows, measures or {})])[0]
+
+    def write_all(self, name: str, frames: Sequence[tuple[DataFrame, Measures]]) -> list[Frame]:
+        """Save several, in one job for all that have the same columns."""
+        groups: dict[str, list[int]] = {}
+        for number, (rows, _) in enumerate(frames):
+            groups.setdefault(_ddl(rows), []).append(number)
+        written: dict[int, Frame] = {}
+        for numbers in groups.values():
+            alike = self._write_alike(f"{name}/{numbers[0]}", [frames[n] for n in numbers])
+            written.update(zip(numbers, alike, strict=True))
+        return [written[number] for number in range(len(frames))]
+
+    def _write_alike(self, name: str, frames: Sequence[tuple[DataFrame, Measures]]) -> list[Frame]:
+        folder, several = self.fresh(name), len(frames) > 1
+        observations, members = [Observation() for _ in frames], []
+        for number, (rows, measures) in enumerate(frames):
+            named = [column.alias(key) for key, column in measures.items()]
+            seen = rows.observe(observations[number], F.expr(f"count(1) AS {_ROWS}"), *named)
+            members.append(seen.selectExpr("*", f"{number} AS {_MEMBER}") if several else seen)
         layout = {
             "parquet.enable.dictionary": False,
             "parquet.block.size": _ROW_GROUP_BYTES,
             "parquet.block.row.count.limit": chunk_rows(),  # Steps read a row group at a time.
         }
-        clear_data(self.folder / name)
-        writer = frame.write.mode("append").options(**layout)
-        writer.parquet((self.folder / name).spark, compression="lz4_raw")
-        self._schemas[name] = frame.schema
-        return {key: int(value or 0) for key, value in observation.get.items()} if measures else {}
+        writer = union(members).write.mode("append").options(**layout)
+        writer.partitionBy([_MEMBER] * several).parquet(folder.spark, compression="lz4_raw")
+        written, schema = [], _ddl(frames[0][0])
+        for number, (_, measures) in enumerate(frames):
+            found = {key: int(observations[number].get.get(key) or 0) for key in (_ROWS, *measures)}
+            own = folder / f"{_MEMBER}={number}" if several else folder
+            written.append(Frame(own, found.pop(_ROWS), schema, found))
+        return written
 
-    @property
-    def reader(self) -> DataFrameReader:
-        checked = self.spark.read.option("parquet.page.verify-checksum.enabled", True)
-        return checked.option("pathGlobFilter", "*.parquet")
-
-    def read(self, name: str) -> DataFrame:
-        reader = self.reader
-        if name in self._schemas:
-            reader = reader.schema(self._schemas[name])
-        frame = reader.parquet((self.folder / name).spark)
-        self._schemas[name] = frame.schema  # Inferring it costs a Spark job.
-        self.expect_rows_of(frame)
-        return frame
+    def read(self, frame: Frame) -> DataFrame:
+        if not frame.rows:  # It may have no folder.
+            return self.spark.range(0).select(
+                F.expr(f"inline(CAST(array() AS ARRAY<STRUCT<{frame.schema}>>))")
+            )
+        reader = self.spark.read.schema(frame.schema).option("pathGlobFilter", "*.parquet")
+        rows = reader.option("parquet.page.verify-checksum.enabled", True).parquet(
+            frame.folder.spark
+        )
+        if "array<" in frame.schema:
+            self._expect_arrays()
+        return rows
 
     def size_shuffles(self, rows: int) -> None:
         """Give shuffles enough partitions for this many rows, in whole waves of tasks."""
@@ -95,11 +137,24 @@ class Work:
         waves = max(1, -(-rows // (_ROWS_PER_TASK * cores)))
         self.spark.conf.set("spark.sql.shuffle.partitions", waves * cores)
 
-    def expect_rows_of(self, frame: DataFrame) -> None:
+    def expect_rows_of(self, rows: DataFrame) -> None:
+        if "array<" in _ddl(rows):
+            self._expect_arrays()
+
+    def _expect_arrays(self) -> None:
         """Parquet is read in batches of rows, and the usual 4,096 arrays can fill the heap."""
-        if any(kind.startswith("array") for _, kind in frame.dtypes):
-            self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
+        self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
 
     @property
     def tasks(self) -> int:
         return int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)
+
+
+def _ddl(rows: DataFrame) -> str:
+    return ", ".join(f"`{name}` {kind}" for name, kind in rows.dtypes)
+
+
+def union(frames: Sequence[DataFrame]) -> DataFrame:
+    """Join in halves: Spark analyses the whole plan so far at every union."""
+    half = len(frames) // 2
+    return union(frames[:half]).unionAll(union(frames[half:])) if half else frames[0]

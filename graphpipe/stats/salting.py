@@ -1,15 +1,16 @@
 """Join edges to vertices without a straggler, by salting just the keys that are hot."""
 
+import math
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-_HOT_SHARE = 4
+HOT_KEYS_PER_TASK = 4
 """A key is hot if it holds more than a quarter of a task's fair share of edges."""
 _SALTS_PER_TASK = 16
 """Salts are hashed to tasks, so each must be small for the tasks to even out."""
-_MIN_HOT_EDGES = 1000
+MIN_HOT_EDGES = 1000
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,17 @@ class Salting:
     @property
     def threshold(self) -> int:
         """Keys with more edges are hot. So there are at most four hot keys per task."""
-        return max(self.edges // (self.tasks * _HOT_SHARE), _MIN_HOT_EDGES)
+        return max(self.edges // (self.tasks * HOT_KEYS_PER_TASK), MIN_HOT_EDGES)
+
+    @property
+    def _salts_per_edge(self) -> float:
+        return self.tasks * _SALTS_PER_TASK / max(self.edges, 1)
+
+    def salts_of(self, hot_degree: int) -> int:
+        return math.ceil(hot_degree * self._salts_per_edge)
 
     def salts(self, degree: Column) -> Column:
-        wanted = F.ceil(degree * (self.tasks * _SALTS_PER_TASK / max(self.edges, 1)))
+        wanted = F.ceil(degree * self._salts_per_edge)
         return F.when(degree > self.threshold, wanted).otherwise(1).cast("int")
 
 

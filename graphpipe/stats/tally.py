@@ -1,27 +1,40 @@
 """Count ids as packed arrays, which is several times faster than grouping Spark's rows.
 
-A *chunk* is a row group of a staged Parquet file. It mails each of its distinct ids once, with
+A *chunk* is a row group of a staged Parquet file. It sends each of its distinct ids once, with
 a count, to the *bucket* that the id hashes to, so a hub's bucket is no busier than another.
-Both sides remember what they sent, and can later pass a value per vertex back the same way.
+Each node type has buckets of its own, and all types are counted in the same jobs. Both sides
+remember what they sent, and can later pass a value per vertex back the same way.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from graphpipe.attributes import SPLIT, TRAIN
+from graphpipe.arrays.compiled import hashed, kernel, mix
+from graphpipe.arrays.ops import number_by_appearance, offsets_of, sum_by
 from graphpipe.blocks import parquet
-from graphpipe.blocks.arrays import group, offsets_of, sum_by
-from graphpipe.blocks.compiled import hashed, kernel, mix
-from graphpipe.blocks.datasets import FileDataset
-from graphpipe.blocks.runners import Runner
-from graphpipe.errors import GraphpipeError
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Kept,
+    Listed,
+    Received,
+    Sent,
+    one_each,
+    send,
+)
+from graphpipe.blocks.lookup import Asked
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.errors import DamageError
+from graphpipe.format.attributes import SPLIT, TRAIN
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
-from graphpipe.ownership import clear_data
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 SLOT = "slot"
 """A vertex's bucket, above its position there."""
@@ -29,138 +42,191 @@ SLOT_BITS = 32
 NOT_LOOPS, TRAINING = "not loops", "training"
 _ID_BYTES = 8
 
-Chunk = tuple[Location, int]
-"""A file, and one of its row groups."""
 
+class End(NamedTuple):
+    """A column of ids whose occurrences make one count of every vertex of a node type."""
 
-@dataclass(frozen=True)
-class End:
-    """A column of ids whose occurrences make one count of every vertex."""
-
-    frame: Location
-    rows: int
     column: str
+    node_type: int
+    name: str
+    """Of the count."""
     counted: str | None = None
     """Which rows count: `NOT_LOOPS`, `TRAINING`, or by default all."""
 
-    def counts(self, file: pq.ParquetFile, row_group: int) -> np.ndarray | slice:
-        if self.counted is None:
-            return slice(None)
-        names = ["src", "dst"] if self.counted == NOT_LOOPS else [SPLIT]
-        columns = file.read_row_group(row_group, names, use_threads=False).columns
-        marks = pc.not_equal(*columns) if self.counted == NOT_LOOPS else pc.equal(*columns, TRAIN)
-        return np.asarray(marks.fill_null(False))
+
+class Table(NamedTuple):
+    folder: Location
+    rows: int
+    ends: tuple[End, End | None]
+
+
+class NodeType(NamedTuple):
+    id_type: str
+    folder: Location
+    """Where to write Parquet files with each distinct `id`, its `slot`, and its counts."""
+
+
+class Requests(NamedTuple):
+    """What a bucket remembers of the ids that it was sent, from one end of every chunk."""
+
+    code: np.ndarray
+    """The position of each."""
+    bounds: np.ndarray
+
+    def answered(self, values: np.ndarray) -> Sent[Values]:
+        """Send a value of each of the bucket's vertices to the chunks that named it."""
+        return Sent(self.bounds, Values(values.take(self.code)))
 
 
 @dataclass(frozen=True)
-class Tally:
-    """The way from one node type's vertices back to the rows that named them."""
+class IdRoutes:
+    """The way from vertices back to the rows that named them. Pairs are by the tables' ends."""
 
-    ends: dict[str, End]
-    chunks: list[tuple[str, Chunk]]
-    """Each with the name of its end. Ends in one frame have the same chunks, in one order."""
-    asked: FileDataset
-    """Per chunk: the `home` bucket of each distinct id, and each row's `code` among those."""
-    heard: FileDataset
-    """Per bucket: the position, or `code`, of each id in its mail, and the letters' `bounds`."""
-
-    @property
-    def buckets(self) -> int:
-        return self.heard.writers
-
-    def chunks_of(self, end: str) -> list[int]:
-        return [number for number, (name, _) in enumerate(self.chunks) if name == end]
-
-    def answer(self, bucket: int, values: np.ndarray, answers: FileDataset) -> None:
-        """Send a value of each of a bucket's vertices to the chunks that named it."""
-        heard = self.heard.load(bucket)
-        answers.send_grouped(bucket, heard["bounds"], value=values.take(heard["code"]))
-
-    def values(self, chunk: int, answers: FileDataset) -> np.ndarray:
-        """Return the answer for each of a chunk's rows."""
-        asked = self.asked.load(chunk)
-        return answers.replies(chunk, asked["home"])["value"].take(asked["code"])
+    chunk_tables: list[int]
+    """Every table has a chunk, if only an empty one."""
+    asked: tuple[Blocks[Asked], Blocks[Asked]]
+    requests: tuple[Blocks[Requests], Blocks[Requests]]
+    bucket_types: list[int]
+    vertices: list[int]
+    """By node type."""
 
 
-def tally(
-    runner: Runner, ends: dict[str, End], bucket_ids: int, out: Location, scratch: Location
-) -> Tally:
-    """Write Parquet files to `out` with each distinct `id`, its `slot`, and a count per end."""
-    files = [
-        (name, end.frame / file)
-        for name, end in ends.items()
-        for file in end.frame.names()
-        if file.endswith(".parquet")
-    ]
-    found = runner.run(_inspect, len(files), files, ends)
-    chunks = [
-        (name, (file, row_group))
-        for (name, file), (row_groups, _, _) in zip(files, found, strict=True)
-        for row_group in range(len(row_groups))
-    ]
-    for name, end in ends.items():
-        if sum(sum(f[0]) for (n, _), f in zip(files, found, strict=True) if n == name) != end.rows:
-            raise GraphpipeError(f"{end.frame} has lost a file. Delete it, and run the job again.")
-    buckets = 1 + sum(size for _, size, _ in found) // (bucket_ids * _ID_BYTES)
+class _Ids(NamedTuple):
+    rows: np.ndarray
+    """How many name each."""
+    id: pa.Array
+
+
+class _Chunk(NamedTuple):
+    ends: tuple[End, End | None]
+    file: Location | None
+    row_group: int
+
+
+@scoped
+def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids: int) -> IdRoutes:
+    numbered, sizes = _chunks(runner, tables, len(types))
+    chunk_tables, chunks = [number for number, _ in numbered], [chunk for _, chunk in numbered]
+    buckets = 1 + sizes // (bucket_ids * _ID_BYTES)
     buckets += buckets % 2 * (buckets > 1)
-    for folder in (out, scratch):
-        clear_data(folder)
-    mail, asked = (FileDataset(scratch / n, range(len(chunks))) for n in ("mail", "asked"))
-    result = Tally(ends, chunks, asked, FileDataset(scratch / "heard", range(buckets)))
-    runner.run(_send, len(chunks), result, mail)
-    runner.run(_count, buckets, result, mail, found[0][2], out)
-    mail.drop()
-    return result
-
-
-def _inspect(
-    number: int, files: list[tuple[str, Location]], ends: dict[str, End]
-) -> tuple[list[int], int, pa.DataType]:
-    """Return the rows of each of a file's row groups, and the bytes and type of its ids."""
-    name, location = files[number]
-    with parquet.opened(location) as file:
-        column = [path[0] for path in file.reader.column_paths].index(ends[name].column)
-    groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
-    size = sum(
-        max(g.column(column).total_uncompressed_size, g.num_rows * _ID_BYTES) for g in groups
+    bucket_types = np.repeat(np.arange(len(types)), buckets).tolist()
+    first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
+    ends = [chunk.ends for chunk in chunks]
+    from_first, from_second, found = runner.run(
+        _count, HERE, one_each(bucket_types), types, ends, first.each, second.each
     )
-    is_text = pa.types.is_string(file.schema_arrow.field(ends[name].column).type)
-    return [g.num_rows for g in groups], size, pa.large_string() if is_text else pa.int64()
+    vertices = sum_by(np.array(bucket_types), np.array(found), len(types)).tolist()
+    requests = from_first, from_second
+    return IdRoutes(chunk_tables, (asked[0], asked[1]), requests, bucket_types, vertices)
+
+
+def _chunks(
+    runner: Runner, tables: list[Table], node_types: int
+) -> tuple[list[tuple[int, _Chunk]], np.ndarray]:
+    """Return the chunks, each with its table's number, and the bytes of each node type's ids."""
+    files = [
+        (number, table.folder / name)
+        for number, table in enumerate(tables)
+        for name in table.folder.names()
+        if name.endswith(".parquet")
+    ]
+    whole = [_Chunk(tables[number].ends, file, 0) for number, file in files]
+    found = runner.run(_inspect, one_each(whole), node_types) if files else []
+    chunks, rows = [], [0] * len(tables)
+    for (number, _), chunk, (row_groups, _) in zip(files, whole, found, strict=True):
+        chunks += [(number, chunk._replace(row_group=n)) for n, r in enumerate(row_groups) if r]
+        rows[number] += sum(row_groups)
+    for number, table in enumerate(tables):
+        if rows[number] != table.rows:
+            raise DamageError(f"{table.folder} has lost a file. Run the same command again.")
+        chunks += [] if table.rows else [(number, _Chunk(table.ends, None, 0))]
+    return chunks, sum((sizes for _, sizes in found), np.zeros(node_types, np.int64))
+
+
+def _inspect(chunk: _Chunk, node_types: int) -> Listed[tuple[list[int], np.ndarray]]:
+    """Return the rows of each of a file's row groups, and the bytes of its ids by node type."""
+    assert chunk.file
+    sizes = np.zeros(node_types, np.int64)
+    with parquet.opened(chunk.file) as file:
+        groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+        for end in filter(None, chunk.ends):
+            column = [path[0] for path in file.reader.column_paths].index(end.column)
+            sizes[end.node_type] += sum(
+                max(g.column(column).total_uncompressed_size, g.num_rows * _ID_BYTES)
+                for g in groups
+            )
+    return Listed(([group.num_rows for group in groups], sizes))
 
 
 def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """Return the distinct ids in their order of appearance, and where each id stands there."""
     require_at_most(len(ids), MAX_BLOCK_ROWS, "rows in one block")
+    if ids.type == pa.int64():  # Arrow takes twice as long over these.
+        found, codes = number_by_appearance(ids.to_numpy())
+        return pa.array(found), codes
     encoded = ids.combine_chunks().dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def _send(chunk: int, job: Tally, mail: FileDataset) -> None:
-    name, (location, row_group) = job.chunks[chunk]
-    end = job.ends[name]
-    with parquet.opened(location) as file:
-        ids = file.read_row_group(row_group, [end.column], use_threads=False)[0]
-        counted = end.counts(file, row_group)
-    ids, codes = _factorize(ids if ids.type == pa.int64() else ids.cast(pa.large_string()))
-    counts = np.bincount(codes[counted], minlength=len(ids)).astype(np.int32)
-    home = _hashes(ids) % job.buckets
-    order, bounds = group(home, job.buckets)
-    job.asked.save(chunk, home=home.astype(np.min_scalar_type(job.buckets)), code=codes)
-    mail.send_batch(chunk, bounds, pa.record_batch({"id": ids.take(order), "count": counts[order]}))
+def _counted(end: End, file: pq.ParquetFile, row_group: int) -> np.ndarray | slice:
+    if end.counted is None:
+        return slice(None)
+    names = ["src", "dst"] if end.counted == NOT_LOOPS else [SPLIT]
+    columns = file.read_row_group(row_group, names, use_threads=False).columns
+    marks = pc.not_equal(*columns) if end.counted == NOT_LOOPS else pc.equal(*columns, TRAIN)
+    return np.asarray(marks.fill_null(False))
 
 
-def _count(bucket: int, job: Tally, mail: FileDataset, id_type: pa.DataType, out: Location) -> None:
-    letters = [mail.batch(chunk, bucket) for chunk in range(mail.writers)]
-    ids, codes = _factorize(pa.chunked_array([letter["id"] for letter in letters], id_type))
-    bounds = offsets_of([len(letter) for letter in letters])
-    counts = pa.chunked_array([letter["count"] for letter in letters], pa.int32()).to_numpy()
-    columns = {"id": ids, SLOT: np.arange(len(ids)) | bucket << SLOT_BITS}
-    for name in job.ends:
-        own = job.chunks_of(name)
-        rows = slice(bounds[own[0]], bounds[own[-1] + 1]) if own else slice(0)
-        columns[name] = sum_by(codes[rows], counts[rows], len(ids))
-    job.heard.save(bucket, code=codes, bounds=bounds)
-    parquet.write(out / f"{bucket}.parquet", pa.table(columns))
+def _send(
+    chunk: _Chunk, first_buckets: np.ndarray
+) -> tuple[Sent[_Ids], Sent[_Ids], Kept[Asked], Kept[Asked]]:
+    (first, asked), (second, asked_too) = (_send_end(chunk, e, first_buckets) for e in chunk.ends)
+    return first, second, asked, asked_too
+
+
+def _send_end(
+    chunk: _Chunk, end: End | None, first_buckets: np.ndarray
+) -> tuple[Sent[_Ids], Kept[Asked]]:
+    column, buckets, node_type = pa.chunked_array([], pa.int64()), int(first_buckets[-1]), 0
+    counted: np.ndarray | slice = slice(None)
+    if end and chunk.file:
+        with parquet.opened(chunk.file) as file:
+            column = file.read_row_group(chunk.row_group, [end.column], use_threads=False)[0]
+            counted, node_type = _counted(end, file, chunk.row_group), end.node_type
+    ids, codes = _factorize(column if column.type == pa.int64() else column.cast(pa.large_string()))
+    rows = np.bincount(codes[counted], minlength=len(ids)).astype(np.int32)
+    first, last = first_buckets[node_type : node_type + 2]
+    home = first + _hashes(ids) % (last - first)
+    asked = Asked(home.astype(np.min_scalar_type(buckets)), codes)
+    return send(home, buckets, _Ids(rows, ids)), Kept(asked)
+
+
+def _count(
+    block: Block,
+    node_type: int,
+    types: list[NodeType],
+    ends: list[tuple[End, End | None]],
+    first: Received[_Ids],
+    second: Received[_Ids],
+) -> tuple[Kept[Requests], Kept[Requests], Listed[int]]:
+    id_type, folder = types[node_type]
+    sent = [*first.by_sender(), *second.by_sender()]
+    kind = pa.int64() if id_type == "int64" else pa.large_string()
+    ids, codes = _factorize(pa.chunked_array([own.id for own in sent if len(own.id)], kind))
+    bounds, rows = offsets_of([len(own.id) for own in sent]), np.concatenate([o.rows for o in sent])
+    senders = [pair[side] for side in range(2) for pair in ends]
+    columns = {"id": ids, SLOT: np.arange(len(ids)) | block.number << SLOT_BITS}
+    for end in dict.fromkeys(end for end in senders if end and end.node_type == node_type):
+        start = senders.index(end)  # A table's chunks follow one another.
+        own = slice(bounds[start], bounds[start + senders.count(end)])
+        columns[end.name] = sum_by(codes[own], rows[own], len(ids))
+    parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
+    middle = bounds[len(ends)]
+    return (
+        Kept(Requests(codes[:middle], bounds[: len(ends) + 1])),
+        Kept(Requests(codes[middle:], bounds[len(ends) :] - middle)),
+        Listed(len(ids)),
+    )
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:

@@ -7,12 +7,12 @@ from graphpipe.reading.arrays import import_torch
 
 import_torch()
 
-from graphpipe.training.batch import Batch  # noqa: E402
-from graphpipe.training.degrees import all_reduce_degrees  # noqa: E402
-from graphpipe.training.full_graph import FullGraph  # noqa: E402
-from graphpipe.training.loaders import LinkLoader, NeighborLoader  # noqa: E402
+from graphpipe.reading.degrees import all_reduce_degrees  # noqa: E402
+from graphpipe.reading.world import parts_of_rank  # noqa: E402
+from graphpipe.training.layerwise.full_graph import FullGraph  # noqa: E402
 from graphpipe.training.results import write_results  # noqa: E402
-from graphpipe.training.world import parts_of_rank  # noqa: E402
+from graphpipe.training.sampling.batch import Batch  # noqa: E402
+from graphpipe.training.sampling.loaders import LinkLoader, NeighborLoader  # noqa: E402
 
 __all__ = [
     "Batch",

@@ -11,7 +11,7 @@ from deltalake import DeltaTable, QueryBuilder, Schema, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from graphpipe.errors import InputError
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 
 _PREFIX = "delta.constraints."
 _LITERAL = re.compile(r"('[^']*')")

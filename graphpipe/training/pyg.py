@@ -9,12 +9,13 @@ from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorA
 from torch_geometric.data import FeatureStore as BaseFeatureStore
 from torch_geometric.data import GraphStore as BaseGraphStore
 
-from graphpipe.attributes import MISSING_CLASS
 from graphpipe.errors import GraphpipeError
+from graphpipe.format.attributes import MISSING_CLASS
+from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.reading.arrays import tensor
-from graphpipe.reading.run import Run
-from graphpipe.training import content
-from graphpipe.training.router import Router
+from graphpipe.reading.run import Run, files_of
+from graphpipe.training.stores import content
+from graphpipe.training.stores.router import Router
 
 __all__ = ["FeatureStore", "GraphStore", "to_data"]
 
@@ -33,7 +34,7 @@ class FeatureStore(BaseFeatureStore):
 
     def __init__(self, run: Run) -> None:
         super().__init__()
-        self._run, self._types, self._router = run, run._types, Router(run)
+        self._run, self._types, self._router = run, files_of(run).types, Router(files_of(run))
 
     def _names(self, node_type: str) -> list[str]:
         entry = self._types.nodes[node_type]
@@ -53,7 +54,7 @@ class FeatureStore(BaseFeatureStore):
             return None
         if index is None or isinstance(index, slice):
             index = np.arange(*(index or slice(None)).indices(self._run.num_vertices(node_type)))
-        ids, entry = self._run._checked(index, node_type), self._types.nodes[node_type]
+        ids, entry = files_of(self._run).checked_ids(index, node_type), self._types.nodes[node_type]
         if name == "x":
             rows = self._router.inputs(node_type, ids)
         elif name == "y" and entry["label"]:
@@ -62,9 +63,7 @@ class FeatureStore(BaseFeatureStore):
             like = np.zeros(
                 (0, *entry["features"][name]["shape"]), entry["features"][name]["dtype"]
             )
-            rows = self._router.values(
-                node_type, ids, f"nodes/{node_type}/features/{name}.npy", like
-            )
+            rows = self._router.values(node_type, ids, NodePaths(node_type).feature(name), like)
         return tensor(rows)[0] if isinstance(index, int) else tensor(rows)
 
     def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:
@@ -81,7 +80,7 @@ class GraphStore(BaseGraphStore):
 
     def __init__(self, run: Run, *, held_out: Iterable[str] | None = None) -> None:
         super().__init__()
-        self._run, self._types = run, run._types
+        self._run, self._types = run, files_of(run).types
         self._hidden = content.HeldOut(self._types, held_out)
 
     def get_all_edge_attrs(self) -> list[EdgeAttr]:
@@ -94,7 +93,7 @@ class GraphStore(BaseGraphStore):
     def _get_edge_index(self, edge_attr: EdgeAttr) -> tuple[torch.Tensor, torch.Tensor] | None:
         if edge_attr.layout != EdgeLayout.COO:
             return None
-        name, parts = self._types.edge(edge_attr.edge_type), Router(self._run).readable()
+        name, parts = self._types.edge(edge_attr.edge_type), files_of(self._run).all_parts()
         ends = [files.global_ends(name)[:, self._hidden.kept(files, name)] for files in parts]
         sources, targets = np.concatenate(ends, axis=1)
         if edge_attr.is_sorted:
@@ -111,7 +110,7 @@ def to_data(
     Mirrors' features come from their owners' files, or are 0 without `mirror_features`.
     Only owned vertices have labels and are in masks. A split hub has only its edges here.
     """
-    types, files, router = run._types, run._files(part), Router(run)
+    types, files, router = files_of(run).types, files_of(run).part(part), Router(files_of(run))
     hidden, data = content.HeldOut(types, held_out), Data() if types.is_plain else HeteroData()
     for name, entry in types.nodes.items():
         store, local = data if types.is_plain else data[name], np.arange(files.local_count(name))
@@ -130,13 +129,13 @@ def to_data(
             store[f"{split}_mask"] = tensor(
                 np.isin(local, files.array(types.split_file(split, name)))
             )
-    for name, entry in types.edges.items():
+    for name, edge in types.edges.items():
         store = data if types.is_plain else data[types.triple(name)]
         ends, kept = files.edge_ends(name), hidden.kept(files, name)
         store.edge_index = tensor(ends[:, kept]).contiguous()
-        if entry["features"]:
-            store.edge_attr = tensor(content.inputs(files, f"edges/{name}", entry, kept))
-        for split in entry["splits"]:
+        if edge["features"]:
+            store.edge_attr = tensor(content.inputs(files, EdgePaths(name), edge, kept))
+        for split in edge["splits"]:
             positions = files.array(types.edge_split_file(split, name))
             store[f"{split}_edge_label_index"] = tensor(ends[:, positions]).contiguous()
     return data

@@ -14,14 +14,14 @@ import torch
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
-from graphpipe.blocks.arrays import group as group_rows
-from graphpipe.delta_rs import log_of
+from graphpipe.arrays.ops import group as group_rows
 from graphpipe.errors import InputError
 from graphpipe.reading.arrays import choose, tensor
-from graphpipe.reading.run import Run
-from graphpipe.storage import Location
+from graphpipe.reading.run import Run, files_of
+from graphpipe.reading.world import World
+from graphpipe.storage.delta_log import log_of
+from graphpipe.storage.location import Location
 from graphpipe.training.constraints import check_constraints
-from graphpipe.training.world import World
 
 _FILE_BYTES = 2**27
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint8: torch.int16}
@@ -43,10 +43,12 @@ def write_results(
     if the table exists: `error`, `overwrite` or `append`.
     """
     world, folder = World(group), Location.parse(table)
-    rows = world.together(lambda: _table(run, run._types.node(node_type), global_ids, columns))
+    rows = world.together(
+        lambda: _table(run, files_of(run).types.node(node_type), global_ids, columns)
+    )
     if any(schema != rows.schema for schema in world.gather(rows.schema)):
         raise InputError("The ranks' results differ in their columns' names, types or shapes.")
-    _refuse_repeats(world, run, run._types.node(node_type), global_ids)
+    _refuse_repeats(world, run, files_of(run).types.node(node_type), global_ids)
     version = world.together(lambda: _check_target(folder, rows, mode))
     files = [
         file for own in world.gather(world.together(lambda: _write(folder, rows))) for file in own
@@ -58,7 +60,7 @@ def write_results(
 
 def _refuse_repeats(world: World, run: Run, node_type: str, global_ids: torch.Tensor) -> None:
     """Equal ids meet on one rank, so that none has to hold them all."""
-    ids = run._checked(global_ids, node_type)
+    ids = files_of(run).checked_ids(global_ids, node_type)
     order, bounds = group_rows(ids % world.size, world.size)
     sent = np.diff(bounds).tolist()
     met, counts = world.exchange(tensor(ids[order]), sent, world.counts_from(sent)).unique(

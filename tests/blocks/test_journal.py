@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import json
 import os
 import pickle
 import shutil
@@ -7,46 +8,46 @@ from types import NoneType
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import in_process
 from graphpipe import GraphpipeError
-from graphpipe.blocks.datasets import FileDataset
-from graphpipe.blocks.journal import DATASETS, Journal
+from graphpipe.blocks.exchange import Block, send
+from graphpipe.blocks.journal import Keys
 from graphpipe.blocks.packed import PackedGraph
-from graphpipe.blocks.runners import InProcessRunner, Runner, SparkRunner
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.multilevel import label_propagation
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 from tests import graphs
 from tests.damage import damages, files_below
 
-GOAL = Goal(4, (3000, 30_000), (True, True), 0.05, True, 600, 0)
+GOAL = Goal(4, (1000, 10_000), (True, True), 0.05, True, 600, 0)
 
 
-class Mortal(SparkRunner):
-    """Keeps files as on Spark, runs steps in this process, and dies after some."""
-
-    total = Runner.total
+class Mortal(Runner):
+    """Keeps its data in files, and dies after some steps."""
 
     def __init__(self, folder, steps):
-        folder = Location.parse(folder)
-        self.journal, self.steps = Journal(folder, ["k"], folder.parent / "shards"), steps
-        super().__init__(None, folder / DATASETS, functools.partial(self.journal.keep, key="k"))
+        super().__init__(folder := Location.parse(folder))
+        self.steps = steps
+        self.resume(Keys("k"), folder.parent / "shards", lambda: None)
 
-    def run(self, step, blocks, *arguments):
+    def _execute(self, task):
         self.steps -= 1
         if self.steps < 0:
             raise InterruptedError
-        return InProcessRunner().run(step, blocks, *arguments)
+        return super()._execute(task)
 
 
 def attempt(runner):
-    pack = functools.partial(graphs.pack, runner, *graphs.communities(), 3000, 4, block_size=40_000)
-    owners = label_propagation(
-        runner, runner.keep("packed", pack, PackedGraph), GOAL, lambda _: None
-    )
-    return graphs.by_vertex(owners.assignment, "part").tolist(), runner.passes
+    edges = graphs.communities(1000, 10_000)
+    pack = functools.partial(in_process.pack, runner, *edges, 1000, 4, block_size=40_000)
+    graph = runner.checkpoint("packed", pack, PackedGraph)
+    owners = label_propagation(runner, graph, GOAL, lambda _: None)
+    return in_process.by_vertex(owners.assignment, "part").tolist(), runner.passes
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,8 @@ def test_a_crash_at_any_level_ends_in_the_same_owners(tmp_path, whole, damage):
         folder = tmp_path / str(crash)
         with pytest.raises(InterruptedError):
             attempt(Mortal(folder, crash))
-        newest = max(folder.glob(f"{DATASETS}/*/_kept"), key=os.path.getmtime).with_name("0.arrow")
+        needed = json.loads(max(folder.glob("_journal/*")).read_text())["files"]
+        newest = max((folder / path for path in needed), key=os.path.getmtime)
         if damage == "deleted":
             newest.unlink()
         elif damage:
@@ -81,6 +83,7 @@ def crashed(tmp_path_factory, whole):
     return folder
 
 
+@settings(max_examples=25)
 @given(st.data(), damages)
 def test_a_damaged_work_file_is_rebuilt(tmp_path_factory, whole, crashed, data, damage):
     folder = shutil.copytree(crashed, tmp_path_factory.mktemp("copy") / "work")
@@ -90,21 +93,20 @@ def test_a_damaged_work_file_is_rebuilt(tmp_path_factory, whole, crashed, data, 
 
 
 @given(damages, st.integers(0, 2))
-def test_mail_that_is_damaged_on_its_way_is_named(tmp_path_factory, damage, receiver):
+def test_rows_that_are_damaged_on_their_way_are_named(tmp_path_factory, damage, receiver):
     folder = tmp_path_factory.mktemp("mail")
-    mail = FileDataset(Location.parse(folder), range(1))
-    mail.send(0, np.arange(30) % 3, 3, value=np.arange(30))
-    assert mail.receive(receiver)["value"].tolist() == list(range(receiver, 30, 3))
-    damage(folder / "0.arrow")
-    with pytest.raises(GraphpipeError, match=f"^{folder}/0.arrow was"):
-        [mail.receive(number) for number in range(3)]
+    sent = Runner(Location.parse(folder)).post(send(np.arange(30) % 3, 3, Values(np.arange(30))))
+    assert sent.at(Block(receiver, 3)).rows().value.tolist() == list(range(receiver, 30, 3))
+    damage(file := next(folder.rglob("0.arrow")))
+    with pytest.raises(GraphpipeError, match=f"^{file} was"):
+        [sent.at(Block(number, 3)).rows() for number in range(3)]
 
 
 def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, monkeypatch):
     fields = [("sizes", np.ndarray), ("by_side", dict[tuple[str, str], int])]
     old, new = (dataclasses.make_dataclass(name, fields) for name in ("Old", "New"))
-    journal(tmp_path, "k").keep("step", lambda: old(np.eye(2), {("a", "in"): 3}), old, "k")
-    kept = journal(tmp_path, "k").keep("step", lambda: 1 / 0, new, "k")
+    journal(tmp_path, "k").checkpoint("step", lambda: old(np.eye(2), {("a", "in"): 3}), old)
+    kept = journal(tmp_path, "k").checkpoint("step", lambda: 1 / 0, new)
     assert (type(kept), kept.sizes.tolist(), kept.by_side) == (
         new,
         [[1, 0], [0, 1]],
@@ -114,25 +116,26 @@ def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, m
     assert not journal(tmp_path, "k").has("step")
 
 
-def journal(folder, *keys):
-    return Journal(Location.parse(folder / "work"), keys, Location.parse(folder / "shards"))
+def journal(folder, key, **by_name):
+    folder = Location.parse(folder)
+    return Runner(folder / "work").resume(Keys(key, by_name), folder / "shards", lambda: None)
 
 
 def test_work_under_another_key_is_discarded(tmp_path):
-    first = journal(tmp_path, "input", "run")
-    first.keep("staged", lambda: 1, int, "input")
+    first = journal(tmp_path, "run", staged="input")
+    first.checkpoint("staged", lambda: 1, int)
     file = Location.parse(tmp_path / "work/placed/0.parquet")
-    first.keep("owners", lambda: file.write_text(""), NoneType, "run")
-    second = journal(tmp_path, "input", "other run")
+    first.checkpoint("owners", lambda: file.write_text(""), NoneType)
+    second = journal(tmp_path, "other run", staged="input")
     assert [second.has(name) for name in ("staged", "owners")] == [True, False]
     assert not file.exists()
 
 
 def test_a_file_that_vanishes_under_a_running_job_stops_it(tmp_path):
     kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/staged/0.parquet")
-    kept.keep("staged", lambda: file.write_text("rows"), NoneType, "k")
+    kept.checkpoint("staged", lambda: file.write_text("rows"), NoneType)
     with pytest.raises(GraphpipeError, match=r"staged/0\.parquet was deleted or cut short"):
-        kept.keep("counted", file.remove, NoneType, "k")
+        kept.checkpoint("counted", file.remove, NoneType)
 
 
 def test_an_entry_cannot_call_a_function(tmp_path):

@@ -4,12 +4,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
-from deltalake import DeltaTable
 
 from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.importing.importer import prepare
 from graphpipe.importing.options import ImportOptions
+from tests.runs import read_delta
 
 CLEAN = "src,dst\n1,2\n2,3\n3,1\n1,3\n1,2\n"
 ROWS = [(1, 2), (2, 3), (3, 1), (1, 3), (1, 2)]
@@ -115,4 +115,4 @@ def test_parquet_and_a_table_that_exists(spark, tmp_path):
     assert main(["import", str(tmp_path / "e.parquet"), table]) == 2
     assert main(["import", str(tmp_path / "e.csv"), table, "--mode", "append"]) == 2
     assert main(["import", str(tmp_path / "e.csv"), str(tmp_path)]) == 2
-    assert DeltaTable(table).to_pyarrow_dataset().to_table().to_pylist() == [{"src": 1, "dst": 2}]
+    assert read_delta(table).to_pylist() == [{"src": 1, "dst": 2}]

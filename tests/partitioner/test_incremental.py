@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import in_process
 from graphpipe.partitioner.incremental import starting_parts
 from tests import graphs
 
@@ -22,9 +23,9 @@ def test_a_small_change_moves_few_vertices_and_costs_little(datasets):
     edges = pq.read_table(datasets / "email-Enron/edges.parquet")
     ids, ends = np.unique([edges["src"], edges["dst"]], return_inverse=True)
     graph = *ends.reshape(2, -1), len(ids)
-    first = graphs.night(*graph, 8)
-    graph = graphs.changed(*graph, np.random.default_rng(0))
-    fresh, carried = graphs.night(*graph, 8), graphs.night(*graph, 8, first)
+    first = in_process.night(*graph, 8)
+    graph = in_process.changed(*graph, np.random.default_rng(0))
+    fresh, carried = in_process.night(*graph, 8), in_process.night(*graph, 8, first)
     assert (carried.owner[: len(ids)] != first.owner).mean() < 0.05
     assert carried.costs["messages"] <= 1.05 * fresh.costs["messages"]
     assert max(carried.costs["vertex_imbalance"], carried.costs["edge_imbalance"]) <= 1.05
@@ -34,8 +35,8 @@ def test_a_small_change_moves_few_vertices_and_costs_little(datasets):
 @pytest.mark.parametrize("parts", [7, 9])
 def test_most_vertices_keep_their_part_among_more_or_fewer(parts):
     graph = *graphs.communities(), 3000
-    first = graphs.night(*graph, 8)
-    fresh, carried = graphs.night(*graph, parts), graphs.night(*graph, parts, first)
+    first = in_process.night(*graph, 8)
+    fresh, carried = in_process.night(*graph, parts), in_process.night(*graph, parts, first)
     assert (carried.owner != first.owner).mean() < 0.25
     assert carried.costs["messages"] <= 1.5 * fresh.costs["messages"]
     assert max(carried.costs["vertex_imbalance"], carried.costs["edge_imbalance"]) <= 1.05

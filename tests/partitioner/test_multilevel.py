@@ -4,33 +4,34 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 
-from graphpipe.blocks.runners import InProcessRunner, SparkRunner
+from benchmarks import in_process
+from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner import multilevel
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import contract
 from graphpipe.partitioner.finest import finest_level
-from graphpipe.storage import Location
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.storage.location import Location
 from tests import graphs
 
 
 def matrix(level):
     entries = []
-    for number in range(level.blocks):
-        block = level.data.load(number)
-        rows = np.repeat(np.arange(len(block["loads"])), np.diff(block["indptr"]))
-        ends = rows * level.blocks + number, block["ghosts"][block["columns"]]
-        entries.append((*ends, block["weights"]))
+    for number, csr in enumerate(Runner().gather(level.csr)):
+        rows = np.repeat(np.arange(len(csr.loads)), np.diff(csr.indptr))
+        ends = rows * level.blocks + number, csr.ghosts[csr.columns]
+        entries.append((*ends, csr.weights))
     rows, columns, weights = map(np.concatenate, zip(*entries, strict=True))
     return sp.csr_array((weights, (rows, columns)), shape=(level.vertices,) * 2)
 
 
 def test_contraction_is_the_quotient_graph_and_respects_its_caps():
-    runner, (src, dst) = InProcessRunner(), graphs.communities()
-    graph = graphs.pack(runner, src, dst, 3000, 4, hub_degree="off", block_size=20_000)
+    runner, (src, dst) = Runner(), graphs.communities()
+    graph = in_process.pack(runner, src, dst, 3000, 4, hub_degree="off", block_size=20_000)
     level = finest_level(runner, graph, weighted=False)
-    job = Clustering(level, np.array([20, 10**6, 10**6]), seed=1, rounds=4)
-    step = contract(runner, level, cluster(runner, job), 20_000)
-    parents = graphs.by_vertex(step.parents, "parent")
+    job = Clustering(np.array([20, 10**6, 10**6]), seed=1, rounds=4)
+    step = contract(runner, level, cluster(runner, level, job), 20_000)
+    parents = in_process.by_vertex(step.parents, "parent")
     merge = sp.csr_array((np.ones(3000), (np.arange(3000), parents)))
     expected = (merge.T @ matrix(level) @ merge).toarray()
     np.fill_diagonal(expected, 0)
@@ -43,15 +44,18 @@ def test_contraction_is_the_quotient_graph_and_respects_its_caps():
 def test_both_runners_give_the_same_assignment(spark, tmp_path):
     src, dst = graphs.communities()
     results = []
-    for runner in (InProcessRunner(), SparkRunner(spark.sparkContext, Location.parse(tmp_path))):
-        _, owners = graphs.solve(src, dst, 3000, 6, runner, driver_edges=3000, block_size=20_000)
-        assert owners.assignment.writers > 2
-        assert runner.passes > 10
-        results.append([graphs.by_vertex(owners.assignment, n).tolist() for n in ("part", "place")])
-        results[-1].append(
-            [owners.links.load(c)["part"].tolist() for c in range(owners.links.writers)]
+    for runner in (Runner(), SparkRunner(spark, Location.parse(tmp_path))):
+        _, owners = in_process.solve(
+            src, dst, 3000, 6, runner, driver_edges=3000, block_size=20_000
         )
+        assert owners.assignment.count > 2
+        assert runner.passes > 10
+        results.append(
+            [in_process.by_vertex(owners.assignment, n).tolist() for n in ("part", "place")]
+        )
+        results[-1].append([links.part.tolist() for links in runner.gather(owners.links)])
     assert results[0] == results[1]
+    assert len(list(tmp_path.glob("blocks/*"))) == 4  # The graph and its owners. All else is freed.
 
 
 @pytest.mark.parametrize(
@@ -67,14 +71,14 @@ def test_the_driver_never_holds_more_than_its_limit(edges, monkeypatch):
         return solve(level, *arguments)
 
     monkeypatch.setattr(multilevel, "_solve", spy)
-    graphs.solve(*edges, int(edges[0].max()) + 1, 8, driver_edges=200, block_size=50_000)
+    in_process.solve(*edges, int(edges[0].max()) + 1, 8, driver_edges=200, block_size=50_000)
     assert 0 < max(seen) <= 200
 
 
 def test_the_cut_agrees_with_networkx_and_is_near_the_planted_one():
     graph = nx.planted_partition_graph(8, 200, 0.08, 0.001, seed=1)
     src, dst = graphs.pairs(graph.edges)
-    owner, costs = graphs.outcome(src, dst, 1600, 8, hub_degree="off", driver_edges=2000)
+    owner, costs = in_process.outcome(src, dst, 1600, 8, hub_degree="off", driver_edges=2000)
     parts = [set(np.flatnonzero(owner == part).tolist()) for part in range(8)]
     assert costs["cut_edges"] == sum(nx.cut_size(graph, part) for part in parts)
     assert costs["cut_edges"] <= 1.02 * sum(nx.cut_size(graph, p) for p in graph.graph["partition"])
@@ -84,6 +88,6 @@ def test_a_real_web_graph_stays_under_its_ceiling(datasets):
     edges = pq.read_table(datasets / "cnr-2000/edges.parquet")
     shuffle = np.random.default_rng(0).permutation(325_557)
     src, dst = (shuffle[edges[end].to_numpy()] for end in ("src", "dst"))
-    _, costs = graphs.outcome(src, dst, 325_557, 32, driver_edges=300_000)
+    _, costs = in_process.outcome(src, dst, 325_557, 32, driver_edges=300_000)
     assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
     assert costs["messages"] / 325_557 <= 0.06

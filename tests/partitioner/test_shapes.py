@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphpipe.metrics import imbalance
+from benchmarks import in_process
+from benchmarks.in_process import outcome
+from graphpipe.format.metrics import imbalance
 from graphpipe.partitioner.hubs import automatic_hub_degree
 from tests import graphs
-from tests.graphs import clique, outcome, pairs
+from tests.graphs import clique, pairs
 
 DISTRIBUTED = {"block_size": 20_000, "driver_edges": 2000}
 
@@ -85,9 +87,11 @@ def test_any_number_of_quantities_is_balanced():
 @given(st.lists(st.tuples(st.integers(0, 24), st.integers(0, 24))), st.integers(1, 25))
 def test_any_graph_ends_with_every_vertex_placed_once(edges, parts):
     src, dst = np.array(edges, np.int64).reshape(-1, 2).T
-    _, owners = graphs.solve(src, dst, 25, parts, hub_degree=2, block_size=100, driver_edges=parts)
-    assert set(graphs.by_vertex(owners.assignment, "part")) == set(range(parts))
-    assert sorted(graphs.by_vertex(owners.assignment, "place")) == list(range(25))
+    _, owners = in_process.solve(
+        src, dst, 25, parts, hub_degree=2, block_size=100, driver_edges=parts
+    )
+    assert set(in_process.by_vertex(owners.assignment, "part")) == set(range(parts))
+    assert sorted(in_process.by_vertex(owners.assignment, "place")) == list(range(25))
 
 
 def test_imbalance_counts_empty_parts():

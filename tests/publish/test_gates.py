@@ -1,8 +1,8 @@
 import pytest
 
 from graphpipe import InputError
-from graphpipe.config import load_settings
 from graphpipe.publish.gates import failures
+from graphpipe.settings.config import load_settings
 
 LAST = {"run_id": "r", "vertices": 100, "edges": 1000, "messages": 0}
 NOW = {

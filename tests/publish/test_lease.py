@@ -12,8 +12,8 @@ from graphpipe.errors import BusyError
 from graphpipe.publish import lease
 from graphpipe.publish.attempts import Attempt, all_attempts
 from graphpipe.publish.lease import Lease
-from graphpipe.sealed import seal
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
+from graphpipe.storage.sealed import seal
 
 
 def test_a_name_has_one_holder(tmp_path):
@@ -53,7 +53,7 @@ def test_another_machine_is_dead_only_after_silence_and_then_learns_of_it(tmp_pa
 DIE_HOLDING = """import os, sys
 from pathlib import Path
 from graphpipe.publish import lease
-from graphpipe.storage import Location
+from graphpipe.storage.location import Location
 if sys.argv[2:]:
     lease._BOOT_ID = Path(sys.argv[2])
 lease.Lease(Location.parse(sys.argv[1]), "r").__enter__()

@@ -1,8 +1,12 @@
 from datetime import UTC, datetime, timedelta
 
+from deltalake import DeltaTable
+
 from graphpipe.publish import prune
 from graphpipe.publish.attempts import Attempt
-from graphpipe.storage import Location
+from graphpipe.reading.published import published_ids
+from graphpipe.storage.location import Location
+from tests.runs import delta
 
 
 def test_what_may_go(tmp_path, monkeypatch):
@@ -26,5 +30,17 @@ def test_what_may_go(tmp_path, monkeypatch):
         (output / f"_attempts/{name}.json").write_text(attempt.model_dump_json())
     for name in [*published, "crashed-complete", "refused", "superseded", "copied-in"]:
         (output / f"shards/{name}/manifest.json").write_text("{}")
-    unwanted = set(prune._unwanted(None, output, 1, timedelta(days=7)))
+    unwanted = set(prune._unwanted(output, 1, timedelta(days=7)))
     assert unwanted == {"old", "crashed", "abandoned", "superseded", "half-pruned"}
+
+
+def test_the_runs_are_read_past_a_checkpoint_of_their_log(tmp_path):
+    table, now = tmp_path / "tables/runs", datetime.now(UTC)
+    for day in range(4):
+        times = {name: [now + timedelta(day)] for name in ("as_of", "published_at")}
+        delta(table, "append", run_id=[f"r{day}"], **times)
+        if day == 1:
+            DeltaTable(table).create_checkpoint()
+    DeltaTable(table).delete("run_id = 'r2'")
+    (table / f"_delta_log/{0:020}.json").unlink()
+    assert published_ids(Location.parse(tmp_path)) == ["r3", "r1", "r0"]

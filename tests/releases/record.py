@@ -104,7 +104,7 @@ def flags():
 
 def settings():
     """Return the keys of the YAML file, with their defaults."""
-    from graphpipe import settings as models
+    from graphpipe.settings import models
 
     return {
         f"{model.__name__}.{name}": repr(field.default)

@@ -7,19 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from deltalake import DeltaTable
 
 import graphpipe
 from graphpipe.training import FullGraph, LinkLoader, NeighborLoader
 from tests.releases import record
-from tests.runs import PLAIN, assert_stores, command, partition, table
+from tests.runs import PLAIN, assert_stores, command, partition, read_delta, table
 
 SURFACES = sorted(Path(__file__).parent.glob("*.json"))
 SETTINGS = {key: value for key, value in record.SETTINGS.items() if key != "output"}
 
 
 def lake(name):
-    return DeltaTable(f"lake/{name}").to_pyarrow_dataset().to_table().to_pandas()
+    return read_delta(f"lake/{name}").to_pandas()
 
 
 @pytest.mark.parametrize("file", SURFACES, ids=lambda file: file.stem)

@@ -6,15 +6,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphpipe.attributes import Attributes
-from graphpipe.blocks.runners import InProcessRunner
+from benchmarks import in_process
+from graphpipe.blocks.runner import Runner
+from graphpipe.format.attributes import Attributes
 from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.shards.edges import Destination, write_edges
 from graphpipe.shards.numbering import number_vertices
 from graphpipe.shards.routing import route_edges
-from graphpipe.storage import Location
-from tests import graphs
+from graphpipe.storage.location import Location
 
 VERTEX = st.integers(0, 2) | st.integers(0, 19)
 
@@ -25,9 +25,9 @@ VERTEX = st.integers(0, 2) | st.integers(0, 19)
     hub_degree=st.sampled_from([0, 3, "off"]),
 )
 def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges, parts, hub_degree):
-    runner, folder = InProcessRunner(), tmp_path_factory.mktemp("run")
+    runner, folder = Runner(), tmp_path_factory.mktemp("run")
     src, dst = np.array(edges, np.int64).reshape(-1, 2).T
-    graph, owners = graphs.solve(
+    graph, owners = in_process.solve(
         src, dst, 20, parts, method="hash", hub_degree=hub_degree, block_size=40
     )
     numbering = number_vertices(runner, graph, owners.assignment, parts)
@@ -39,8 +39,8 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
         Destination(Location.parse(folder), ["n"], {"e": Attributes()}),
     )
 
-    owner = graphs.by_vertex(owners.assignment, "part").astype(np.int64)
-    vertex = np.argsort(graphs.by_vertex(numbering.addresses, "address") & ID_MASK)
+    owner = in_process.by_vertex(owners.assignment, "part").astype(np.int64)
+    vertex = np.argsort(in_process.by_vertex(numbering.addresses, "value") & ID_MASK)
     assert np.all(np.diff(owner[vertex]) >= 0)
     found, held, listed = [], [], []
     for part, path in enumerate(sorted(folder.iterdir())):
@@ -61,17 +61,18 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
     assert Counter(edge[:2] for edge in found) == Counter(edges)
     assert sorted(held) == sorted(listed)
     u, v, stored = np.array(found, np.int64).reshape(-1, 3).T
-    costs = graphs.costs(u, v, owner, stored, parts)
+    costs = in_process.costs(u, v, owner, stored, parts)
     assert written.cut_edges.sum() == costs["cut_edges"]
-    assert written.tally.messages.sum() == costs["messages"]
-    unsplit = graphs.costs(src, dst, owner, owner[dst], parts)
+    assert written.counts.messages.sum() == costs["messages"]
+    unsplit = in_process.costs(src, dst, owner, owner[dst], parts)
     assert hash_cut(runner, graph) == {key: unsplit[key] for key in ("cut_edges", "messages")}
 
 
 def test_one_huge_row_and_one_repeated_edge_are_spread_over_pieces():
-    runner = InProcessRunner()
+    runner = Runner()
     src = np.concatenate([np.arange(20_000), np.ones(20_000, int)])
     options = {"method": "hash", "hub_degree": "off", "block_size": 8000}
-    graph, owners = graphs.solve(src, np.zeros_like(src), 20_000, 2, **options)
+    graph, owners = in_process.solve(src, np.zeros_like(src), 20_000, 2, **options)
     routed = route_edges(runner, graph, number_vertices(runner, graph, owners.assignment, 2), None)
-    assert max(len(routed.mail[0].receive(n)["row"]) for _, n in routed.pieces) < 4000
+    pieces = runner.gather(routed.edges)
+    assert max(len(inbox.rows().row) for inbox in pieces) < 4000

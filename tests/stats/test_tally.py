@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from graphpipe.blocks.datasets import FileDataset
-from graphpipe.blocks.runners import InProcessRunner
-from graphpipe.stats.tally import NOT_LOOPS, End, tally
-from graphpipe.storage import Location
+from graphpipe.blocks.exchange import HERE, Listed
+from graphpipe.blocks.runner import Runner
+from graphpipe.stats.tally import NOT_LOOPS, End, NodeType, Table, tally
+from graphpipe.storage.location import Location
 
 IDS = {
     "integers": [-1, -(2**63), 2**63 - 1, *range(300)],
@@ -25,12 +25,10 @@ def test_counts_are_exact_and_values_return_to_their_rows(tmp_path, ids):
     (tmp_path / "edges").mkdir()
     for name, rows in enumerate([edges[:3000], edges[:0], edges[3000:]]):
         pq.write_table(rows, tmp_path / f"edges/{name}.parquet", row_group_size=400)
-    root = Location.parse(tmp_path)
-    ends = {
-        "out": End(root / "edges", 4000, "src"),
-        "in": End(root / "edges", 4000, "dst", NOT_LOOPS),
-    }
-    result = tally(InProcessRunner(), ends, 1000, root / "counts", root / "scratch")
+    root, runner = Location.parse(tmp_path), Runner()
+    table = Table(root / "edges", 4000, (End("src", 0, "out"), End("dst", 0, "in", NOT_LOOPS)))
+    id_type = "string" if isinstance(ids[0], str) else "int64"
+    routes = tally(runner, [table], [NodeType(id_type, root / "counts")], 1000)
 
     counts = pq.read_table(tmp_path / "counts").to_pydict()
     assert sorted(counts["id"]) == sorted({*src, *dst})
@@ -38,11 +36,11 @@ def test_counts_are_exact_and_values_return_to_their_rows(tmp_path, ids):
     expected = Counter(d for s, d in zip(src, dst, strict=True) if s != d)
     assert +Counter(dict(zip(counts["id"], counts["in"], strict=True))) == expected
 
-    answers, heard = FileDataset(root / "answers", range(result.buckets)), []
-    for bucket in range(result.buckets):
-        own = pq.read_table(tmp_path / f"counts/{bucket}.parquet")["id"].to_pylist()
-        result.answer(bucket, np.array([ids.index(i) for i in own]), answers)
-        heard.append(len(result.heard.load(bucket)["code"]))
-    returned = np.concatenate([result.values(chunk, answers) for chunk in result.chunks_of("in")])
-    assert [ids[n] for n in returned] == dst
-    assert max(heard) < 2 * np.mean(heard)  # Although one id has half the targets.
+    def answer(block, requests):
+        own = pq.read_table(tmp_path / f"counts/{block.number}.parquet")["id"].to_pylist()
+        return requests.answered(np.array([ids.index(i) for i in own])), Listed(len(requests.code))
+
+    answers, asked_of = runner.run(answer, HERE, routes.requests[1].each)
+    returned = runner.run(lambda a, b: Listed(a.answered(b)), routes.asked[1].each, answers.each)
+    assert [ids[n] for n in np.concatenate(returned)] == dst
+    assert max(asked_of) < 2 * np.mean(asked_of)  # Although one id has half the targets.

@@ -2,10 +2,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from deltalake import DeltaTable
 
 from tests import graphs
-from tests.runs import delta, partition
+from tests.runs import delta, partition, read_delta
 from tests.training.ranks import Ranks
 
 
@@ -69,5 +68,5 @@ def demo(spark, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("demo")
     assert main(["demo", str(folder)]) == 0
-    vertices = DeltaTable(folder / "vertices").to_pyarrow_dataset().to_table().to_pandas()
+    vertices = read_delta(folder / "vertices").to_pandas()
     return SimpleNamespace(output=folder / "output", vertices=vertices)

@@ -9,8 +9,9 @@ import torch
 
 import graphpipe
 from graphpipe import GraphpipeError, InputError
-from graphpipe.training import all_reduce_degrees, degrees
-from graphpipe.training.world import device_of
+from graphpipe.reading import degrees
+from graphpipe.reading.world import device_of
+from graphpipe.training import all_reduce_degrees
 from tests.training.ranks import own_copies
 
 A, B = [3, 5, 2], [1, 4, 6]

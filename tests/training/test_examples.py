@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from deltalake import DeltaTable
 
+from tests.runs import read_delta
 from tests.training.ranks import own_copies
 
 
@@ -16,12 +16,17 @@ def example(rank, group, name, copies, options):
     return importlib.import_module(name).main(arguments, torch.device("cpu"))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "epochs"), [("train_gcn", 100), ("train_sage", 8)])
+@pytest.mark.parametrize(
+    ("name", "epochs"),
+    [
+        pytest.param("train_gcn", 100, marks=pytest.mark.ci),
+        pytest.param("train_sage", 8, marks=pytest.mark.slow),
+    ],
+)
 def test_the_demo_graph_trains_and_its_predictions_join(ranks, demo, tmp_path, name, epochs):
     options = {"epochs": epochs, "predictions": tmp_path / "predictions"}
     accuracy = ranks.run(example, name, own_copies(demo.output, tmp_path), options)[0]
-    written = DeltaTable(tmp_path / "predictions").to_pyarrow_dataset().to_table().to_pandas()
+    written = read_delta(tmp_path / "predictions").to_pandas()
     joined = demo.vertices.merge(written, on="id", validate="1:1")
     assert len(joined) == len(written) == len(demo.vertices)
     test = joined[joined.split == "test"]

@@ -11,7 +11,8 @@ from torch_geometric.nn import SAGEConv
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.training import LinkLoader, NeighborLoader, kernels
+from graphpipe.training import LinkLoader, NeighborLoader
+from graphpipe.training.sampling import kernels
 from tests.training.ranks import own_copies
 from tests.training.stored import links
 

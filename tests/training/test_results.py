@@ -5,6 +5,7 @@ from deltalake import DeltaTable
 import graphpipe
 from graphpipe import InputError
 from graphpipe.training import FullGraph, write_results
+from tests.runs import read_delta
 from tests.training.ranks import own_copies
 
 PARTS = [[0, 3], [], [1, 2]]
@@ -32,7 +33,7 @@ def test_all_ranks_results_land_in_one_commit(spark, ranks, plain, tmp_path):
 
 def test_an_existing_table_changes_only_as_asked(plain, tmp_path):
     def rows():
-        return DeltaTable(tmp_path).to_pyarrow_dataset().to_table().to_pylist()
+        return read_delta(tmp_path).to_pylist()
 
     ids, one = torch.tensor([3]), {"a": torch.tensor([1.5])}
     write_results(plain.run, tmp_path, ids, one)

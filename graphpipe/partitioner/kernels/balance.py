@@ -6,7 +6,7 @@ overload, even if it overfills its target a little in another quantity.
 
 import numpy as np
 
-from graphpipe.blocks.compiled import inline, kernel, mix
+from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.partitioner.kernels.moves import connect
 
 ANYWHERE = -1

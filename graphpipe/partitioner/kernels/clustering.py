@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from graphpipe.blocks.compiled import inline, kernel, mix
+from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.partitioner.kernels.csr import make_table, sum_by_label
 

@@ -2,7 +2,33 @@
 
 import numpy as np
 
-from graphpipe.blocks.compiled import inline, kernel
+from graphpipe.arrays.compiled import inline, kernel
+from graphpipe.limits import ID_BITS, ID_MASK
+
+
+@kernel
+def by_home(pairs: np.ndarray, blocks: int) -> np.ndarray:
+    """Return keys that order arcs by their head's block, and then by its position there."""
+    last = 0
+    for pair in pairs:
+        last = max(last, pair & ID_MASK)
+    keys, span = np.empty(len(pairs), np.int64), last // blocks + 1
+    for i in range(len(pairs)):
+        head = np.uint64(pairs[i] & ID_MASK)  # Unsigned division is the quicker.
+        position = np.int64(head // np.uint64(blocks))
+        keys[i] = (np.int64(head) - position * blocks) * span + position
+    return keys
+
+
+@kernel
+def unpack_arcs(pairs: np.ndarray, blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each arc's row, its head, and the head's block."""
+    rows, homes = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.int32)
+    heads = np.empty(len(pairs), np.int64)
+    for i in range(len(pairs)):
+        rows[i], heads[i] = pairs[i] >> ID_BITS, pairs[i] & ID_MASK
+        homes[i] = np.uint64(heads[i]) % np.uint64(blocks)
+    return rows, heads, homes
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphpipe.blocks.compiled import kernel
+from graphpipe.arrays.compiled import kernel
 
 _PROBES = 64
 

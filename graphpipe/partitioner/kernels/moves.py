@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from graphpipe.blocks.compiled import inline, kernel, mix
+from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.limits import PART_BITS, PART_MASK
 
 _RANK_ZERO = 1 << 15

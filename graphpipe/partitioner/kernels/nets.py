@@ -1,13 +1,13 @@
 """Score moves by their change in messages.
 
 A net's *entries* say which parts its pins are in: `count << 15 | part`, with counts capped.
-`worth[n]` is what a mover gains from a part that holds `n` other pins of one of its nets.
-A vertex with a part in `homes` gains `loyalty` from being there.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.compiled import inline, kernel, mix
+from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.limits import PART_BITS, PART_MASK
 from graphpipe.partitioner.kernels.balance import ANYWHERE, OFFERS_PER_VERTEX, rank_targets
 
@@ -16,6 +16,22 @@ _WIDEST = 128
 """A net in more parts than this guides no move, so that time does not grow with parts."""
 _TOUCH = 1e-7
 _MARGIN = 1e-3
+
+
+class Pins(NamedTuple):
+    """What a block's movers know of their nets."""
+
+    indptr: np.ndarray
+    columns: np.ndarray
+    """Each mover's nets."""
+    starts: np.ndarray
+    """Of each net's entries."""
+    entries: np.ndarray
+    worth: np.ndarray
+    """By `n`: what a mover gains from a part that holds `n` other pins of one of its nets."""
+    homes: np.ndarray
+    loyalty: float
+    """What a vertex gains from being in its home."""
 
 
 @kernel
@@ -83,13 +99,7 @@ def _connect(
 
 @kernel
 def choose_parts(
-    indptr: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
-    entries: np.ndarray,
-    worth: np.ndarray,
-    homes: np.ndarray,
-    loyalty: float,
+    pins: Pins,
     ids: np.ndarray,
     own: np.ndarray,
     loads: np.ndarray,
@@ -98,6 +108,7 @@ def choose_parts(
     turn: int,
 ) -> np.ndarray:
     """Send half the movers to their best part, after paying its `prices` for their loads."""
+    indptr, columns, starts, entries, worth, homes, loyalty = pins
     ties, touched = np.zeros(len(prices), np.float64), np.empty(len(prices) + 1, np.int64)
     result = own.copy()
     for v in range(len(own)):
@@ -125,13 +136,7 @@ def choose_parts(
 
 @kernel
 def offer_moves(
-    indptr: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
-    entries: np.ndarray,
-    worth: np.ndarray,
-    homes: np.ndarray,
-    loyalty: float,
+    pins: Pins,
     surveyed: np.ndarray,
     rows: np.ndarray,
     own: np.ndarray,
@@ -140,6 +145,7 @@ def offer_moves(
     scales: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return targets for some rows, with their cost in messages per overload removed."""
+    indptr, columns, starts, entries, worth, homes, loyalty = pins
     ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
     targets = np.full((len(rows), OFFERS_PER_VERTEX), ANYWHERE, np.int64)
     costs = np.full((len(rows), OFFERS_PER_VERTEX), np.inf, np.float64)

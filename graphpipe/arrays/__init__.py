@@ -1,0 +1,1 @@
+"""NumPy and numba helpers."""

@@ -1,0 +1,82 @@
+"""Compile kernels lazily, once each, with a cache on disk where one is writable."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@functools.cache
+def _sources_digest() -> str:
+    """Hash all that is compiled. numba notices only a change in a kernel's own file."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = file.read_bytes()
+        if b"@kernel" in source or b"@inline" in source or file.name == "limits.py":
+            digest.update(source)
+    return digest.hexdigest()[:12]
+
+
+def inline(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(function, error_model="numpy"))
+
+
+def kernel(function: F) -> F:
+    """Compile a function that reads its array arguments and returns new arrays.
+
+    Arguments are passed as read-only views. Arrays mapped from files are read-only anyway,
+    and numba would compile once more for each mix of writable and read-only ones.
+    """
+    name = function.__qualname__
+    function.__qualname__ = f"{name}_{_sources_digest()}"  # It names the cache's files.
+    try:
+        compiled = numba.njit(function, cache=True, error_model="numpy")
+    except RuntimeError:  # No folder is writable.
+        compiled = numba.njit(function, error_model="numpy")
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return compiled(*map(_read_only, arguments), **{k: _read_only(v) for k, v in named.items()})
+
+    call.__qualname__ = name
+    return cast(F, call)
+
+
+def _read_only(value: Any) -> Any:
+    if hasattr(value, "_make"):  # A NamedTuple.
+        return value._make(map(_read_only, value))
+    if not isinstance(value, np.ndarray):
+        return value
+    view = np.ascontiguousarray(value).view()
+    view.flags.writeable = False
+    return view
+
+
+@inline
+def mix(value: int, seed: int) -> int:
+    """Hash an integer to 62 bits."""
+    x = (np.uint64(value) + np.uint64(seed) * np.uint64(0xD1B54A32D192ED03)) + np.uint64(1)
+    x *= np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return np.int64((x ^ (x >> np.uint64(32))) >> np.uint64(2))  # type: ignore[return-value]
+
+
+@kernel
+def hashed(values: np.ndarray, seed: int) -> np.ndarray:
+    result = np.empty(len(values), np.int64)
+    for i in range(len(values)):
+        result[i] = mix(values[i], seed)
+    return result
+
+
+def derive(seed: int, *steps: int) -> int:
+    """Return an independent seed for a numbered step of the work."""
+    return int(np.random.SeedSequence([seed, *steps]).generate_state(1)[0])

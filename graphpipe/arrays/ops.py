@@ -1,0 +1,155 @@
+"""Sorting and grouping of integer arrays."""
+
+import numpy as np
+
+from graphpipe.arrays.compiled import kernel, mix
+from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
+
+
+def sort_order(*keys: np.ndarray) -> np.ndarray:
+    """Return the stable order of rows by non-negative integer keys, the first most significant.
+
+    NumPy sorts values several times faster than it argsorts them. So each pass packs as many
+    bits of the keys as fit above a row's position, and sorts those words.
+    """
+    count = len(keys[0])
+    if count < 2:
+        return np.arange(count)
+    position_bits = (count - 1).bit_length()
+    order = None
+    for digits in _digits(keys, 63 - position_bits):
+        words = np.arange(count)
+        for key, low, skip, width, shift in digits:
+            values = (key if order is None else key.take(order)).astype(np.int64, copy=False)
+            words = _with_digit(words, values, low, skip, 2**width - 1, shift + position_bits)
+        words.sort()
+        words &= 2**position_bits - 1
+        order = words if order is None else order[words]
+    return np.arange(count) if order is None else order
+
+
+@kernel
+def _with_digit(
+    words: np.ndarray, values: np.ndarray, low: int, skip: int, mask: int, shift: int
+) -> np.ndarray:
+    result = np.empty(len(words), np.int64)
+    for i in range(len(words)):
+        result[i] = words[i] | ((values[i] - low) >> skip & mask) << shift
+    return result
+
+
+def _digits(
+    keys: tuple[np.ndarray, ...], room: int
+) -> list[list[tuple[np.ndarray, int, int, int, int]]]:
+    """Share the keys' bits among passes, least significant first."""
+    passes: list[list[tuple[np.ndarray, int, int, int, int]]] = []
+    used = room
+    for key in reversed(keys):
+        low = int(key.min())
+        bits, skip = (int(key.max()) - low).bit_length(), 0
+        while skip < bits:
+            if used == room:
+                passes.append([])
+                used = 0
+            width = min(bits - skip, room - used)
+            passes[-1].append((key, low, skip, width, used))
+            skip, used = skip + width, used + width
+    return passes
+
+
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """Mark the rows that differ from the row before."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the value and the length of each run of equal values."""
+    starts = np.flatnonzero(run_starts(values))
+    return values[starts], np.diff(starts, append=len(values))
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct values, and where each value stands among them."""
+    require_at_most(len(values), MAX_BLOCK_ROWS, "rows in one block")
+    order = sort_order(values)
+    ordered = values[order]
+    starts = run_starts(ordered)
+    codes = np.empty(len(values), np.int32)
+    codes[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return ordered[starts], codes
+
+
+@kernel
+def number_by_appearance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `factorize`, for any int64 values, with the distinct ones in their order of appearance."""
+    mask = 15
+    while mask < 2 * len(values):
+        mask = 2 * mask + 1
+    table, found = np.full(mask + 1, -1, np.int32), np.empty(len(values), np.int64)
+    codes, count = np.empty(len(values), np.int32), 0
+    for i in range(len(values)):
+        slot = mix(values[i], 1) & mask
+        while table[slot] >= 0 and found[table[slot]] != values[i]:
+            slot = (slot + 1) & mask
+        if table[slot] < 0:
+            table[slot], found[count] = count, values[i]
+            count += 1
+        codes[i] = table[slot]
+    return found[:count], codes
+
+
+def factorize_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a row for each distinct pair, in sorted order, and each row's number among those."""
+    require_at_most(len(major), MAX_BLOCK_ROWS, "rows in one block")
+    order = sort_order(major, minor)
+    starts = run_starts(major[order], minor[order])
+    codes = np.empty(len(order), np.int32)
+    codes[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return order[starts], codes
+
+
+def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
+    """Turn n sizes into n + 1 offsets, always 64-bit."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+@kernel
+def group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order of rows by group, and each group's bounds in that order."""
+    bounds = np.zeros(count + 1, np.int64)
+    for g in groups:
+        bounds[g + 1] += 1
+    cursor = np.empty(count, np.int64)
+    for g in range(count):
+        cursor[g] = bounds[g]
+        bounds[g + 1] += bounds[g]
+    order = np.empty(len(groups), np.int64)
+    for i in range(len(groups)):
+        order[cursor[groups[i]]] = i
+        cursor[groups[i]] += 1
+    return order, bounds
+
+
+@kernel
+def _sum_rows(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, values.shape[1]), np.int64)
+    for i in range(len(groups)):
+        for q in range(values.shape[1]):
+            sums[groups[i], q] += values[i, q]
+    return sums
+
+
+def sum_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Add up integers, or rows of integers, by group. Exact, unlike `np.bincount`."""
+    rows = values[:, None] if values.ndim == 1 else values
+    sums = _sum_rows(groups.astype(np.int64, copy=False), rows, count)
+    return sums[:, 0] if values.ndim == 1 else sums

@@ -1,0 +1,182 @@
+"""What a step takes and returns. See docs/contributing.md for one traced from end to end.
+
+A *step* is a plain function that the runner calls once per block. It wraps each result to say
+where that goes, and the runner hands back the matching handle or value:
+
+    the step returns     the caller gets          a later step takes
+    Kept[R]              Blocks[R]                R, from the same block
+    Split[R]             Blocks[R]                R, each as a block of its own
+    Sent[R]              Blocks[Received[R]]      Received[R], the rows sent to its block
+    Summed[T]            T, added up
+    Listed[T]            list[T], by block
+
+A step never reads, writes or frees the data between steps, so it does not know the transport.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from graphpipe.arrays.ops import group, offsets_of
+from graphpipe.blocks import records
+from graphpipe.blocks.records import R
+from graphpipe.blocks.stores import Entry, Store
+
+T = TypeVar("T")
+H = TypeVar("H", covariant=True)
+
+
+class Block(NamedTuple):
+    number: int
+    blocks: int
+
+
+class PerBlock:
+    """An argument that stands for another value in each block. It may lie inside tuples."""
+
+    count: int | None = None
+
+    def at(self, block: Block) -> Any:
+        return block
+
+
+HERE = cast(Block, PerBlock())
+"""As an argument, the block that the step is running on."""
+
+
+@dataclass(frozen=True)
+class _OneEach(PerBlock):
+    values: Sequence[Any]
+    count: int
+
+    def at(self, block: Block) -> Any:
+        return self.values[block.number]
+
+
+def one_each(values: Sequence[T]) -> T:
+    """As an argument, gives each block one of some small values."""
+    return cast(T, _OneEach(values, len(values)))
+
+
+@dataclass(frozen=True)
+class Blocks(PerBlock, Generic[T]):
+    """A handle to one `T` per block."""
+
+    kind: type
+    """Of the records."""
+    stores: tuple[Store, ...]
+    receivers: int | None = None
+    """Set if the entries are sent rows."""
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return sum(map(len, self.stores)) if self.receivers is None else self.receivers
+
+    @property
+    def each(self) -> T:
+        """As an argument, gives each block its own."""
+        return cast(T, self)
+
+    def __add__(self, other: Blocks[T]) -> Blocks[T]:
+        """Append the other's blocks or, for sent rows, its senders."""
+        return Blocks(self.kind, self.stores + other.stores, self.receivers)
+
+    def at(self, block: Block) -> T:
+        if self.receivers is None:
+            return cast(T, self._read(block.number, None))
+        senders = sum(map(len, self.stores))
+        return cast(T, Received(senders, lambda sender: self._read(sender, block.number)))
+
+    def _read(self, entry: int, receiver: int | None) -> Any:
+        for store in self.stores:
+            if entry < len(store):
+                return store.read(self.kind, entry, receiver)
+            entry -= len(store)
+        raise IndexError(entry)
+
+
+class Received(Generic[R]):
+    """The rows sent to one block: by sender, then in the order sent. They are read on demand."""
+
+    def __init__(self, senders: int, read: Callable[[int], R]) -> None:
+        self._senders, self._read = senders, read
+        self._bounds: np.ndarray | None = None
+
+    def by_sender(self, senders: range | None = None) -> Iterator[R]:
+        """Yield a sender's rows at a time, for when all may not fit in memory."""
+        return map(self._read, range(self._senders) if senders is None else senders)
+
+    def rows(self) -> R:
+        batches = list(self.by_sender())
+        self._bounds = offsets_of([records.length(rows) for rows in batches])
+        return records.joined(batches)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Where each sender's rows start. With these, `Sent` takes an answer back to each."""
+        if self._bounds is None:
+            self.rows()
+        return cast(np.ndarray, self._bounds)
+
+    def answers(self, asked: np.ndarray) -> R:
+        """Return replies in the order of the rows that this block sent, given where each went."""
+        order, _ = group(asked.astype(np.int64, copy=False), self._senders)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return records.take(self.rows(), back)
+
+
+class Out(Generic[H]):
+    """One result of a step. The caller gets an `H`."""
+
+
+class Stored(Out[H]):
+    kind: type
+    entries: Iterable[Entry]
+    receivers: int | None = None
+
+
+class Kept(Stored[Blocks[R]]):
+    def __init__(self, record: R) -> None:
+        self.kind, self.entries = type(record), [Entry(record)]
+
+
+class Split(Stored[Blocks[R]]):
+    def __init__(self, kind: type[R], made: Iterable[R]) -> None:
+        self.kind, self.entries = kind, map(Entry, made)
+
+
+class Sent(Stored[Blocks[Received[R]]]):
+    """Rows that are already grouped: see `Entry.bounds`. `send` groups them."""
+
+    def __init__(self, bounds: np.ndarray, rows: R) -> None:
+        self.kind, self.entries, self.receivers = type(rows), [Entry(rows, bounds)], len(bounds) - 1
+
+
+@dataclass(frozen=True)
+class Summed(Out[T]):
+    """Its `+` must not depend on the order, so no floats."""
+
+    value: T
+
+
+@dataclass(frozen=True)
+class Listed(Out[list[T]]):
+    """It must be small, since the driver gets every block's."""
+
+    value: T
+
+
+def send(to: np.ndarray, receivers: int, rows: R) -> Sent[R]:
+    """Send each row to the block that `to` names."""
+    order, bounds = group(to.astype(np.int64, copy=False), receivers)
+    return Sent(bounds, records.take(rows, order))
+
+
+def reply(asked: Received[Any], rows: R) -> Sent[R]:
+    """Send a row back for each that was received."""
+    return Sent(asked.bounds, rows)

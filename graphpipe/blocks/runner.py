@@ -1,0 +1,182 @@
+"""Run steps over blocks, and own the data between them: only a runner moves or frees any."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+
+from graphpipe.blocks.exchange import Block, Blocks, Kept, Listed, Out, Received, Sent, one_each
+from graphpipe.blocks.journal import Files, Journal, Keys, checksum
+from graphpipe.blocks.records import R
+from graphpipe.blocks.stores import FileStore, MemoryStore, Store
+from graphpipe.blocks.tasks import Report, Task, per_block
+from graphpipe.format.ownership import clear_data
+from graphpipe.storage.location import Location
+
+P = ParamSpec("P")
+T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+_DATA = "blocks"
+_DRIVER_BYTES = 2**26
+"""Reading less than this on the driver is quicker than a job."""
+
+
+class Runner:
+    """Runs steps in this process. Data stays in memory, unless there is a work `folder`."""
+
+    def __init__(self, folder: Location | None = None) -> None:
+        self.passes = 0
+        """Passes over a level's edges so far, as the partitioner counts them."""
+        self.journal: Journal | None = None
+        self._folder = folder / _DATA if folder else None
+        self._scopes: list[dict[Hashable, Store]] = [{}]
+
+    # fmt: off
+    @overload
+    def run(self, step: Callable[P, Out[A]], *args: P.args, **kwargs: P.kwargs) -> A: ...
+    @overload
+    def run(self, step: Callable[P, tuple[Out[A], Out[B]]],
+            *args: P.args, **kwargs: P.kwargs) -> tuple[A, B]: ...
+    @overload
+    def run(self, step: Callable[P, tuple[Out[A], Out[B], Out[C]]],
+            *args: P.args, **kwargs: P.kwargs) -> tuple[A, B, C]: ...
+    @overload
+    def run(self, step: Callable[P, tuple[Out[A], Out[B], Out[C], Out[D]]],
+            *args: P.args, **kwargs: P.kwargs) -> tuple[A, B, C, D]: ...
+    @overload
+    def run(self, step: Callable[P, tuple[Out[A], Out[B], Out[C], Out[D], Out[E]]],
+            *args: P.args, **kwargs: P.kwargs) -> tuple[A, B, C, D, E]: ...
+    # fmt: on
+    def run(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a step on every block, as one job. Give its arguments by position."""
+        counts = {given.count for given in per_block(args)} - {None}
+        assert len(counts) == 1, f"{step} is given {counts or 'no'} blocks"
+        assert not kwargs
+        task = Task(step, args, counts.pop() or 0, self._folder)
+        return self._own(task.results(self._execute(task)))
+
+    def _execute(self, task: Task) -> Report:
+        return _in_process(task)
+
+    def gather(self, data: Blocks[R]) -> list[R]:
+        """Bring every block's record to the driver."""
+        return [data.at(Block(number, data.count)) for number in range(data.count)]
+
+    def scatter(self, records: Sequence[R]) -> Blocks[R]:
+        """Make a block of each of the driver's records."""
+        blocks: Blocks[R] = self._from_driver([Kept(record) for record in records])
+        return blocks
+
+    def post(self, rows: Sent[R]) -> Blocks[Received[R]]:
+        """Send rows from the driver."""
+        received: Blocks[Received[R]] = self._from_driver([rows])
+        return received
+
+    def _from_driver(self, outs: Sequence[Out[Any]]) -> Any:
+        task = Task(lambda out: out, (one_each(outs),), len(outs), self._folder)
+        return self._own(task.results(_in_process(task)))
+
+    def resume(self, keys: Keys, written: Location, guard: Callable[[], None]) -> Journal:
+        """Keep checkpoints from now on, and take up those of an earlier attempt. See `Journal`."""
+        assert self._folder
+        self.journal = Journal(self._folder.parent, keys, written, guard, self._checksums)
+        return self.journal
+
+    def _checksums(self, files: list[Location], size: int) -> list[str]:
+        runner = self if size > _DRIVER_BYTES else Runner()
+        return runner.run(_checksum, one_each(files)) if files else []
+
+    def checkpoint(
+        self,
+        name: str,
+        work: Callable[[], T],
+        kind: type[T],
+        written: Callable[[T], Files] = lambda _: {},
+    ) -> T:
+        """Do a stretch of work, unless an attempt that crashed has left its result.
+
+        `written` lists the files that it wrote to the run's own folder.
+        """
+        if self.journal is None:
+            return work()
+        result: T
+        result, self.passes = self.journal.checkpoint(
+            name,
+            lambda: (work(), self.passes),
+            types.GenericAlias(tuple, (kind, int)),
+            lambda done: written(done[0]),
+        )
+        return self._own(result)
+
+    def free(self, *holders: object) -> None:
+        """Free data early. What the current scope did not make is left alone."""
+        for store in _stores(holders):
+            if self._scopes[-1].pop(store.key, None) is None:
+                continue
+            if isinstance(store, MemoryStore):
+                store.entries.clear()
+            elif isinstance(store, FileStore):
+                (self.journal.release if self.journal else clear_data)(store.folder)
+
+    def retain(self, *holders: object) -> None:
+        """Free all that the current scope has made, except what these hold."""
+        wanted = {store.key for store in _stores(holders)}
+        self.free([store for key, store in self._scopes[-1].items() if key not in wanted])
+
+    def _own(self, made: T) -> T:
+        for store in _stores(made):
+            if not any(store.key in scope for scope in self._scopes):
+                self._scopes[-1][store.key] = store
+        return made
+
+
+S = TypeVar("S", bound=Runner)
+
+
+def scoped(work: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
+    """Make a function a *scope*: of the data that it makes, only what it returns outlives it.
+
+    After an error nothing is freed. The next attempt may want it, and clears the rest.
+    """
+
+    @functools.wraps(work)
+    def call(runner: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        runner._scopes.append({})
+        try:
+            result = work(runner, *args, **kwargs)
+            runner.retain(result)
+        finally:
+            left = runner._scopes.pop()
+        runner._scopes[-1] |= left
+        return result
+
+    return call
+
+
+def _checksum(file: Location) -> Listed[str]:
+    return Listed(checksum(file))
+
+
+def _in_process(task: Task) -> Report:
+    return functools.reduce(operator.add, map(task, range(task.blocks)))
+
+
+def _stores(holder: object) -> Iterator[Store]:
+    """Find the data that a value holds, through dataclasses, tuples, lists and dicts."""
+    if isinstance(holder, FileStore | MemoryStore):
+        yield holder
+    elif isinstance(holder, tuple | list):
+        for member in holder:
+            yield from _stores(member)
+    elif isinstance(holder, dict):
+        yield from _stores(list(holder.values()))
+    elif dataclasses.is_dataclass(holder) and not isinstance(holder, type):
+        yield from _stores(vars(holder))

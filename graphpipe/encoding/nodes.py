@@ -1,0 +1,64 @@
+"""The attributes of every vertex of a node type, ready to be joined by id."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.settings.schema import Schema
+from graphpipe.sources import features, surprises
+from graphpipe.sources.features import ValueOptions
+from graphpipe.sources.splits import hashed_split, split_names
+from graphpipe.spark.work import Work
+from graphpipe.stats.columns import LISTED
+from graphpipe.stats.degrees import Degrees
+
+
+@dataclass(frozen=True)
+class NodeOptions:
+    values: ValueOptions
+    seed: int
+
+
+@dataclass(frozen=True)
+class NodeAttributes:
+    stored: Attributes
+    frame: DataFrame | None
+    """`id` and the attributes, if there are any."""
+    warnings: list[str] = field(default_factory=list)
+
+    def keeping_classes(self, earlier: list[str] | None) -> "NodeAttributes":
+        """Leave each earlier class its number, even one that has no members now."""
+        if not earlier or (label := self.stored.label) is None or label.classes is None:
+            return self
+        classes = list(dict.fromkeys([*earlier, *label.classes]))
+        label = dataclasses.replace(label, classes=classes, num_classes=len(classes))
+        return dataclasses.replace(self, stored=dataclasses.replace(self.stored, label=label))
+
+
+def node_attributes(
+    work: Work, schema: Schema, degrees: Degrees, node_type: str, options: NodeOptions
+) -> NodeAttributes:
+    """Needs the degrees, which tell what vertices there are beyond those in the table."""
+    source, staged = schema.nodes[node_type], degrees.staged
+    if not (source.features or source.label or source.split):
+        return NodeAttributes(Attributes(), None)
+    everyone = work.read(degrees.frames[node_type])
+    frame, title = everyone.select("id"), node_type
+    if node_type in staged.nodes:
+        frame, title = work.read(staged.nodes[node_type]), staged.titles[f"nodes/{node_type}"]
+        if degrees.frames[node_type].rows > staged.nodes[node_type].rows:
+            added = everyone.where(F.col(LISTED) == 0).select("id")
+            frame = frame.unionByName(added, allowMissingColumns=True)
+            title += ", with the vertices added from edges,"
+    frame, widths = features.completed(frame, source, title, options.values.fill_value)
+    frame, warnings = surprises.non_finite(frame, source, title, options.values)
+    splits = split_names(frame, source, title)
+    if isinstance(source.split, dict) and not schema.splits_when_staged(node_type):
+        frame = frame.withColumn(SPLIT, hashed_split(source.split, options.seed, F.col("id")))
+    warnings += surprises.of_labels(frame, splits, title)
+    warnings += surprises.of_split_names(frame, splits, title)
+    frame = features.with_missing_labels(frame)
+    return NodeAttributes(features.describe(frame, source, title, widths, splits), frame, warnings)

@@ -1,0 +1,89 @@
+"""Features, labels and splits as they are stored: plain descriptions that tasks can carry."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphpipe.format.layout import TypePaths
+from graphpipe.format.manifest import ArrayEntry, LabelEntry, TypeEntry
+
+SPLIT = "split"
+LABEL = "label"
+TRAIN = "train"
+MISSING_CLASS = -1
+_FOR_HOLDING_OUT = {"test", "val", "valid", "validation", "dev", "eval", "holdout", "held_out"}
+
+
+def lacks_training_split(splits: list[str]) -> bool:
+    """`test=0.1` alone is no slip: it holds out a tenth, and leaves the rest to train on."""
+    return TRAIN not in splits and not {name.lower() for name in splits} <= _FOR_HOLDING_OUT
+
+
+def feature_column(number: int) -> str:
+    return f"feature_{number}"
+
+
+@dataclass(frozen=True)
+class Values:
+    """A column that becomes one array, with a row for each vertex or edge."""
+
+    column: str
+    name: str | None
+    """The feature's, or None for the label."""
+    dtype: str
+    shape: tuple[int, ...] = ()
+    classes: list[str] | None = None
+    num_classes: int | None = None
+
+    def to_numpy(self, array: pa.Array) -> np.ndarray:
+        if self.classes is not None:
+            return codes(array, self.classes).astype(self.dtype)
+        flat = array.flatten() if self.shape else array
+        values: np.ndarray = flat.to_numpy(zero_copy_only=False).astype(self.dtype, copy=False)
+        return values.reshape(len(array), *self.shape)
+
+    def path(self, paths: TypePaths) -> str:
+        return paths.label if self.name is None else paths.feature(self.name)
+
+    def describe(self) -> ArrayEntry:
+        return {"dtype": self.dtype, "shape": list(self.shape)}
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """Those of one node type, or of one source of edges."""
+
+    features: dict[str, Values] = field(default_factory=dict)
+    label: Values | None = None
+    splits: list[str] = field(default_factory=list)
+
+    @property
+    def values(self) -> list[Values]:
+        return [*self.features.values(), *([self.label] if self.label else [])]
+
+    @property
+    def row_bytes(self) -> int:
+        sizes = (np.dtype(v.dtype).itemsize * int(np.prod(v.shape)) for v in self.values)
+        return sum(sizes) + bool(self.splits)
+
+    def to_numpy(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+        columns = {values.column: values.to_numpy(batch[values.column]) for values in self.values}
+        if self.splits:
+            columns[SPLIT] = codes(batch[SPLIT], self.splits).astype(np.int8)
+        return columns
+
+    def describe(self, count: int) -> TypeEntry:
+        features = {name: values.describe() for name, values in self.features.items()}
+        return {"count": count, "features": features, "splits": self.splits}
+
+    def describe_label(self) -> LabelEntry | None:
+        if (label := self.label) is None:
+            return None
+        return {**label.describe(), "classes": label.classes, "num_classes": label.num_classes}
+
+
+def codes(array: pa.Array, names: list[str]) -> np.ndarray:
+    found = pc.index_in(array, value_set=pa.array(names, array.type))
+    return np.asarray(found.fill_null(MISSING_CLASS))

@@ -1,0 +1,71 @@
+"""Delete only what graphpipe made, in folders that people may also put files in.
+
+A caller first shows that a folder is that of a run. Inside it, a file goes only if it has a
+name that some release writes there. Each function returns what it left.
+"""
+
+import re
+from collections.abc import Collection
+
+from graphpipe.storage.location import Location
+from graphpipe.storage.removal import remove_where
+
+_HEX = "[0-9a-f]{32}"
+_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_TYPE = "[A-Za-z0-9_-]+"
+_DRAFT = rf"\.{_HEX}\.tmp"
+_BY_SPARK = rf"\.?(part-\d+-{_UUID}[-.][\w.]*parquet|_SUCCESS)(\.crc)?"
+_ARRAYS = "mirrors|hubs|label|indptr|indices|hub_rows|hub_pieces|in_degree|out_degree"
+_IN_TYPE = rf"ids\.parquet|({_ARRAYS})\.npy|{_DRAFT}|(features|splits)/([^/]+\.npy|{_DRAFT})?"
+_IN_RUN = re.compile(
+    rf"report\.html|{_DRAFT}|part-\d{{5}}/((nodes|edges)/({_TYPE}/({_IN_TYPE})?)?)?"
+)
+_WORK_FILE = re.compile(
+    rf"(.*/)?(|(\d+(-\d+)?|{_HEX}|empty-\d+)\.(arrow|parquet)|_kept|_dropped|{_DRAFT}|{_BY_SPARK})"
+    rf"|(.*/)?(_temporary|{_UUID})/.*"
+)
+_STAGE_FOLDERS = {
+    *("addresses", "analytics", "answers", "assignments", "blocks", "checkpoints", "chunks"),
+    *("clean", "degrees", "dropped", "edge-rows", "given", "handles", "known", "marked", "moves"),
+    *("placed", "plan", "previous", "scores", "staged", "tallies", "vertex-mail"),
+}
+"""Those of every release."""
+JOURNAL = "_journal"
+_BOOKKEEPING = re.compile(rf"marker|{_DRAFT}|{JOURNAL}/(\d+(\.json)?|{_DRAFT})?")
+
+
+def is_work(path: str) -> bool:
+    """Judge a path within a work folder. That of a folder ends with `/`."""
+    top, _, rest = path.partition("/")
+    if top == "shards":  # `plan` makes some.
+        return path == "shards/" or bool(_IN_RUN.fullmatch(rest))
+    in_stage = top in _STAGE_FOLDERS and path != top and _WORK_FILE.fullmatch(rest)
+    return bool(in_stage or _BOOKKEEPING.fullmatch(path))
+
+
+def is_draft(name: str) -> bool:
+    return bool(re.fullmatch(_DRAFT, name))
+
+
+def has_work(folder: Location) -> bool:
+    """Say if a folder holds a journal of ours."""
+    return any(is_work(f"{JOURNAL}/{name}") for name in (folder / JOURNAL).names())
+
+
+def clear_work(folder: Location) -> list[Location]:
+    return remove_where(folder, is_work)
+
+
+def clear_data(folder: Location) -> list[Location]:
+    """Clear a frame, or a step's output, within a work folder."""
+    return remove_where(folder, _WORK_FILE.fullmatch)
+
+
+def clear_shards(folder: Location, spared: Collection[str] = ()) -> list[Location]:
+    """Clear a run that has no manifest. The `spared` paths only look like ours."""
+    return remove_where(folder, lambda path: path not in spared and _IN_RUN.fullmatch(path))
+
+
+def clear_rows(folder: Location) -> list[Location]:
+    """Clear a run's partition of a Delta table."""
+    return remove_where(folder, re.compile(_BY_SPARK).fullmatch)

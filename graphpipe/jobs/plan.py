@@ -1,0 +1,80 @@
+"""Measure each candidate by making it, in the work folder. Staging, degrees and ids are shared."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
+from pyspark.sql import SparkSession
+
+from graphpipe.analytics.staged import score
+from graphpipe.encoding.encode import Encoded, encode
+from graphpipe.encoding.nodes import NodeAttributes
+from graphpipe.format.layout import SHARDS
+from graphpipe.format.metrics import imbalance
+from graphpipe.partitioner.methods import find_owners
+from graphpipe.pipeline.opening import open_scratch
+from graphpipe.pipeline.progress import Progress
+from graphpipe.pipeline.stages import Pipeline
+from graphpipe.report.costs import Candidate, Plan
+from graphpipe.settings.models import Settings
+from graphpipe.settings.plan import PlanOptions
+from graphpipe.shards.writer import ShardOptions, write_shards
+from graphpipe.spark.session import borrowed
+
+_STAGES = ("open", "stage", "degrees", "hubs on", "hubs off")
+_METHODS = ("hash", "label-propagation")
+
+
+def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> Plan:
+    """`settings.parts` is the highest of the part counts."""
+    progress = Progress(_STAGES)
+    candidates: list[Candidate] = []
+    with borrowed(spark), contextlib.ExitStack() as stack:
+        pipeline = open_scratch(spark, stack, settings, progress)
+        runner, work, schema = pipeline.runner, pipeline.work, pipeline.schema
+        degrees = pipeline.degrees(pipeline.stage())
+        nodes = pipeline.node_attributes(degrees)
+        on = "auto" if settings.hub_degree == "off" else settings.hub_degree
+        for stage, hub_degree in zip(_STAGES[3:], (on, "off"), strict=True):
+            with progress.stage(stage):
+                chosen = dataclasses.replace(
+                    pipeline.encode_options, hub_degree=hub_degree, any_parts=True
+                )
+                encoded = encode(runner, work, schema, degrees, chosen)
+                if settings.analytics and not candidates:
+                    scores = score(
+                        work, schema, degrees, encoded.handles, pipeline.analytics_options
+                    )
+                    nodes = pipeline.with_scores(nodes, scores)
+                for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
+                    progress.report(f"{method}, {parts:,} parts")
+                    candidates.append(_candidate(pipeline, encoded, nodes, parts, method))
+                runner.free(encoded)
+    candidates.sort(key=lambda c: (c.parts, c.method, c.hubs))
+    return Plan(options, encoded.totals[0], encoded.totals[1], candidates)
+
+
+def _candidate(
+    pipeline: Pipeline,
+    encoded: Encoded,
+    nodes: Mapping[str, NodeAttributes],
+    parts: int,
+    method: str,
+) -> Candidate:
+    runner, work = pipeline.runner, pipeline.work
+    goal = dataclasses.replace(pipeline.goal(encoded), parts=parts)
+    owners = find_owners(runner, encoded.graph, goal, method, lambda _: None)
+    options = ShardOptions(work.folder / SHARDS, parts)
+    loads = write_shards(runner, work, pipeline.schema, encoded, owners, nodes, options).parts
+    runner.free(owners)
+    return Candidate(
+        parts=parts,
+        method=method,
+        hubs=goal.split_hubs,
+        cut_edges=int(loads["cut_edges"].sum()),
+        messages=int(loads["messages"].sum()),
+        vertex_imbalance=imbalance(loads["vertices"]),
+        edge_imbalance=imbalance(loads["edges"]),
+        largest_shard_bytes=int(loads["bytes"].max()),
+    )

@@ -1,0 +1,158 @@
+"""Describe a finished run."""
+
+import dataclasses
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from graphpipe.encoding.encode import Encoded
+from graphpipe.encoding.nodes import NodeAttributes
+from graphpipe.format.attributes import TRAIN
+from graphpipe.format.layout import part_name
+from graphpipe.format.manifest import FORMAT_VERSION, EdgeEntry, Manifest, Metrics, NodeEntry
+from graphpipe.format.metrics import imbalance
+from graphpipe.partitioner.goal import Goal
+from graphpipe.pipeline import identity
+from graphpipe.pipeline.opening import Opened
+from graphpipe.pipeline.stages import Cut
+from graphpipe.settings.schema import Schema
+from graphpipe.shards.writer import Shards
+from graphpipe.stats.degrees import Degrees
+from graphpipe.version import __version__
+
+_NOUNS = {"vertices": "vertices", "edges": "stored edges"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """What the stages have made."""
+
+    degrees: Degrees
+    nodes: Mapping[str, NodeAttributes]
+    encoded: Encoded
+    goal: Goal
+    cut: Cut
+    shards: Shards
+    moves: dict[str, int] | None
+
+
+def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifest:
+    inputs, owners, shards = run.inputs, built.cut.owners, built.shards
+    sources = {key: dataclasses.asdict(pin) for key, pin in inputs.pins.items()}
+    for key, value in inputs.hashes.items():
+        sources.setdefault(key, {})["rows_hash"] = value
+    levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": run.run_id,
+        "graphpipe_version": __version__,
+        "fingerprint": run.fingerprints["fingerprint"],
+        "fresh_fingerprint": run.fingerprints["fresh_fingerprint"],
+        "statistics_fingerprint": run.fingerprints["statistics_fingerprint"],
+        "as_of": run.attempt.as_of.isoformat(),
+        "completed_at": datetime.now(UTC).isoformat(),
+        "settings": identity.resolved(run.settings, run.schema),
+        "inputs": sources,
+        "previous": run.attempt.previous,
+        "stage_seconds": dict(seconds),
+        "hash_cut": built.cut.hash_cut,
+        "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
+        "moves": built.moves,
+        "convergence": {"levels": levels, "messages": list(owners.messages)},
+        "warnings": _warnings(run, built),
+        "parts": len(shards.files),
+        "direction": run.settings.direction,
+        "hub_degree": built.encoded.handles.hub_degree,
+        "node_types": _node_types(built, inputs.id_types),
+        "edge_types": _edge_types(built.encoded, run.schema),
+        "metrics": _metrics(shards, built.cut.passes),
+        "files": {part_name(n): dict(sorted(own.items())) for n, own in enumerate(shards.files)},
+    }
+
+
+def _node_types(built: Built, id_types: Mapping[str, str]) -> dict[str, NodeEntry]:
+    return {
+        name: {
+            **node.stored.describe(offsets[-1]),
+            "offsets": offsets,
+            "id_type": id_types[name],
+            "label": node.stored.describe_label(),
+        }
+        for (name, node), offsets in zip(
+            built.nodes.items(), built.shards.offsets.tolist(), strict=True
+        )
+    }
+
+
+def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
+    return {
+        edge.name: {
+            "src": edge.src,
+            "relation": edge.relation,
+            "dst": edge.dst,
+            **encoded.edge_attributes[edge.name].describe(count),
+            "undirected": edge.undirected,
+            "reverse_of": edge.reverse_of,
+        }
+        for edge, count in zip(schema.edge_types, encoded.graph.edge_counts, strict=True)
+    }
+
+
+def _metrics(shards: Shards, passes: int) -> Metrics:
+    totals = {name: int(column.sum()) for name, column in shards.parts.items()}
+    return {
+        "vertices": totals["vertices"],
+        "edges": totals["edges"],
+        "hubs": totals["hubs"],
+        "cut_edges": totals["cut_edges"],
+        "messages": totals["messages"],
+        "vertex_imbalance": imbalance(shards.parts["vertices"]),
+        "edge_imbalance": imbalance(shards.parts["edges"]),
+        "train_imbalance": imbalance(shards.parts[TRAIN]),
+        "passes": passes,
+    }
+
+
+def _warnings(run: Opened, built: Built) -> list[str]:
+    warnings = list(built.degrees.staged.warnings)
+    warnings += [warning for node in built.nodes.values() for warning in node.warnings]
+    (edges, vertex), heaviest = built.cut.owners.heaviest, None
+    if edges > built.goal.limits[1]:
+        heaviest = built.encoded.handles.name_vertex(run.work, vertex), edges
+    warnings += _of_balance(run.schema, built.goal, built.shards, run.settings.method, heaviest)
+    if (previous := built.encoded.previous) and not previous.is_a_start:
+        warnings.append(
+            f"Only {previous.known:,} of the vertices are in the run {previous.run_id}, so this "
+            "run started afresh."
+        )
+    return warnings
+
+
+def _of_balance(
+    schema: Schema, goal: Goal, shards: Shards, method: str, heaviest: tuple[str, int] | None
+) -> list[str]:
+    """Say which balanced quantities exceed `--imbalance`, and why.
+
+    `heaviest` names the vertex that keeps the most edges, if they alone overfill a part.
+    """
+    warnings = []
+    for name, limit in zip(schema.quantities, goal.limits, strict=True):
+        loads = shards.loads(schema, name)
+        if name not in schema.balance or imbalance(loads) <= 1 + goal.imbalance + 1e-12:
+            continue
+        if loads.max() <= limit:
+            cause = f"{loads.sum():,} cannot be shared more evenly among {goal.parts:,} parts."
+        elif method != "label-propagation":
+            cause = f"The method {method} does not hold parts to a limit."
+        elif name == "edges" and heaviest:
+            remedy = "Lower --hub-degree" if goal.split_hubs else "Pass --hub-degree auto"
+            cause = (
+                f"Balance is impossible: the hub {heaviest[0]} alone keeps {heaviest[1]:,} edges, "
+                f"and a part's limit is {limit:,}. {remedy}, or lower --parts."
+            )
+        else:
+            cause = "No move of a whole vertex improves it. Lower --parts or --hub-degree."
+        warnings.append(
+            f"The fullest part has {imbalance(loads):.3f} times the mean of "
+            f"{_NOUNS.get(name, f'{name} vertices')}, above {1 + goal.imbalance:g}. {cause}"
+        )
+    return warnings

@@ -1,0 +1,87 @@
+"""What makes two commands the same run."""
+
+import hashlib
+import json
+from typing import Any
+
+from pyspark.sql import SparkSession
+from pyspark.sql.types import StringType
+
+from graphpipe.errors import InputError
+from graphpipe.format.layout import Table
+from graphpipe.format.manifest import Start
+from graphpipe.publish.delta import read_table
+from graphpipe.publish.gates import GATES
+from graphpipe.settings.models import Settings
+from graphpipe.settings.schema import Schema
+from graphpipe.sources.inputs import Inputs
+from graphpipe.storage.location import Location
+from graphpipe.version import __version__
+
+_NOT_SHAPING = {"output", "run_id", "as_of", "no_publish", "work_dir", *GATES}
+_SHAPING_STATISTICS = {
+    *("edges", "nodes", "undirected", "direction", "seed"),
+    *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
+}
+_SINCE_FIRST_RELEASE = {"non_finite", "split_labelled_only"}
+"""These count only when they are set, so that an upgrade does not look like other settings."""
+_WHERE_FROM = {"table", "version", "assignment"}
+"""A table's id and pinned version stand in for these."""
+_RUN_ID_DIGITS = 16
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def default_run_id(fingerprint: str) -> str:
+    return fingerprint[:_RUN_ID_DIGITS]
+
+
+def resolved(settings: Settings, schema: Schema) -> dict[str, Any]:
+    """Return the settings with every default filled in, in a fixed order, as JSON values."""
+    complete = {"nodes": schema.nodes, "edges": schema.sources, "balance": schema.balance}
+    return settings.model_copy(update=complete).model_dump(mode="json")
+
+
+def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dict[str, Any]:
+    """Return the settings that shape the run, or just its `statistics`."""
+    values = resolved(settings, schema)
+    keys = _SHAPING_STATISTICS if statistics else values.keys() - _NOT_SHAPING
+    unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
+    return {key: values[key] for key in keys - unset}
+
+
+def fingerprint(
+    settings: Settings, schema: Schema, inputs: Inputs, statistics: bool = False
+) -> str:
+    """Leaves out the previous run, which `after` adds."""
+    values = shaping(settings, schema, statistics)
+    values.pop("previous", None)
+    for source in [*values["edges"], *values["nodes"].values()]:
+        for key in _WHERE_FROM:
+            source.pop(key, None)
+    versions = {key: [pin.table_id, pin.version, pin.commit] for key, pin in inputs.pins.items()}
+    return digest([__version__, values, versions, inputs.hashes])
+
+
+def after(fingerprint: str, previous: Start | None) -> str:
+    return digest([fingerprint, previous]) if previous else fingerprint
+
+
+def held_id_type(spark: SparkSession, output: Location, table: str) -> str | None:
+    if (rows := read_table(spark, output, table)) is None:
+        return None
+    return "string" if isinstance(rows.schema["id"].dataType, StringType) else "int64"
+
+
+def check_id_types(
+    spark: SparkSession, output: Location, id_types: dict[str, str], statistics: bool
+) -> None:
+    for name, kind in id_types.items():
+        for table in [Table.VERTICES, *[Table.DEGREES] * statistics]:
+            if (held := held_id_type(spark, output, table.of(name))) not in (None, kind):
+                raise InputError(
+                    f"The node type {name!r} has {held} ids in {output}, and this input has "
+                    f"{kind} ids. Cast them, or choose another --output."
+                )

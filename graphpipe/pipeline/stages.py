@@ -1,0 +1,212 @@
+"""The stages, each of which a job can call alone.
+
+This is where settings become each stage's own small options, and where a stage's result is shown
+as progress and kept as a checkpoint.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyspark.sql import DataFrame
+
+from graphpipe.analytics.staged import AnalyticsOptions, Scores, as_features, score
+from graphpipe.blocks.journal import Files
+from graphpipe.encoding.encode import Encoded, EncodeOptions, encode
+from graphpipe.encoding.handles import Handles
+from graphpipe.encoding.nodes import NodeAttributes, NodeOptions, node_attributes
+from graphpipe.encoding.previous import Previous, stage_previous
+from graphpipe.format.layout import Table, part_name
+from graphpipe.format.manifest import Costs
+from graphpipe.partitioner.goal import Goal
+from graphpipe.partitioner.hash_cut import hash_cut
+from graphpipe.partitioner.methods import find_owners
+from graphpipe.partitioner.owners import Owners
+from graphpipe.pipeline import tables
+from graphpipe.pipeline.identity import held_id_type
+from graphpipe.pipeline.progress import Progress
+from graphpipe.publish.delta import tables_with_rows
+from graphpipe.settings.models import Settings
+from graphpipe.settings.schema import Schema
+from graphpipe.shards.writer import ShardOptions, Shards, write_shards
+from graphpipe.sources.features import ValueOptions
+from graphpipe.sources.inputs import Inputs, with_frames
+from graphpipe.sources.stage import Staged, StageOptions, stage_inputs
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Work
+from graphpipe.stats.degrees import DegreeOptions, Degrees, count_degrees
+from graphpipe.storage.location import Location
+
+T = TypeVar("T")
+STATISTICS = ("stage", "degrees")
+"""The stages that `graphpipe stats` runs, and that fewer settings shape."""
+SMALL_GRAPH = 1_000_000
+"""Steps over at most this many edges, or vertices, run on the driver if it may hold them."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    owners: Owners
+    hash_cut: Costs
+    passes: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    work: Work
+    runner: SparkRunner
+    settings: Settings
+    schema: Schema
+    inputs: Inputs
+    progress: Progress
+
+    def _run(
+        self,
+        name: str,
+        work: Callable[[], T],
+        kind: type[T],
+        written: Callable[[T], Files] = lambda _: {},
+    ) -> T:
+        with self.progress.stage(name):
+            if self.runner.journal and self.runner.journal.has(name):
+                self.progress.report("kept from earlier work")
+            return self.runner.checkpoint(name, work, kind, written)
+
+    @property
+    def _values(self) -> ValueOptions:
+        return ValueOptions(self.settings.fill_value, self.settings.non_finite)
+
+    @property
+    def encode_options(self) -> EncodeOptions:
+        own = self.settings
+        return EncodeOptions(own.parts, own.hub_degree, own.seed, own.method, own.driver_edges)
+
+    @property
+    def analytics_options(self) -> AnalyticsOptions:
+        own = self.settings
+        return AnalyticsOptions([*own.analytics], own.landmarks, own.pagerank_error)
+
+    def stage(self) -> Staged:
+        options = StageOptions(self.settings.null_endpoints, self._values, self.settings.seed)
+
+        def work() -> Staged:
+            inputs = with_frames(self.work.spark, self.schema, self.inputs)
+            return stage_inputs(self.work, self.schema, inputs, options)
+
+        staged = self._run("stage", work, Staged)
+        most = 2 * staged.ids  # A row has two ids, and is stored up to four times.
+        self.runner.on_driver = most <= min(SMALL_GRAPH, self.settings.driver_edges)
+        return staged
+
+    def degrees(self, staged: Staged) -> Degrees:
+        options = DegreeOptions(self.settings.unknown_vertices)
+        return self._run(
+            "degrees",
+            lambda: count_degrees(self.runner, self.work, self.schema, staged, options),
+            Degrees,
+        )
+
+    def node_attributes(self, degrees: Degrees) -> dict[str, NodeAttributes]:
+        options = NodeOptions(self._values, self.settings.seed)
+        return {
+            name: node_attributes(self.work, self.schema, degrees, name, options)
+            for name in self.schema.nodes
+        }
+
+    def ids(self, degrees: Degrees, output: Location, start: str | None) -> Encoded:
+        """`start` is a run in the `output` to match the vertices to."""
+
+        def work() -> Encoded:
+            previous = stage_previous(self.work, degrees, output, start) if start else None
+            options = self.encode_options
+            return encode(self.runner, self.work, self.schema, degrees, options, previous)
+
+        return self._run("ids", work, Encoded)
+
+    def analytics(self, degrees: Degrees, handles: Handles) -> Scores:
+        options = self.analytics_options
+        return self._run(
+            "analytics", lambda: score(self.work, self.schema, degrees, handles, options), Scores
+        )
+
+    def with_scores(
+        self, nodes: dict[str, NodeAttributes], scores: Scores
+    ) -> dict[str, NodeAttributes]:
+        return {
+            name: as_features(self.work.read(scores.frames[name]), node, self.analytics_options)
+            for name, node in nodes.items()
+        }
+
+    def goal(self, encoded: Encoded) -> Goal:
+        return Goal(
+            parts=self.settings.parts,
+            totals=tuple(encoded.totals),
+            balanced=tuple(name in self.schema.balance for name in self.schema.quantities),
+            imbalance=self.settings.imbalance,
+            split_hubs=encoded.handles.hub_degree is not None,
+            driver_edges=self.settings.driver_edges,
+            seed=self.settings.seed % 2**64,
+        )
+
+    def partition(self, encoded: Encoded, goal: Goal) -> Cut:
+        runner, graph, previous = self.runner, encoded.graph, encoded.previous
+
+        def work() -> Cut:
+            start = previous.offsets if previous and previous.is_a_start else None
+            method, report = self.settings.method, self.progress.report
+            owners = find_owners(runner, graph, goal, method, report, start)
+            return Cut(owners, hash_cut(runner, graph), runner.passes)
+
+        return self._run("partition", work, Cut)
+
+    def shards(
+        self, encoded: Encoded, cut: Cut, nodes: dict[str, NodeAttributes], folder: Location
+    ) -> Shards:
+        options = ShardOptions(folder, self.settings.parts, self.settings.edge_table)
+
+        def work() -> Shards:
+            owners = cut.owners
+            return write_shards(
+                self.runner, self.work, self.schema, encoded, owners, nodes, options
+            )
+
+        return self._run("shards", work, Shards, _shard_files)
+
+    def tables(
+        self,
+        output: Location,
+        run_id: str,
+        degrees: Degrees,
+        shards: Shards,
+        previous: Previous | None,
+    ) -> dict[str, int] | None:
+        """Return how many vertices were kept, moved, added and removed since the `previous` run."""
+        work, schema = self.work, self.schema
+        with self.progress.stage("tables"):
+            frames = tables.shard_tables(work, schema, degrees.profile, shards)
+            frames |= tables.statistics_tables(work, degrees)
+            frames |= self._degrees_again(output, run_id, degrees)
+            moved, moves = tables.moves_tables(work, previous, shards) if previous else ({}, None)
+            tables.write_tables(work.spark, output, run_id, frames | moved)
+        return moves
+
+    def _degrees_again(
+        self, output: Location, run_id: str, degrees: Degrees
+    ) -> dict[str, DataFrame]:
+        """Where `stats` has written degrees under this id, they may be of other input."""
+        written = tables_with_rows(output, run_id)
+        frames = {
+            name: frame
+            for name, frame in degrees.frames.items()
+            if (table := Table.DEGREES.of(name)) in written
+            and held_id_type(self.work.spark, output, table) == self.inputs.id_types[name]
+        }
+        return tables.degrees_tables(self.work, self.schema, frames)
+
+
+def _shard_files(shards: Shards) -> Files:
+    return {
+        f"{part_name(part)}/{name}": (record["size"], record["sha256"])
+        for part, records in enumerate(shards.files)
+        for name, record in records.items()
+    }

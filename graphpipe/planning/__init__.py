@@ -1,1 +1,0 @@
-"""Compare ways to cut a graph, and what each would cost."""

@@ -1,0 +1,38 @@
+"""The published runs, read without Spark."""
+
+import operator
+from datetime import UTC
+from typing import Any
+
+from graphpipe.errors import InputError
+from graphpipe.format.layout import Table, has_commit, table_folder
+from graphpipe.storage.delta_log import read_small_table
+from graphpipe.storage.location import Location
+
+_TIMES = ("as_of", "published_at")
+
+
+def published_runs(output: Location) -> list[dict[str, Any]]:
+    """Return the rows of the table `runs`, newest first."""
+    if not has_commit(table := table_folder(output, Table.RUNS)):
+        return []
+    rows = [
+        row | {name: row[name].replace(tzinfo=UTC) for name in _TIMES}
+        for row in read_small_table(table)
+    ]
+    return sorted(rows, key=operator.itemgetter(*_TIMES, "run_id"), reverse=True)
+
+
+def published_ids(output: Location) -> list[str]:
+    return [row["run_id"] for row in published_runs(output)]
+
+
+def published_id(output: Location, run_id: str | None) -> str:
+    """Check that a run is published. By default, choose the latest."""
+    published = published_ids(output)
+    if not published or run_id not in (None, "latest", *published):
+        raise InputError(
+            f"{output} has no published run{f' {run_id!r}' if run_id else ''}. "
+            "`graphpipe runs` lists those that it has."
+        )
+    return run_id if run_id in published else published[0]

@@ -1,0 +1,141 @@
+"""The ranks of a process group, and which of them holds which part."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.reading.files import PartFiles
+from graphpipe.reading.run_files import RunFiles
+
+T = TypeVar("T")
+_groups: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def parts_of_rank(num_parts: int, rank: int, world_size: int) -> range:
+    """Return the parts that a rank holds unless it says otherwise: an even, contiguous share."""
+    return range(rank * num_parts // world_size, (rank + 1) * num_parts // world_size)
+
+
+def device_of(backend_config: str) -> torch.device:
+    """NCCL moves only CUDA tensors, and Gloo's all-to-all only CPU tensors."""
+    if "nccl" in backend_config and ("cpu:" not in backend_config or torch.cuda.is_available()):
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def _members(group: Any) -> list[int] | None:
+    try:
+        return list(dist.get_process_group_ranks(group or dist.group.WORLD))
+    except (KeyError, ValueError):  # It has been destroyed.
+        return None
+
+
+class World:
+    """With no process group, this process is a world of one."""
+
+    def __init__(self, group: Any = None, *, required: bool = False) -> None:
+        self._group, self.rank, self.size, self.device = group, 0, 1, torch.device("cpu")
+        self._found = True
+        self.bytes_sent = 0
+        self._joined = dist.is_available() and dist.is_initialized()
+        if self._joined:
+            self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+            self.device, self._members = device_of(dist.get_backend_config(group)), _members(group)
+            _groups.update([] if group is None else [group])
+        elif required:
+            raise GraphpipeError(
+                "There is no process group. Call torch.distributed.init_process_group on every "
+                "rank first. In one process, use Run.degrees."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A process group cannot be pickled. It is found again by its members when it is needed."""
+        return self.__dict__ | {"_group": None, "_found": False, "_joined": self.size > 1}
+
+    @property
+    def group(self) -> Any:
+        if not self._found:
+            groups = [None, *_groups] if dist.is_available() and dist.is_initialized() else []
+            same = [g for g in groups if _members(g) == self._members]
+            if not same or dist.get_rank(same[0]) != self.rank:
+                raise GraphpipeError(
+                    f"This object was saved as rank {self.rank} of {self.size}, and holds just "
+                    "that rank's share. Load it on that rank, or make it anew."
+                )
+            self._group, self._found = same[0], True
+        return self._group
+
+    def gather(self, value: T) -> list[T]:
+        """Return every rank's small value."""
+        values = [value] * self.size
+        if self._joined:
+            dist.all_gather_object(values, value, self.group)
+        return values
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Do local work. If it fails on any rank, raise on all, so that none is left waiting."""
+        try:
+            result = work()
+        except Exception as error:
+            self.gather((str(error), isinstance(error, InputError)))
+            raise
+        failures: list[tuple[str, bool] | None] = self.gather(None)
+        for rank, failure in enumerate(failures):
+            if failure:
+                raise (InputError if failure[1] else GraphpipeError)(
+                    f"On rank {rank}: {failure[0]}"
+                )
+        return result
+
+    def counts_from(self, counts: list[int]) -> list[int]:
+        """Tell each rank how many rows will come, and learn how many each will send."""
+        ones = [1] * self.size
+        return self.exchange(torch.tensor(counts, dtype=torch.int64), ones, ones).tolist()
+
+    def exchange(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
+        """Send each rank its run of `rows`, and return the runs that come back, in rank order."""
+        if not self._joined:
+            return rows
+        width = math.prod(rows.shape[1:]) * rows.element_size()
+        self.bytes_sent += (len(rows) - sent[self.rank]) * width
+        result = torch.empty((sum(received), *rows.shape[1:]), dtype=rows.dtype, device=self.device)
+        outgoing = torch.empty(rows.shape, dtype=rows.dtype, device=self.device).copy_(rows)
+        # As bytes, because backends lack some types.
+        into, out = [
+            t.reshape(-1).view(torch.uint8).reshape(len(t), width) for t in (result, outgoing)
+        ]
+        dist.all_to_all_single(into, out, received, sent, group=self.group)
+        return result.to(rows.device)
+
+
+class Holding:
+    """A rank's parts of a run. Making one is a collective."""
+
+    def __init__(
+        self, run: RunFiles, parts: Iterable[int] | None, world: World, *, exclusive: bool = True
+    ) -> None:
+        self.run, self.types, self.world = run, run.types, world
+        given = parts_of_rank(run.types.parts, world.rank, world.size) if parts is None else parts
+        self.parts = sorted({int(part) for part in given})
+        self.files: list[PartFiles] = world.together(lambda: [run.part(p) for p in self.parts])
+        claims = world.gather((run.manifest["run_id"], run.manifest.get("fingerprint"), self.parts))
+        if len({claim[:2] for claim in claims}) > 1:
+            raise InputError("The ranks have opened different runs. Name one run id on all.")
+        self.holders = np.full(run.types.parts, -1)
+        """The rank that answers for each part: the first that holds it."""
+        for rank, (_, _, held) in reversed(list(enumerate(claims))):
+            if exclusive and (twice := [part for part in held if self.holders[part] >= 0]):
+                raise InputError(f"Two ranks hold part {twice[0]}. Give each part to one rank.")
+            self.holders[held] = rank
+        if len(missing := np.flatnonzero(self.holders < 0)):
+            raise InputError(f"No rank holds part {missing[0]}. Give each part to one rank.")
+
+    def owned_ids(self, node_type: str) -> np.ndarray:
+        ranges = [f.first(node_type) + np.arange(f.owned(node_type)) for f in self.files]
+        return np.concatenate([np.zeros(0, np.int64), *ranges])

@@ -1,0 +1,82 @@
+"""What each candidate would cost, and which to choose."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pydantic import ByteSize
+
+from graphpipe.report.summary import aligned
+from graphpipe.settings.plan import PlanOptions
+
+
+@dataclass(frozen=True)
+class Candidate:
+    parts: int
+    method: str
+    hubs: bool
+    cut_edges: int
+    messages: int
+    vertex_imbalance: float
+    edge_imbalance: float
+    largest_shard_bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: PlanOptions
+    vertices: int
+    edges: int
+    candidates: list[Candidate]
+
+    def recommended(self) -> Candidate | None:
+        """Return the default method's fewest parts that fit, since more parts cost more traffic."""
+        fitting = [
+            c
+            for c in self.candidates
+            if c.method != "hash"
+            and c.hubs
+            and c.largest_shard_bytes <= (self.options.trainer_memory or 0)
+        ]
+        return min(fitting, key=lambda candidate: candidate.parts, default=None)
+
+    def network(self, candidate: Candidate) -> dict[str, dict[str, Any]]:
+        """Return the `seconds` under each model, and whether that `fits` the window."""
+        models = {"per_cut_edge": candidate.cut_edges, "per_mirror": candidate.messages}
+        window = self.options.window
+        return {
+            model: {"seconds": seconds, "fits": None if window is None else seconds <= window}
+            for model, count in models.items()
+            if (seconds := self.options.seconds(count)) is not None
+        }
+
+    def as_json(self) -> str:
+        best, size = self.recommended(), {"vertices": self.vertices, "edges": self.edges}
+        rows = [asdict(candidate) | self.network(candidate) for candidate in self.candidates]
+        return json.dumps(
+            size | {"recommended_parts": best and best.parts, "candidates": rows}, indent=1
+        )
+
+    def as_text(self) -> str:
+        titles = ["parts", "method", "hubs", "cut edges", "cut", "messages", "vertex imbalance"]
+        titles += ["edge imbalance", "largest shard"]
+        titles += [f"time {model.replace('_', ' ')}" for model in self.network(self.candidates[0])]
+        lines = [f"{self.vertices:,} vertices and {self.edges:,} edges"]
+        lines.append(aligned([titles, *map(self._cells, self.candidates)], text_columns=3))
+        if best := self.recommended():
+            lines.append(
+                f"Recommended: --parts {best.parts}, the fewest of these that fit a trainer."
+            )
+        elif self.options.trainer_memory:
+            lines.append("None of these part counts fits a trainer. Plan for more parts.")
+        return "\n".join(lines)
+
+    def _cells(self, c: Candidate) -> list[str]:
+        verdicts = {None: "", True: ", fits", False: ", too slow"}
+        return [
+            *(f"{c.parts:,}", c.method, "on" if c.hubs else "off", f"{c.cut_edges:,}"),
+            *(f"{c.cut_edges / max(self.edges, 1):.1%}", f"{c.messages:,}"),
+            *(f"{c.vertex_imbalance:.3f}", f"{c.edge_imbalance:.3f}"),
+            ByteSize(c.largest_shard_bytes).human_readable(decimal=True, separator=" "),
+            *(f"{t['seconds']:.4g} s{verdicts[t['fits']]}" for t in self.network(c).values()),
+        ]

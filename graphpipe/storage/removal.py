@@ -1,0 +1,49 @@
+"""Delete what is chosen below a folder, and nothing else. A folder goes in no other way."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from pyarrow import fs
+
+from graphpipe.storage.location import Location
+from graphpipe.storage.retries import retried
+
+
+def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Location]:
+    """Return what was not `chosen`. The folder itself goes if that is nothing.
+
+    Paths are relative, and a folder's ends with `/`. Links are neither followed nor deleted.
+    """
+    listed = folder.listing(recursive=True)
+    folders = {path for path, info in listed.items() if info.type == fs.FileType.Directory}
+    folders |= _above(listed)  # An object store need not list them.
+    paths = sorted({*listed, *folders}, key=lambda path: path.split("/"))
+    left: list[str] = []
+    for path in paths:
+        inside_one_left = left and path.startswith(f"{left[-1]}/")
+        if not inside_one_left and (
+            _is_link(folder / path) or not chosen(path + "/" * (path in folders))
+        ):
+            left.append(path)
+
+    filesystem, root = folder.connect()
+    if left or _is_link(folder):
+        opened = {"", *_above(left)}
+        outermost = {path for path in paths if path.rpartition("/")[0] in opened} - {*left, *opened}
+        doomed = {f"{root}/{path}": path in folders for path in outermost}
+    else:
+        doomed = {root: True} if paths or folder.is_folder() else {}
+    for path, is_folder in doomed.items():
+        with contextlib.suppress(FileNotFoundError):
+            retried(filesystem.delete_dir if is_folder else filesystem.delete_file, path)
+    return [folder / path for path in left]
+
+
+def _above(paths: Iterable[str]) -> set[str]:
+    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
+
+
+def _is_link(entry: Location) -> bool:
+    return entry.is_local and os.path.islink(entry.path)

@@ -1,0 +1,1 @@
+"""Run one layer over all vertices."""

@@ -1,0 +1,44 @@
+"""Move rows between the ranks that own vertices and the ranks that mirror them."""
+
+import numpy as np
+import torch
+
+from graphpipe.reading.arrays import tensor
+from graphpipe.reading.world import Holding
+
+
+class Halo:
+    """The vertices at one end of a rank's edges: its own, then those of other ranks.
+
+    Making one is a collective. A vertex that several of a rank's parts mirror travels once.
+    """
+
+    def __init__(
+        self, holding: Holding, node_type: str, ids: np.ndarray, device: torch.device
+    ) -> None:
+        """`ids` are the distinct global ids at that end."""
+        self._world = world = holding.world
+        owned = holding.owned_ids(node_type)
+        ranks = holding.holders[holding.types.owners(node_type, ids)]
+        far = np.flatnonzero(ranks != world.rank)
+        far = far[np.argsort(ranks[far], kind="stable")]
+        slots = np.searchsorted(owned, ids)
+        slots[far] = len(owned) + np.arange(len(far))
+
+        self.owned, self.size = len(owned), len(owned) + len(far)
+        self.slots = slots
+        """The row of each of the `ids`."""
+        self._mirrored = np.bincount(ranks[far], minlength=world.size).tolist()
+        self._lent = world.counts_from(self._mirrored)
+        asked = world.exchange(tensor(ids[far]), self._mirrored, self._lent).numpy()
+        self._lent_rows = tensor(np.searchsorted(owned, asked)).to(device)
+
+    def fetch(self, own: torch.Tensor) -> torch.Tensor:
+        """Append the mirrors' rows to the owned ones."""
+        mirrors = self._world.exchange(own[self._lent_rows], self._lent, self._mirrored)
+        return torch.cat([own, mirrors])
+
+    def send_home(self, rows: torch.Tensor) -> torch.Tensor:
+        """Add the mirrors' rows to their owners'. This is the transpose of `fetch`."""
+        partial = self._world.exchange(rows[self.owned :], self._mirrored, self._lent)
+        return rows[: self.owned].index_add(0, self._lent_rows, partial)

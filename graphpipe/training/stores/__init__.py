@@ -1,0 +1,1 @@
+"""Fetch rows by global id."""

@@ -1,0 +1,75 @@
+"""The DAG on a real Airflow, which `scripts/airflow` installs in an environment of its own."""
+
+import contextlib
+import json
+import sqlite3
+import sys
+from pathlib import Path
+
+import pytest
+
+import graphpipe
+from tests.processes import ROOT, finished
+from tests.runs import assert_stores, assert_whole, delta
+
+pytestmark = pytest.mark.ci
+TASKS = ["stats", "partition", "verify", "publish", "prune"]
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    """Give a function that runs the DAG for a date, and one that queries Airflow's database."""
+    home = tmp_path_factory.mktemp("airflow")
+
+    def run(date, **config):
+        usual = {"home": ROOT, "bin": Path(sys.executable).parent, "retry_minutes": 0}
+        (home / "dag.yaml").write_text(json.dumps(usual | config, default=str))
+        names = {
+            "GRAPHPIPE_AIRFLOW_HOME": str(home),
+            "GRAPHPIPE_DAG_CONFIG": str(home / "dag.yaml"),
+        }
+        return finished(home / "log", [ROOT / "scripts/airflow", date], **names)
+
+    def query(sql, *values):
+        with contextlib.closing(sqlite3.connect(home / "airflow.db")) as database:
+            return database.execute(sql, values).fetchall()
+
+    return run, query
+
+
+def tasks(query):
+    """Return the state and the tries of each task of the newest run."""
+    newest = "SELECT run_id FROM dag_run ORDER BY id DESC LIMIT 1"
+    rows = query(f"SELECT task_id, state, try_number FROM task_instance WHERE run_id = ({newest})")
+    return {task: (state, tries) for task, state, tries in rows}
+
+
+def test_the_dag_publishes_a_run_and_emits_its_asset(airflow, tmp_path):
+    (run, query), output, src, dst = airflow, tmp_path / "out", [1, 2, 3, 4], [2, 1, 4, 3]
+    settings = {"edges": delta(tmp_path / "edges", src=src, dst=dst), "parts": 2}
+    (tmp_path / "settings.yaml").write_text(json.dumps(settings | {"previous": "latest"}))
+    status, log = run("2026-03-04", settings=tmp_path / "settings.yaml", output=output)
+    assert status == 0, log
+    assert tasks(query) == dict.fromkeys(TASKS, ("success", 1))
+    assert "degrees: kept from earlier work" in log
+
+    published = graphpipe.open(output)
+    assert published.manifest["as_of"].startswith("2026-03-04")
+    assert_whole(output, published)
+    assert_stores(output, published, src, dst)
+    ((extra,),) = query("SELECT extra FROM asset_event")
+    assert json.loads(extra) == {"run_id": published.run_id}
+
+
+@pytest.mark.parametrize("final", [pytest.param(2, marks=pytest.mark.slow), 3])
+def test_a_crash_is_retried_and_a_refusal_is_not(airflow, tmp_path, final):
+    (run, query), submit = airflow, tmp_path / "spark-submit"
+    submit.write_text(
+        f'#!/bin/sh\ncase "$*" in *partition.py*) exit {final};; esac\n! mkdir "$0.crashed"\n'
+    )
+    submit.chmod(0o755)
+    status, log = run(f"2026-04-0{final}", settings="unread", output=tmp_path / "out", bin=tmp_path)
+    assert status == 1, log
+    states = tasks(query)
+    assert (states["stats"], states["partition"]) == (("success", 2), ("failed", 1))
+    assert states["publish"][0] == "upstream_failed"

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from graphpipe import InputError
+from graphpipe.cli import main
+from graphpipe.report.costs import Candidate, Plan
+from graphpipe.settings.config import validated
+from graphpipe.settings.plan import PlanOptions
+from tests import graphs
+from tests.runs import delta, partition, table
+
+
+def test_the_figures_equal_those_of_real_runs(spark, tmp_path, capsys):
+    src, dst = graphs.communities(600, 6000)
+    edges = delta(tmp_path / "edges", src=src, dst=dst)
+    assert main(["plan", "--edges", edges, "--parts", "2,3", "--seed", "5", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["candidates"]
+    planned = {(row.pop("parts"), row.pop("method"), row.pop("hubs")): row for row in rows}
+    assert len(planned) == 8
+    for parts, method, hubs in [(2, "hash", False), (3, "label-propagation", True)]:
+        settings = {"parts": parts, "method": method, "hub_degree": "auto" if hubs else "off"}
+        run = partition(spark, tmp_path / "out", edges=edges, seed=5, no_publish=True, **settings)
+        largest = table(tmp_path / "out", "parts", run.run_id)["bytes"].max()
+        real = run.manifest["metrics"] | {"largest_shard_bytes": largest}
+        assert planned[parts, method, hubs].items() <= real.items()
+
+
+def plan(**options):
+    candidates = [
+        Candidate(parts, "label-propagation", True, 1_100_000_000, 10**8, 1, 1, 32 * 10**9 // parts)
+        for parts in (2, 4, 8)
+    ]
+    return Plan(validated(PlanOptions, options), 10**8, 2 * 10**9, candidates)
+
+
+@pytest.mark.parametrize("bandwidth", ["200GB/s", "200 GB", "1600Gb/s", "1.6Tbps"])
+def test_network_time_under_both_models(bandwidth):
+    made = plan(message_bytes="64", steps="30", bandwidth=bandwidth, window="10s")
+    assert made.network(made.candidates[0]) == {
+        "per_cut_edge": {"seconds": pytest.approx(10.56), "fits": False},
+        "per_mirror": {"seconds": pytest.approx(0.96), "fits": True},
+    }
+    assert "10.56 s, too slow" in made.as_text()
+
+
+def test_the_fewest_parts_that_fit_are_recommended():
+    assert "Recommended: --parts 4" in plan(trainer_memory="8GB").as_text()
+    assert "None of these" in plan(trainer_memory="1GiB").as_text()
+
+
+@pytest.mark.parametrize("options", [{"window": "1m"}, {"parts": "2,x"}, {"trainer_memory": "big"}])
+def test_bad_options(options):
+    with pytest.raises(InputError, match="Bad "):
+        plan(**options)

@@ -1,0 +1,177 @@
+"""A run from S3 to S3, against SeaweedFS on loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from deltalake import DeltaTable, write_deltalake
+from pyarrow import fs
+
+import graphpipe
+from graphpipe.cli import main
+from graphpipe.storage.location import Location
+from graphpipe.training import write_results
+from tests.processes import GRAPHPIPE, ROOT, finished, started, wait_for
+from tests.proxy import FailingProxy
+from tests.runs import checksums, delta, partition
+
+KEY, SECRET = "the-test-key", "the-test-secret"
+WEED = shutil.which("weed", path=os.pathsep.join([str(ROOT / ".venv-s3/bin"), os.environ["PATH"]]))
+pytestmark = pytest.mark.skipif(not WEED, reason="SeaweedFS's weed is not installed")
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in held]
+
+
+@pytest.fixture(scope="module")
+def variables(tmp_path_factory):
+    """Start a server with the bucket `lake`, and give the variables that reach it."""
+    folder = tmp_path_factory.mktemp("s3")
+    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
+    names = [f"{s}.port{p}" for s in ("master", "volume", "filer", "s3") for p in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [WEED, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
+    command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    command += ["-volume.max=100", "-master.volumeSizeLimitMB=256"]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    with started(folder / "log", [*command, *(f"-{name}={port}" for name, port in ports.items())]):
+        keys = {"access_key": KEY, "secret_key": SECRET, "region": "us-east-1"}
+        store = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True, **keys)
+        for _ in range(120):
+            with contextlib.suppress(OSError):
+                store.create_dir("lake")
+                break
+            time.sleep(0.5)
+        else:
+            pytest.fail((folder / "log").read_text())
+        yield {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+
+@pytest.fixture(autouse=True)
+def reaching_the_server(variables, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="module")
+def on_disk(spark, variables, tmp_path_factory):
+    """Put a ring in the bucket, and give its run on a local disk."""
+    folder = tmp_path_factory.mktemp("ring")
+    ring = {"src": np.arange(100), "dst": (np.arange(100) + 1) % 100}
+    options = variables | {"AWS_ALLOW_HTTP": "true"}
+    write_deltalake("s3://lake/edges", pa.table(ring), storage_options=options)
+    return partition(spark, folder / "out", edges=delta(folder / "edges", **ring), no_publish=True)
+
+
+@pytest.mark.ci
+def test_a_run_made_on_a_store_that_fails_a_tenth_of_its_calls(
+    variables, on_disk, tmp_path, capsys
+):
+    options = variables | {"AWS_ALLOW_HTTP": "true"}
+    job = ["partition", "--edges=s3a://lake/edges", "--output=s3://lake/out", "--parts=2"]
+    job += ["--work-dir=s3a://lake/work", "--run-id=r"]
+    with FailingProxy(variables["AWS_ENDPOINT_URL"], share=0.1) as proxy:
+        through = variables | {"AWS_ENDPOINT_URL": proxy.url}
+        status, log = finished(tmp_path / "log", [*GRAPHPIPE, *job], **through)
+    assert status == 0, log
+    assert proxy.failed > 100
+
+    run = graphpipe.open("s3a://lake/out", cache=tmp_path / "cache")
+    assert checksums(run) == checksums(on_disk)
+    part = run.part(1)
+    indptr, indices, _ = part.csr()
+    sources = run.user_ids(part.global_ids()[: part.num_owned()]).to_pylist()
+    assert sources == part.ids().to_pylist()
+    assert indptr.diff().tolist() == [1] * len(indices)
+    cached = {file.name for file in (tmp_path / "cache").iterdir()}
+    assert cached <= {file["sha256"] for file in run.manifest["files"]["part-00001"].values()}
+    write_results(run, "s3://lake/scores", torch.arange(3), {"score": torch.ones(3)})
+    assert DeltaTable("s3://lake/scores", storage_options=options).version() == 0
+
+    assert main(["verify", "s3://lake/out"]) == main(["runs", "s3://lake/out"]) == 0
+    assert "latest" in capsys.readouterr().out
+    assert not Location.parse("s3://lake/work").files()
+    out = Location.parse("s3://lake/out")
+    stored = [b"".join((out / path).pieces()) for path in out.files()]
+    assert not [text for text in [log.encode(), *stored] if b"the-test-" in text]
+
+    file = Location.parse("s3://lake/out/shards/r/part-00000/edges/node__to__node/indices.npy")
+    flipped = bytearray(b"".join(file.pieces()))
+    flipped[-1] ^= 1
+    with file.create() as stream:
+        stream.write(flipped)
+    with pytest.raises(graphpipe.GraphpipeError, match=r"indices\.npy has the wrong checksum"):
+        graphpipe.open("s3://lake/out", cache=tmp_path / "other").part(0).csr()
+
+
+def test_a_short_outage_is_waited_out(variables, monkeypatch):
+    file = Location.parse("s3://lake/patient")
+    with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        for call in (lambda: file.write_text("text"), file.read_text, file.parent.names):
+            proxy.fail_next(7)  # Arrow gives up after 3.
+            call()
+        assert (file.read_text(), proxy.failed) == ("text", 21)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["stage: started", "shards: started"])
+def test_a_long_outage_exits_1_and_costs_no_work(variables, on_disk, tmp_path, moment):
+    output, log = f"s3://lake/{moment[:4]}", tmp_path / "log"
+    job = ["partition", "--edges=s3://lake/edges", f"--output={output}", "--parts=2", "--run-id=r"]
+    impatient = ["retry.throttle.limit=1", "retry.limit=1", "attempts.maximum=1"]
+    spark = " ".join(f"--conf spark.hadoop.fs.s3a.{setting}" for setting in impatient)
+    with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:
+        through = variables | {"AWS_ENDPOINT_URL": proxy.url}
+        through["PYSPARK_SUBMIT_ARGS"] = f"{spark} pyspark-shell"
+        with started(log, [*GRAPHPIPE, *job], **through) as process:
+            wait_for(log, moment, process)
+            proxy.fail_next(10**9)
+            assert process.wait(600) == 1, log.read_text()
+    assert "Error: Storage keeps failing" in log.read_text()
+    assert Location.parse(f"{output}/_attempts/r.json").exists()
+    status, said = finished(log, [*GRAPHPIPE, *job], **variables)
+    assert status == 0, said
+    assert ("partition: kept from earlier work" in said) == moment.startswith("shards")
+    assert checksums(graphpipe.open(output)) == checksums(on_disk)
+
+
+def test_a_failed_write_leaves_no_object():
+    def fail():
+        with file.create() as stream:
+            stream.write(b"half")
+            raise KeyboardInterrupt
+
+    file = Location.parse("s3://lake/half")
+    with pytest.raises(KeyboardInterrupt):
+        fail()
+    assert not file.exists()
+
+
+def test_wrong_or_misplaced_keys_are_named_and_not_shown(monkeypatch, capsys):
+    assert main(["runs", f"s3://{KEY}:{SECRET}@lake/out"]) == 2
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-test-slip")
+    assert main(["runs", "s3://lake/out"]) == 1
+    said = capsys.readouterr().err
+    assert "Take the credentials out" in said
+    assert "bucket 'lake'" in said
+    assert "the-test-" not in said
