@@ -33,3 +33,9 @@ class StorageError(GraphpipeError, OSError):
 
 class DamageError(GraphpipeError):
     """A file is missing, or is not what was written. The message starts with its name."""
+
+    @classmethod
+    def of(cls, work_file: object, fault: str) -> "DamageError":
+        return cls(
+            f"{work_file} {fault} while the job ran. Run the same command again, which rebuilds it."
+        )

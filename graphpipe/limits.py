@@ -10,6 +10,8 @@ ID_MASK = (1 << ID_BITS) - 1
 PART_MASK = (1 << PART_BITS) - 1
 TYPE_MASK = (1 << TYPE_BITS) - 1
 
+BLOCK_EDGES = 4_000_000
+"""The default of `--block-edges`."""
 MAX_PARTS = PART_MASK
 MAX_TYPES = 1 << TYPE_BITS
 MAX_SPLITS = 64

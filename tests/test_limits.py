@@ -10,7 +10,6 @@ from benchmarks import in_process
 from graphpipe import InputError, limits
 from graphpipe.arrays import ops as arrays
 from graphpipe.blocks import packed
-from graphpipe.blocks.exchange import Block
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
 from graphpipe.encoding.encode import _check_size
@@ -29,14 +28,13 @@ def one(value):
 
 
 def received(*sent):
-    return functools.reduce(operator.add, map(Runner().post, sent)).at(Block(0, 1))
+    return Runner().gather(functools.reduce(operator.add, map(Runner().post, sent)))[0]
 
 
 def test_a_block_has_more_rows_than_share_a_word_with_a_head():
     rows = np.array([2**23 - 1, 2**23, 2**23 + 5])
     low, high = (one(3), one(7)), (rows, LAST_ID - np.arange(3))
     inbox = received(*(level.send_arcs(*ends, None, 1) for ends in (low, high)))
-    assert all((arcs.pair >= 0).all() for arcs in inbox.by_sender())
     csr = level.build_block(inbox, np.ones((2**23 + 6, 1), np.int8), 1)
     assert np.flatnonzero(np.diff(csr.indptr)).tolist() == [3, *rows]
     assert csr.ghosts[csr.columns].tolist() == [7, LAST_ID, LAST_ID - 1, LAST_ID - 2]
@@ -59,7 +57,7 @@ def test_positions_in_a_block_are_int32():
         with pytest.raises(InputError, match="rows in one block"):
             factorize(too_many)
     inbox = received(level.send_arcs(one(2**31 - 2), one(0), None, 1))
-    assert inbox.rows().high.tolist() == [255]
+    assert inbox.rows().row.tolist() == [2**31 - 2]
     with pytest.raises(InputError, match="rows in one block"):
         level.build_block(inbox, too_many[:, None], 1)
 
@@ -102,8 +100,8 @@ def test_a_tag_a_proposal_and_a_nets_entry():
     assert {proposal & limits.PART_MASK for proposal in proposals} == {LAST_PART}
     parts = np.concatenate([np.full(99, LAST_PART), np.arange(127)]).astype(np.int16)
     pins = np.array([0, len(parts)]), np.arange(len(parts), dtype=np.int32), parts
-    lengths, entries, messages = nets.survey(*pins, LAST_PART + 1)
-    assert (lengths.item(), entries[0], messages) == (128, nets.MAX_COUNT << 15 | LAST_PART, 127)
+    lengths, entries = nets.survey(*pins, LAST_PART + 1)
+    assert (lengths.item(), entries[0]) == (128, nets.MAX_COUNT << 15 | LAST_PART)
 
 
 def test_sorting_keys_that_fill_a_word():

@@ -45,7 +45,9 @@ def score(
     landmarks = [_landmark(work, schema, handles, text) for text in options.landmarks]
     work.size_shuffles(sum(map(degrees.profile.edges, schema.edge_types)))
     edges, scores = work.write("scores/edges", _edges(work, schema, degrees, handles)), []
-    vertices = work.read(handles.frame).select(_dense("handle").alias("id"))
+    vertices = union(
+        [handles.of(work, n).select(_dense("handle").alias("id")) for n in schema.nodes]
+    )
     with checkpointing(work.spark, work.fresh("checkpoints")):
         graph = GraphFrame(vertices, work.read(edges))
         for name in options.names:

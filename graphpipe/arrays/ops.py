@@ -28,6 +28,21 @@ def sort_order(*keys: np.ndarray) -> np.ndarray:
     return np.arange(count) if order is None else order
 
 
+def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order of non-negative keys, and the keys in it. It may change `keys`."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = sort_order(keys).astype(np.int32)
+        return order, keys.take(order)
+    keys <<= bits
+    keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    order = keys.astype(np.int32)
+    order &= (1 << bits) - 1
+    keys >>= bits
+    return order, keys
+
+
 @kernel
 def _with_digit(
     words: np.ndarray, values: np.ndarray, low: int, skip: int, mask: int, shift: int
@@ -80,8 +95,7 @@ def distinct(values: np.ndarray) -> np.ndarray:
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values, and where each value stands among them."""
     require_at_most(len(values), MAX_BLOCK_ROWS, "rows in one block")
-    order = sort_order(values)
-    ordered = values[order]
+    order, ordered = sorted_with_order(values.astype(np.int64))
     starts = run_starts(ordered)
     codes = np.empty(len(values), np.int32)
     codes[order] = np.cumsum(starts, dtype=np.int32) - 1
@@ -119,7 +133,9 @@ def factorize_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, n
 
 def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
     """Turn n sizes into n + 1 offsets, always 64-bit."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 @kernel
@@ -137,6 +153,16 @@ def group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         order[cursor[groups[i]]] = i
         cursor[groups[i]] += 1
     return order, bounds
+
+
+@kernel
+def places_in_groups(groups: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return where each row stands in the order that `group` gives, given its bounds."""
+    cursor, places = bounds.copy(), np.empty(len(groups), np.int64)
+    for i in range(len(groups)):
+        places[i] = cursor[groups[i]]
+        cursor[groups[i]] += 1
+    return places
 
 
 @kernel

@@ -15,16 +15,16 @@ A step never reads, writes or frees the data between steps, so it does not know 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from graphpipe.arrays.ops import group, offsets_of
+from graphpipe.arrays.ops import group, offsets_of, places_in_groups
 from graphpipe.blocks import records
 from graphpipe.blocks.records import R
-from graphpipe.blocks.stores import Entry, Store
+from graphpipe.blocks.stores import Entry, Reader, Store, unpacked
 
 T = TypeVar("T")
 H = TypeVar("H", covariant=True)
@@ -40,8 +40,9 @@ class PerBlock:
 
     count: int | None = None
 
-    def at(self, block: Block) -> Any:
-        return block
+    def over(self, numbers: range, blocks: int) -> Iterator[Any]:
+        """Yield the value of each of a task's blocks."""
+        return (Block(number, blocks) for number in numbers)
 
 
 HERE = cast(Block, PerBlock())
@@ -53,8 +54,8 @@ class _OneEach(PerBlock):
     values: Sequence[Any]
     count: int
 
-    def at(self, block: Block) -> Any:
-        return self.values[block.number]
+    def over(self, numbers: range, blocks: int) -> Iterator[Any]:
+        return (self.values[number] for number in numbers)
 
 
 def one_each(values: Sequence[T]) -> T:
@@ -71,49 +72,62 @@ class Blocks(PerBlock, Generic[T]):
     stores: tuple[Store, ...]
     receivers: int | None = None
     """Set if the entries are sent rows."""
+    fields: tuple[str, ...] | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return sum(map(len, self.stores)) if self.receivers is None else self.receivers
+        entries = sum(store.entries for store in self.stores)
+        return entries if self.receivers is None else self.receivers
 
     @property
     def each(self) -> T:
         """As an argument, gives each block its own."""
         return cast(T, self)
 
+    def only(self, *fields: str) -> T:
+        """As `each`, for a step that needs just some fields of a kept record. It saves reading."""
+        return cast(T, replace(self, fields=fields))
+
     def __add__(self, other: Blocks[T]) -> Blocks[T]:
         """Append the other's blocks or, for sent rows, its senders."""
         return Blocks(self.kind, self.stores + other.stores, self.receivers)
 
-    def at(self, block: Block) -> T:
-        if self.receivers is None:
-            return cast(T, self._read(block.number, None))
-        senders = sum(map(len, self.stores))
-        return cast(T, Received(senders, lambda sender: self._read(sender, block.number)))
-
-    def _read(self, entry: int, receiver: int | None) -> Any:
+    def over(self, numbers: range, blocks: int) -> Iterator[Any]:
+        if self.receivers is not None:
+            readers = [Reader(store, numbers) for store in self.stores]
+            yield from (Received(self.kind, readers, number) for number in numbers)
+            return
+        first = 0
         for store in self.stores:
-            if entry < len(store):
-                return store.read(self.kind, entry, receiver)
-            entry -= len(store)
-        raise IndexError(entry)
+            own = range(max(numbers.start - first, 0), min(numbers.stop - first, store.entries))
+            reader, first = Reader(store, own), first + store.entries
+            yield from (reader.kept(self.kind, number, self.fields) for number in own)
 
 
 class Received(Generic[R]):
     """The rows sent to one block: by sender, then in the order sent. They are read on demand."""
 
-    def __init__(self, senders: int, read: Callable[[int], R]) -> None:
-        self._senders, self._read = senders, read
+    def __init__(self, kind: type[R], readers: list[Reader], receiver: int) -> None:
+        self._kind, self._readers, self._receiver = kind, readers, receiver
         self._bounds: np.ndarray | None = None
 
-    def by_sender(self, senders: range | None = None) -> Iterator[R]:
-        """Yield a sender's rows at a time, for when all may not fit in memory."""
-        return map(self._read, range(self._senders) if senders is None else senders)
+    def batches(self) -> Iterator[R]:
+        """Yield some rows at a time, for when all may not fit in memory."""
+        for reader in self._readers:
+            for cells in filter(None, reader.by_bundle(self._receiver)):
+                yield unpacked(self._kind, cells, 0)[0]
 
     def rows(self) -> R:
-        batches = list(self.by_sender())
-        self._bounds = offsets_of([records.length(rows) for rows in batches])
-        return records.joined(batches)
+        batches, counts = [], []
+        for reader in self._readers:
+            cells = reader.cells(self._receiver)
+            rows, by_sender = unpacked(self._kind, cells, reader.store.entries)
+            batches += [rows] if cells else []
+            counts.append(by_sender)
+        self._bounds = offsets_of(np.concatenate(counts))
+        if batches:
+            return records.joined(batches)
+        return max(self._readers, key=lambda reader: reader.store.entries).nothing(self._kind)
 
     @property
     def bounds(self) -> np.ndarray:
@@ -124,10 +138,8 @@ class Received(Generic[R]):
 
     def answers(self, asked: np.ndarray) -> R:
         """Return replies in the order of the rows that this block sent, given where each went."""
-        order, _ = group(asked.astype(np.int64, copy=False), self._senders)
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return records.take(self.rows(), back)
+        rows = self.rows()
+        return records.take(rows, places_in_groups(asked.astype(np.int64, copy=False), self.bounds))
 
 
 class Out(Generic[H]):

@@ -1,8 +1,8 @@
 """Keep finished work in the work folder, so that the same command carries on after a crash.
 
-An entry holds a step's small result, and the size and checksum of every file that existed when
-it ended. A repeat goes on from the last entry whose files are all whole. Steps that have an entry
-return their results without running, so the code that calls them needs no other state.
+An entry holds a step's small result, and how the files that are in use have changed since the
+entry before. A repeat goes on from the last entry whose files are all whole. Steps that have an
+entry return their results without running, so the code that calls them needs no other state.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import cattrs
 import numpy as np
 
-from graphpipe.blocks import batches
+from graphpipe.blocks import bundles
 from graphpipe.blocks.saving import converter
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
@@ -22,9 +22,11 @@ from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import CHECKSUM, read_sealed, seal
 
 T = TypeVar("T")
-VERSION = 3
+VERSION = 4
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
+BLOCKS = "blocks"
+"""The folder of the data between steps."""
 _OUTSIDE = "/"
 """Starts the path of a file in the folder outside."""
 _SELF_CHECKED = "whole"
@@ -49,7 +51,22 @@ class _Entry:
     name: str
     key: str
     value: Any
-    files: Files
+    added: Files
+    removed: list[str]
+    """Folders."""
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _in_use(entries: list[_Entry]) -> Files:
+    files: Files = {}
+    for entry in entries:
+        removed = set(entry.removed)
+        files = {p: known for p, known in files.items() if _folder_of(p) not in removed}
+        files |= entry.added
+    return files
 
 
 class Journal:
@@ -68,81 +85,95 @@ class Journal:
         """
         self._folder, self._keys, self._written, self._guard = folder, keys, written, guard
         self._checksums, self._records = checksums, converter(folder)
-        self._released: set[Location] = set()
+        self._released: set[str] = set()
+        self._new: dict[str, dict[str, int]] = {}
+        """The sizes of the bundles since the last entry, by their folder."""
         self._entries = list(itertools.takewhile(lambda e: e.key == keys.of(e.name), self._read()))
-        sizes, found = self._sizes(), cast(Files, {})
+        held = folder.files()
+        sizes, found = held | self._outside(), cast(Files, {})
         while self._entries:
-            files = self._entries[-1].files
+            files = _in_use(self._entries)
             if all(sizes.get(path) == size for path, (size, _) in files.items()):
                 found |= self._summed({path: sizes[path] for path in files.keys() - found})
                 if files.items() <= found.items():
                     break
             self._entries.pop()
+        self._take_stock()
         needed = {*self._files, *(f"{_ENTRIES}/{n:04}.json" for n in range(len(self._entries)))}
-        for path in sorted(folder.files().keys() - needed):  # Stale entries go first.
+        for path in sorted(held.keys() - needed):  # Stale entries go first.
             if ownership.is_work(path):
                 (folder / path).remove()
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self._entries)
 
+    def add(self, folder: Location, files: Mapping[Location, int]) -> None:
+        """Note a folder of new bundles, with their sizes."""
+        self._new[self._path(folder)] = {self._path(file): size for file, size in files.items()}
+
     def release(self, folder: Location) -> None:
         """Delete a folder of data now or, if the last entry needs it, after the next."""
-        prefix = f"{folder.path.removeprefix(self._folder.path)}/"[1:]
-        if any(path.startswith(prefix) for path in self._files):
-            self._released.add(folder)
+        self._new.pop(path := self._path(folder), None)
+        if path in self._folders:
+            self._released.add(path)
         else:
             ownership.clear_data(folder)
 
     def checkpoint(
-        self,
-        name: str,
-        step: Callable[[], T],
-        kind: Any,
-        written: Callable[[T], Files] = lambda _: {},
+        self, name: str, step: Callable[[], T], kind: Any, written: Callable[[T], Files] | None
     ) -> T:
         """Return the step's result, of the type `kind`, running it only if it has no entry.
 
-        `written` lists what the step wrote to the folder outside.
+        A step that makes only bundles, which are all noted, has no `written`, and nothing is
+        listed for it. For any other, `written` lists what it wrote to the folder outside.
         """
         for number, entry in enumerate(self._entries):
             if entry.name == name:
                 return cast(T, self._recalled(number, kind))
         value = step()
-        live = {
-            path: size
-            for path, size in self.check().items()
-            if _is_data(path) and self._file(path).parent not in self._released
-        }
-        files = {p: known for p, known in self._files.items() if p in live or p[0] == _OUTSIDE}
-        new = {path: size for path, size in live.items() if path not in files}
-        added = {p: (size, _SELF_CHECKED) for p, size in new.items() if p.endswith(batches.SUFFIX)}
-        added |= self._summed({path: size for path, size in new.items() if path not in added})
-        files |= added | {_OUTSIDE + path: known for path, known in written(value).items()}
+        self._guard()
+        added = {p: (size, _SELF_CHECKED) for own in self._new.values() for p, size in own.items()}
+        if written:
+            new = {p: size for p, size in self._frames().items() if p not in self._files}
+            added |= self._summed({path: size for path, size in new.items() if _is_data(path)})
+            added |= {_OUTSIDE + path: known for path, known in written(value).items()}
         saved = json.dumps(self._records.unstructure(value, kind), default=np.generic.item)
-        entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), files)
+        removed = sorted(self._released)
+        entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), added, removed)
         self._entry_file(len(self._entries)).write_json(seal(vars(entry)), durable=False)
         self._entries.append(entry)
+        self._take_stock()
+        self._new.clear()
         while self._released:
-            ownership.clear_data(self._released.pop())
+            ownership.clear_data(self._folder / self._released.pop())
         return value
 
-    def check(self) -> dict[str, int]:
-        """Return the files' sizes, or fail if one that the last step could have read is gone."""
-        self._guard()
-        sizes = self._sizes()
-        for path, (size, _) in self._files.items():
-            if sizes.get(path) != size:
-                raise batches.damaged(self._file(path), "was deleted or cut short")
+    def _take_stock(self) -> None:
+        self._files = _in_use(self._entries)
+        self._folders = set(map(_folder_of, self._files))
+
+    def _frames(self) -> dict[str, int]:
+        """Return the sizes of all files but bundles, or fail if one of those in use is gone.
+
+        Spark would pass over that in silence. A bundle is checked whenever it is read.
+        """
+        sizes = self._outside() | {
+            f"{top}/{path}": size
+            for top in set(self._folder.names()) - {BLOCKS, _ENTRIES}
+            for path, size in (self._folder / top).files().items()
+        }
+        for path, (size, sha) in self._files.items():
+            if sha != _SELF_CHECKED and sizes.get(path) != size:
+                raise DamageError.of(self._file(path), "was deleted or cut short")
         return sizes
 
     def audit(self) -> None:
-        """Fail if a kept file has changed. Batch files were checked whenever they were read."""
-        sizes = self.check()
-        paths = [p for p, (_, sha) in self._files.items() if sha != _SELF_CHECKED and _is_data(p)]
-        for path, found in self._summed({path: sizes[path] for path in paths}).items():
+        """Fail if a kept file that is no bundle has changed."""
+        self._guard()
+        sizes = {p: size for p, size in self._frames().items() if p in self._files and _is_data(p)}
+        for path, found in self._summed(sizes).items():
             if found != self._files[path]:
-                raise batches.damaged(self._file(path), "was changed")
+                raise DamageError.of(self._file(path), "was changed")
 
     def discard(self, error: DamageError) -> None:
         """Delete the work file that an error names. It may have been damaged before its sum."""
@@ -150,9 +181,8 @@ class Journal:
             if str(error).startswith(f"{self._folder / path} ") and ownership.is_work(path):
                 (self._folder / path).remove()
 
-    @property
-    def _files(self) -> Files:
-        return self._entries[-1].files if self._entries else {}
+    def _path(self, file: Location) -> str:
+        return file.path.removeprefix(f"{self._folder.path}/")
 
     def _entry_file(self, number: int) -> Location:
         return self._folder / _ENTRIES / f"{number:04}.json"
@@ -173,11 +203,10 @@ class Journal:
             return self._records.structure(self._entries[number].value, kind)
         except (cattrs.BaseValidationError, TypeError, ValueError):
             self._entry_file(number).remove()
-            raise batches.damaged(self._entry_file(number), "proved unreadable") from None
+            raise DamageError.of(self._entry_file(number), "proved unreadable") from None
 
-    def _sizes(self) -> dict[str, int]:
-        outside = {_OUTSIDE + path: size for path, size in self._written.files().items()}
-        return self._folder.files() | outside
+    def _outside(self) -> dict[str, int]:
+        return {_OUTSIDE + path: size for path, size in self._written.files().items()}
 
     def _summed(self, sizes: Mapping[str, int]) -> Files:
         sums = self._checksums([self._file(path) for path in sizes], sum(sizes.values()))
@@ -191,6 +220,6 @@ def _is_data(path: str) -> bool:
 
 
 def checksum(file: Location) -> str:
-    if file.name.endswith(batches.SUFFIX):
-        return _SELF_CHECKED if batches.is_whole(file) else ""
+    if file.name.endswith(bundles.SUFFIX):
+        return _SELF_CHECKED if bundles.is_whole(file) else ""
     return file.sha256()

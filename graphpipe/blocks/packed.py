@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpipe.blocks.exchange import Blocks
-from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
+from graphpipe.limits import BLOCK_EDGES, ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
 CLASS_SHIFT = ID_BITS + PART_BITS
 HUB_SHIFT = 62
@@ -20,17 +20,18 @@ CLASSES = 128
 CLASSES_PER_DOUBLING = 4
 """A degree `d` has the class `floor(4 * log2(d))`."""
 
-BLOCK_SIZE = 8_000_000
-"""About the most arcs that a task holds. A vertex counts as `_VERTEX_SIZE` arcs."""
+BLOCK_SIZE = 2 * BLOCK_EDGES
+"""A *block size* is about the most arcs that a task holds."""
 _VERTEX_SIZE = 4
+"""The arcs that a vertex counts as."""
 _SMALL_BLOCKS = 4
 EDGE_BYTES = 16
 """The size of an edge that carries nothing."""
 
 
-def chunk_rows() -> int:
+def chunk_rows(block_size: int) -> int:
     """Return the most edges in a chunk. Each becomes two arcs."""
-    return BLOCK_SIZE // 3
+    return block_size // 3
 
 
 def block_count(arcs: int, vertices: int, block_size: int) -> int:
@@ -56,6 +57,8 @@ class Vertices(NamedTuple):
     """Its global id in the previous run, or -1."""
     hash: np.ndarray | None = None
     """Gives its part in a hash cut into any number of parts. A handle has that for just one."""
+    slot: np.ndarray | None = None
+    """Where its id and its degrees are. See `stats.tally`."""
 
 
 class Edges(NamedTuple):

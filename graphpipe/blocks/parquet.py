@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphpipe.blocks.batches import damaged
-from graphpipe.errors import StorageError
+from graphpipe.errors import DamageError, StorageError
 from graphpipe.storage.location import Location
 
 
@@ -25,4 +24,4 @@ def opened(file: Location) -> Iterator[pq.ParquetFile]:
     except (StorageError, PermissionError):
         raise
     except (OSError, ValueError) as error:  # Arrow reports bad pages as either.
-        raise damaged(file, "was changed or deleted") from error
+        raise DamageError.of(file, "was changed or deleted") from error

@@ -1,17 +1,19 @@
 """A *record* is a `NamedTuple` of arrays. It is all that steps hand to each other.
 
-A field holds a NumPy or an Arrow array, None, or a dict of NumPy arrays. In a record of *rows*
-they all have one length, and the first field is always there.
+A field holds a NumPy array, an Arrow array of int64 or large strings, None, or a dict of NumPy
+arrays. In a record of *rows* they all have one length, and the first field is always there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from graphpipe.arrays.ops import offsets_of
+
 R = TypeVar("R", bound=NamedTuple)
-_IS_ARROW = "@"
+_ARROW, _LENGTHS, _TEXT = "arrow", "lengths", "text"
 
 
 class Values(NamedTuple):
@@ -53,44 +55,70 @@ def joined(batches: Sequence[R]) -> R:
     return filled[0] if len(filled) == 1 else _combined(filled, of)
 
 
-def to_batch(record: NamedTuple, as_rows: bool) -> pa.RecordBatch:
-    """Unless it is taken `as_rows`, a record becomes one row of lists."""
-    columns: dict[str, pa.Array] = {}
-    for name, value in record._asdict().items():
-        if isinstance(value, dict):
-            columns |= {f"{name}.{key}": _to_arrow(array) for key, array in value.items()}
-        elif isinstance(value, np.ndarray):
-            columns[name] = _to_arrow(value)
+def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """Yield Spark's batches, `rows` rows at a time."""
+    waiting: list[pa.RecordBatch] = []
+    room = rows
+    for batch in batches:
+        while len(batch) >= room:
+            yield [*waiting, batch[:room]]
+            batch, waiting, room = batch[room:], [], rows
+        waiting.append(batch)
+        room -= len(batch)
+    if room < rows:
+        yield waiting
+
+
+class Column(NamedTuple):
+    """How one flat array of a record is put back."""
+
+    field: str
+    key: str
+    """In a field that is a dict. Otherwise empty, or which piece of an Arrow array it is."""
+    dtype: str
+    width: int
+    """Of a row, or 0 if the array has one dimension."""
+
+
+def flattened(
+    record: NamedTuple, bounds: np.ndarray | None
+) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
+    """Yield each array as signed integers, with where the `bounds` of rows, or its ends, lie."""
+
+    def flat(field: str, key: str, array: np.ndarray) -> tuple[Column, np.ndarray, np.ndarray]:
+        width = array.shape[1] if array.ndim > 1 else 0
+        values = np.ascontiguousarray(array).reshape(-1).view(f"i{array.itemsize}")
+        cuts = np.array([0, len(values)]) if bounds is None else bounds * max(width, 1)
+        return Column(field, key, array.dtype.str, width), values, cuts
+
+    for field, value in zip(record._fields, record, strict=True):
+        if isinstance(value, np.ndarray):
+            yield flat(field, "", value)
+        elif isinstance(value, dict):
+            yield from (flat(field, f".{key}", array) for key, array in value.items())
+        elif value is not None and value.type == pa.int64():
+            yield flat(field, _ARROW, value.to_numpy())
         elif value is not None:
-            columns[_IS_ARROW + name] = value
-    if not as_rows:
-        columns = {n: pa.LargeListArray.from_arrays([0, len(c)], c) for n, c in columns.items()}
-    return pa.record_batch(columns)
+            _, offsets, text = value.buffers()
+            ends = np.frombuffer(offsets, np.int64, len(value) + 1, 8 * value.offset)
+            yield flat(field, _LENGTHS, np.diff(ends))
+            cuts = ends[[0, -1] if bounds is None else bounds]
+            yield Column(field, _TEXT, "|i1", 0), np.frombuffer(text, np.int8), cuts
 
 
-def from_batch(kind: type[R], batch: pa.RecordBatch, as_rows: bool) -> R:
-    fields: dict[str, Any] = {}
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        array = column if as_rows else column.values
-        field, dot, key = name.partition(".")
-        if dot:
-            fields.setdefault(field, {})[key] = _to_numpy(array)
-        else:
-            fields[name.lstrip(_IS_ARROW)] = array if name[0] == _IS_ARROW else _to_numpy(array)
-    return kind(**fields)  # type: ignore[call-overload]
-
-
-def _to_arrow(array: np.ndarray) -> pa.Array:
-    flat = np.ascontiguousarray(array).reshape(-1)
-    if flat.dtype == bool:
-        values = pa.array(flat)
-    else:
-        kind = pa.from_numpy_dtype(flat.dtype)
-        values = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(flat)])
-    return values if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(values, array.shape[1])
-
-
-def _to_numpy(array: pa.Array) -> np.ndarray:
-    if pa.types.is_fixed_size_list(array.type):
-        return _to_numpy(array.flatten()).reshape(len(array), array.type.list_size)
-    return array.to_numpy(zero_copy_only=False)
+def assembled(kind: type[R], arrays: Mapping[Column, np.ndarray]) -> R:
+    """Undo `flattened`. A field that has no array is None."""
+    assert len({column[:2] for column in arrays}) == len(arrays), f"{kind} came in several types"
+    fields: dict[str, Any] = dict.fromkeys(kind._fields)
+    for column, values in arrays.items():
+        field, key, dtype, width = column
+        array = values.view(dtype).reshape(-1, width) if width else values.view(dtype)
+        if key == _LENGTHS:
+            text = arrays.get(Column(field, _TEXT, "|i1", 0), b"")
+            buffers = [None, pa.py_buffer(offsets_of(array)), pa.py_buffer(text)]
+            fields[field] = pa.Array.from_buffers(pa.large_string(), len(array), buffers)
+        elif key.startswith("."):
+            fields[field] = (fields[field] or {}) | {key[1:]: array}
+        elif key != _TEXT:
+            fields[field] = pa.array(array) if key == _ARROW else array
+    return kind._make(fields.values())

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import operator
 import types
+import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
-from graphpipe.blocks.exchange import Block, Blocks, Kept, Listed, Out, Received, Sent, one_each
-from graphpipe.blocks.journal import Files, Journal, Keys, checksum
+from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
+from graphpipe.blocks.journal import BLOCKS, Files, Journal, Keys, checksum
+from graphpipe.blocks.merging import merge, merges
 from graphpipe.blocks.records import R
-from graphpipe.blocks.stores import FileStore, MemoryStore, Store
+from graphpipe.blocks.stores import Store
 from graphpipe.blocks.tasks import Report, Task, per_block
 from graphpipe.format.ownership import clear_data
 from graphpipe.storage.location import Location
@@ -24,7 +25,6 @@ B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 E = TypeVar("E")
-_DATA = "blocks"
 _DRIVER_BYTES = 2**26
 """Reading less than this on the driver is quicker than a job."""
 
@@ -36,7 +36,7 @@ class Runner:
         self.passes = 0
         """Passes over a level's edges so far, as the partitioner counts them."""
         self.journal: Journal | None = None
-        self._folder = folder / _DATA if folder else None
+        self._folder = folder / BLOCKS if folder else None
         self._scopes: list[dict[Hashable, Store]] = [{}]
 
     # fmt: off
@@ -61,14 +61,35 @@ class Runner:
         assert len(counts) == 1, f"{step} is given {counts or 'no'} blocks"
         assert not kwargs
         task = Task(step, args, counts.pop() or 0, self._folder)
-        return self._own(task.results(self._execute(task)))
+        results = task.results(self._execute(task))
+        if isinstance(results, tuple):
+            return tuple(map(self._adopt, results))
+        return self._adopt(results)
 
     def _execute(self, task: Task) -> Report:
-        return _in_process(task)
+        return task(range(task.blocks))
+
+    def _adopt(self, result: T) -> T:
+        """Take charge of new data, and make sure that it is cheap to read."""
+        if not isinstance(result, Blocks):
+            return result
+        (store,) = result.stores
+        while result.receivers and (jobs := merges(store, result.receivers)):
+            folder = self._new_folder()
+            merged = Store(folder, store.entries, self.run(merge, HERE, one_each(jobs), folder))
+            self._delete(store)
+            store = merged
+        if self.journal and store.folder:
+            self.journal.add(store.folder, store.files)
+        return self._own(dataclasses.replace(result, stores=(store,)))
+
+    def _new_folder(self) -> Location:
+        assert self._folder
+        return self._folder / uuid.uuid4().hex
 
     def gather(self, data: Blocks[R]) -> list[R]:
         """Bring every block's record to the driver."""
-        return [data.at(Block(number, data.count)) for number in range(data.count)]
+        return list(data.over(range(data.count), data.count))
 
     def scatter(self, records: Sequence[R]) -> Blocks[R]:
         """Make a block of each of the driver's records."""
@@ -82,7 +103,7 @@ class Runner:
 
     def _from_driver(self, outs: Sequence[Out[Any]]) -> Any:
         task = Task(lambda out: out, (one_each(outs),), len(outs), self._folder)
-        return self._own(task.results(_in_process(task)))
+        return self._adopt(task.results(task(range(task.blocks))))
 
     def resume(self, keys: Keys, written: Location, guard: Callable[[], None]) -> Journal:
         """Keep checkpoints from now on, and take up those of an earlier attempt. See `Journal`."""
@@ -99,11 +120,11 @@ class Runner:
         name: str,
         work: Callable[[], T],
         kind: type[T],
-        written: Callable[[T], Files] = lambda _: {},
+        written: Callable[[T], Files] | None = None,
     ) -> T:
         """Do a stretch of work, unless an attempt that crashed has left its result.
 
-        `written` lists the files that it wrote to the run's own folder.
+        For work that makes more than blocks, see `written` in `Journal.checkpoint`.
         """
         if self.journal is None:
             return work()
@@ -112,19 +133,24 @@ class Runner:
             name,
             lambda: (work(), self.passes),
             types.GenericAlias(tuple, (kind, int)),
-            lambda done: written(done[0]),
+            (lambda done: written(done[0])) if written else None,
         )
         return self._own(result)
 
     def free(self, *holders: object) -> None:
         """Free data early. What the current scope did not make is left alone."""
         for store in _stores(holders):
-            if self._scopes[-1].pop(store.key, None) is None:
-                continue
-            if isinstance(store, MemoryStore):
-                store.entries.clear()
-            elif isinstance(store, FileStore):
-                (self.journal.release if self.journal else clear_data)(store.folder)
+            if self._scopes[-1].pop(store.key, None):
+                self._delete(store)
+
+    def _delete(self, store: Store) -> None:
+        store.held.clear()
+        if store.folder:
+            self.release(store.folder)
+
+    def release(self, folder: Location) -> None:
+        """Delete a folder of work, as soon as no checkpoint needs it."""
+        (self.journal.release if self.journal else clear_data)(folder)
 
     def retain(self, *holders: object) -> None:
         """Free all that the current scope has made, except what these hold."""
@@ -165,13 +191,9 @@ def _checksum(file: Location) -> Listed[str]:
     return Listed(checksum(file))
 
 
-def _in_process(task: Task) -> Report:
-    return functools.reduce(operator.add, map(task, range(task.blocks)))
-
-
 def _stores(holder: object) -> Iterator[Store]:
     """Find the data that a value holds, through dataclasses, tuples, lists and dicts."""
-    if isinstance(holder, FileStore | MemoryStore):
+    if isinstance(holder, Store):
         yield holder
     elif isinstance(holder, tuple | list):
         for member in holder:

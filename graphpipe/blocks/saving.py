@@ -3,7 +3,6 @@
 Nothing names a class, so classes may move. Paths are relative, so the work folder may too.
 """
 
-from collections.abc import Sequence
 from types import NoneType
 from typing import Any, get_args, get_origin
 
@@ -11,7 +10,7 @@ import cattrs
 import numpy as np
 
 from graphpipe.blocks.exchange import Blocks, Received
-from graphpipe.blocks.stores import FileStore
+from graphpipe.blocks.stores import Store
 from graphpipe.storage.location import Location
 
 
@@ -31,17 +30,13 @@ def converter(folder: Location) -> cattrs.Converter:
     def relative(location: Location) -> str:
         return location.path.removeprefix(f"{folder.path}/")
 
-    def names(given: Sequence[int | str]) -> int | list[int | str]:
-        return len(given) if isinstance(given, range) else list(given)
-
     def save_blocks(data: Any) -> list[Any]:
-        return [data.receivers, [[relative(s.folder), names(s.names)] for s in data.stores]]
+        return [data.receivers, made.unstructure(data.stores, tuple[Store, ...])]
 
     def load_blocks(saved: list[Any], kind: Any) -> Blocks[Any]:
         (held,) = get_args(kind)
         record = get_args(held)[0] if get_origin(held) is Received else held
-        stores = [FileStore(folder / p, range(n) if isinstance(n, int) else n) for p, n in saved[1]]
-        return Blocks(record, tuple(stores), saved[0])
+        return Blocks(record, made.structure(saved[1], tuple[Store, ...]), saved[0])
 
     made = cattrs.Converter(forbid_extra_keys=True)
     to, back = made.register_unstructure_hook, made.register_structure_hook

@@ -1,20 +1,31 @@
-"""Where a runner puts one output of a step: an *entry* for each record that was returned.
+"""Where a runner puts one result of a step, from all blocks.
 
-An entry is written once, whole, so a task that runs twice writes the same bytes twice.
+A task gathers what its blocks return into a few bundles, so files, requests and Python objects
+go by tasks and by bytes, and never by pairs of blocks. A bundle is written once, whole, so a task
+that runs twice writes the same bytes twice.
 """
 
-import itertools
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks import records
-from graphpipe.blocks.batches import SUFFIX, read_batch, write_batches
-from graphpipe.blocks.records import R
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks import bundles, records
+from graphpipe.blocks.bundles import Bundle, Cell, OpenBundle, Parcels, write_bundle
+from graphpipe.blocks.packing import SLACK, pack, unpack
+from graphpipe.blocks.records import Column, R
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import retried
+
+_READ_AHEAD = 2**25
+"""Bytes, shared among the bundles that a task reads side by side."""
+_LEAST_AHEAD = 2**18
+_REQUESTS = 16
+"""At a time, to a remote store."""
 
 
 class Entry(NamedTuple):
@@ -23,55 +34,151 @@ class Entry(NamedTuple):
     """For rows that are sent: receiver `r` gets those from `bounds[r]` up to `bounds[r + 1]`."""
 
 
-class Store(Protocol):
-    @property
-    def key(self) -> Hashable: ...
-
-    def __len__(self) -> int: ...
-
-    def read(self, kind: type[R], entry: int, receiver: int | None) -> R:
-        """Return a whole record, or the rows for one receiver."""
-
-
 @dataclass(frozen=True, eq=False)
-class MemoryStore:
-    entries: list[Entry]
+class Store:
+    folder: Location | None
+    """None if the data is in memory."""
+    entries: int
+    bundles: list[Bundle]
+    """In the order of their senders. A kept record is the receiver of its own number."""
 
     @property
     def key(self) -> Hashable:
-        return self
+        return self.folder or self
 
-    def __len__(self) -> int:
-        return len(self.entries)
+    @functools.cached_property
+    def held(self) -> dict[str | int, Any]:
+        """With no folder: the bundles' content by name, or the kept records by number."""
+        return {}
 
-    def read(self, kind: type[R], entry: int, receiver: int | None) -> R:
-        record: R = self.entries[entry].record
-        if receiver is None or (bounds := self.entries[entry].bounds) is None:
+    @property
+    def files(self) -> dict[Location, int]:
+        folder = self.folder
+        return {folder / f"{b.name}{bundles.SUFFIX}": b.size for b in self.bundles if folder}
+
+
+@dataclass
+class Written:
+    """What one task has put away of one result."""
+
+    entries: int = 0
+    bundles: list[Bundle] = field(default_factory=list)
+    held: dict[str | int, Any] = field(default_factory=dict)
+
+
+def store_of(folder: Location | None, written: Sequence[Written], are_sent: bool) -> Store:
+    """Join the tasks' shares, given in their order."""
+    firsts = offsets_of([share.entries for share in written]).tolist()
+    store = Store(folder, firsts[-1], [])
+    for share, first in zip(written, firsts, strict=False):
+        shift = 0 if are_sent else first
+        store.bundles.extend(
+            dataclasses.replace(b, first=b.first + shift, stop=b.stop + shift)
+            for b in share.bundles
+        )
+        store.held.update(share.held)  # Only a lone task keeps anything in memory.
+    return store
+
+
+class Writer:
+    def __init__(self, folder: Location | None, name: str) -> None:
+        """No other task of the step has this `name`."""
+        self._folder, self._name, self._written = folder, name, Written()
+        self._waiting: list[Parcels] = []
+        self._bytes = 0
+
+    def add(self, entry: Entry, sender: int) -> None:
+        number, is_kept = self._written.entries, entry.bounds is None
+        self._written.entries += 1
+        if is_kept and self._folder is None:
+            self._written.held[number] = entry.record
+            return
+        for column, values, bounds in records.flattened(*entry):
+            counts, receivers = bounds[1:] - bounds[:-1], np.array([number])
+            if not is_kept:
+                receivers = counts.nonzero()[0]
+                counts, bounds = counts[receivers], np.append(bounds[receivers], bounds[-1])
+            data, sizes = pack(values, bounds, sender)
+            self._waiting.append(Parcels(column, receivers, counts, data, sizes))
+            self._bytes += data.nbytes + 3 * sizes.nbytes
+        if self._bytes >= bundles.BUNDLE_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        name = f"{self._name}-{len(self._written.bundles)}"
+        bundle, content = write_bundle(self._folder, name, self._waiting)
+        self._written.bundles.append(bundle)
+        self._written.held.update({name: content} if content else {})
+        self._waiting, self._bytes = [], 0
+
+    def close(self) -> Written:
+        if self._waiting:
+            self._flush()
+        return self._written
+
+
+@functools.cache
+def _requests() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_REQUESTS)
+
+
+class Reader:
+    """Reads a store for one task's `receivers`, best in their order."""
+
+    def __init__(self, store: Store, receivers: range) -> None:
+        self.store, self._receivers = store, receivers
+        self._spans = np.array([(b.first, b.stop) for b in store.bundles]).reshape(-1, 2)
+        self._open: dict[int, OpenBundle] = {}
+
+    def _holding(self, receiver: int) -> list[int]:
+        holds = (self._spans[:, 0] <= receiver) & (receiver < self._spans[:, 1])
+        return list(holds.nonzero()[0].tolist())
+
+    def _opened(self, number: int, ahead: int) -> OpenBundle:
+        bundle = self.store.bundles[number]
+        source = self.store.folder or self.store.held[bundle.name]
+        return OpenBundle(bundle, source, self._receivers, max(ahead, _LEAST_AHEAD))
+
+    def cells(self, receiver: int, fields: Sequence[str] | None = None) -> list[Cell]:
+        numbers, before, folder = self._holding(receiver), self._open, self.store.folder
+
+        def read(number: int) -> list[Cell]:
+            opened = before.get(number) or self._opened(number, _READ_AHEAD // len(numbers))
+            self._open[number] = opened
+            return opened.cells(receiver, fields)
+
+        self._open = {}
+        each = _requests().map if folder and not folder.is_local and len(numbers) > 1 else map
+        return [cell for cells in each(read, numbers) for cell in cells]
+
+    def by_bundle(self, receiver: int) -> Iterator[list[Cell]]:
+        """Hold one bundle at a time, however many there are."""
+        for number in self._holding(receiver):
+            yield self._opened(number, _LEAST_AHEAD).cells(receiver)
+
+    def kept(self, kind: type[R], number: int, fields: Sequence[str] | None) -> R:
+        if self.store.folder is None:
+            record: R = self.store.held[number]
             return record
-        return records.take(record, slice(*bounds[receiver : receiver + 2]))
+        return unpacked(kind, self.cells(number, fields), 0)[0]
+
+    def nothing(self, kind: type[R]) -> R:
+        """Return no rows, with the columns that the first senders had."""
+        columns = {column[:2]: column for column in self.store.bundles[0].columns}.values()
+        return records.assembled(kind, {c: np.zeros(0, c.dtype) for c in columns})
 
 
-@dataclass(frozen=True)
-class FileStore:
-    """A file for each entry. One of sent rows has a batch per receiver, read on its own."""
-
-    folder: Location
-    names: Sequence[int | str]
-
-    @property
-    def key(self) -> Hashable:
-        return self.folder
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def read(self, kind: type[R], entry: int, receiver: int | None) -> R:
-        batch = read_batch(self.folder / f"{self.names[entry]}{SUFFIX}", receiver or 0)
-        return records.from_batch(kind, batch, as_rows=receiver is not None)
-
-
-def write_entry(folder: Location, name: int | str, entry: Entry) -> None:
-    batch = records.to_batch(entry.record, as_rows=entry.bounds is not None)
-    bounds = [0, 1] if entry.bounds is None else entry.bounds.tolist()
-    slices = [batch[start:stop] for start, stop in itertools.pairwise(bounds)]
-    retried(write_batches, folder / f"{name}{SUFFIX}", slices)
+def unpacked(kind: type[R], cells: Sequence[Cell], senders: int) -> tuple[R, np.ndarray]:
+    """Return the record, and how many of its rows came from each of the `senders`."""
+    by_column: dict[Column, list[Cell]] = {}
+    for cell in cells:
+        by_column.setdefault(cell.column, []).append(cell)
+    arrays, rows = {}, np.zeros(senders, np.int64)
+    for column, own in by_column.items():
+        pieces = [*(cell.data[:-SLACK] for cell in own[:-1]), own[-1].data]
+        data = np.frombuffer(b"".join(pieces) if len(own) > 1 else pieces[0], np.uint8)
+        counted = senders if column.field == kind._fields[0] and not rows.any() else 0
+        like = np.empty(0, f"i{np.dtype(column.dtype).itemsize}")
+        arrays[column], counts = unpack(data, sum(cell.values for cell in own), counted, like)
+        rows = counts // max(column.width, 1) if counted else rows
+    return records.assembled(kind, arrays), rows

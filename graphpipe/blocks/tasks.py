@@ -1,14 +1,15 @@
-"""One call of a step: fill in its arguments, put away its results, and report on them."""
+"""A step on a range of blocks: fill in its arguments, put away its results, and report on them."""
 
 from __future__ import annotations
 
+import itertools
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphpipe.blocks.exchange import Block, Blocks, Listed, Out, PerBlock, Stored, Summed
-from graphpipe.blocks.stores import FileStore, MemoryStore, Store, write_entry
+from graphpipe.blocks.exchange import Blocks, Listed, Out, PerBlock, Stored, Summed
+from graphpipe.blocks.stores import Writer, store_of
 from graphpipe.storage.location import Location
 
 
@@ -20,12 +21,14 @@ def per_block(value: Any) -> Iterator[PerBlock]:
             yield from per_block(member)
 
 
-def _filled_in(value: Any, block: Block) -> Any:
+def _filled_in(value: Any, numbers: range, blocks: int) -> Iterator[Any]:
     if isinstance(value, PerBlock):
-        return value.at(block)
+        return value.over(numbers, blocks)
     if isinstance(value, tuple) and next(per_block(value), None):
-        return getattr(value, "_make", tuple)(_filled_in(member, block) for member in value)
-    return value
+        members = [_filled_in(member, numbers, blocks) for member in value]
+        make = getattr(value, "_make", tuple)
+        return (make([next(member) for member in members]) for _ in numbers)
+    return itertools.repeat(value)
 
 
 @dataclass
@@ -36,26 +39,25 @@ class _Output:
     kind: type = object
     receivers: int | None = None
     total: Any = None
-    by_block: dict[int, list[Any]] = field(default_factory=dict)
-    """Listed values, entries held in memory, or the names of entries in files."""
+    by_task: dict[int, Any] = field(default_factory=dict)
+    """Listed values, or what was written, by the task's first block."""
 
     def merge(self, other: _Output) -> None:
         self.total = self.total + other.total if self.way is Summed else None
-        self.by_block |= other.by_block
+        self.by_task |= other.by_task
 
     def result(self, folder: Location | None) -> Any:
-        items = [item for number in sorted(self.by_block) for item in self.by_block[number]]
+        shares = [self.by_task[first] for first in sorted(self.by_task)]
         if self.way in (Summed, Listed):
-            return self.total if self.way is Summed else items
-        names = range(len(items)) if folder and items == list(range(len(items))) else items
-        store: Store = FileStore(folder, names) if folder else MemoryStore(items)
+            return self.total if self.way is Summed else [v for share in shares for v in share]
+        store = store_of(folder, shares, are_sent=self.receivers is not None)
         return Blocks(self.kind, (store,), self.receivers)
 
 
 @dataclass
 class Report:
-    outputs: list[_Output]
-    is_tuple: bool
+    outputs: list[_Output] = field(default_factory=list)
+    is_tuple: bool = False
 
     def __add__(self, other: Report) -> Report:
         for own, theirs in zip(self.outputs, other.outputs, strict=True):
@@ -72,10 +74,29 @@ class Task:
     """Under which each output gets a folder. With None, they stay in memory."""
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:-1])
 
-    def __call__(self, number: int) -> Report:
-        returned = self.step(*_filled_in(self.arguments, Block(number, self.blocks)))
-        outs = returned if (is_tuple := isinstance(returned, tuple)) else (returned,)
-        return Report([self._put(place, number, out) for place, out in enumerate(outs)], is_tuple)
+    def __call__(self, numbers: range) -> Report:
+        report, arguments = Report(), _filled_in(self.arguments, numbers, self.blocks)
+        writers: dict[int, Writer] = {}
+        for number in numbers:
+            returned = self.step(*next(arguments))
+            report.is_tuple = isinstance(returned, tuple)
+            for place, out in enumerate(returned if report.is_tuple else (returned,)):
+                if number == numbers.start:
+                    report.outputs.append(self._begin(out, numbers.start))
+                    writers[place] = Writer(self._folder_of(place), str(numbers.start))
+                output = report.outputs[place]
+                if isinstance(out, Summed):
+                    output.total = out.value if output.total is None else output.total + out.value
+                elif isinstance(out, Listed):
+                    output.by_task[numbers.start].append(out.value)
+                else:
+                    for entry in out.entries:
+                        writers[place].add(entry, number)
+            returned = out = entry = None  # Let go of them before the next block is read.
+        for place, output in enumerate(report.outputs):
+            if output.way is Stored:
+                output.by_task[numbers.start] = writers[place].close()
+        return report
 
     def results(self, report: Report) -> Any:
         found = [output.result(self._folder_of(n)) for n, output in enumerate(report.outputs)]
@@ -84,17 +105,8 @@ class Task:
     def _folder_of(self, place: int) -> Location | None:
         return self.folder / f"{self.name}{place:x}" if self.folder else None
 
-    def _put(self, place: int, number: int, out: Out[Any]) -> _Output:
-        if isinstance(out, Summed):
-            return _Output(Summed, total=out.value)
-        if isinstance(out, Listed):
-            return _Output(Listed, by_block={number: [out.value]})
+    def _begin(self, out: Out[Any], first: int) -> _Output:
+        if isinstance(out, Summed | Listed):
+            return _Output(type(out), by_task={first: []})
         assert isinstance(out, Stored), f"{self.step} returned a bare {type(out)}"
-        items: list[Any] = []
-        for entry in out.entries:
-            if folder := self._folder_of(place):
-                items.append(f"{number}-{len(items)}" if items else number)
-                write_entry(folder, items[-1], entry)
-            else:
-                items.append(entry)
-        return _Output(Stored, out.kind, out.receivers, by_block={number: items})
+        return _Output(Stored, out.kind, out.receivers)

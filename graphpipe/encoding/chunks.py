@@ -7,47 +7,38 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.blocks.exchange import Kept, Listed, Received, Sent, Split, Summed, send
+from graphpipe.arrays.ops import sort_order
+from graphpipe.blocks.exchange import Block, Kept, Listed, Received, Sent, Split, Summed, send
 from graphpipe.blocks.lookup import Asked
-from graphpipe.blocks.packed import EDGE_BYTES, Edges, Vertices, dense_id, locate
-from graphpipe.blocks.records import Values, joined, take
+from graphpipe.blocks.packed import EDGE_BYTES, Edges, Vertices, ids_of
+from graphpipe.blocks.records import Values, joined, regrouped, take
 from graphpipe.format.attributes import Attributes
-from graphpipe.stats.tally import SLOT_BITS, Requests
+from graphpipe.stats.slots import Bucket, Slotted, to_buckets
+from graphpipe.stats.tally import Requests
 
 Note = tuple[int, int]
 """The edge type and the rows of a chunk of edges."""
+_VERTEX_EDGES = 4
+"""A vertex's row is about as large as this many edges."""
 
 
 class VertexRows(NamedTuple):
-    """As `Vertices`, with `trains` in place of the flags."""
+    """As `Vertices`, with `traits` for the handle and `trains` for the flags."""
 
-    handle: np.ndarray
+    slot: np.ndarray
+    traits: np.ndarray
     type: np.ndarray
     trains: np.ndarray
+    key: np.ndarray
+    tie: np.ndarray
+    """These two order a block's vertices of one type."""
     assigned: np.ndarray | None = None
     earlier: np.ndarray | None = None
     hash: np.ndarray | None = None
 
 
-class Slots(NamedTuple):
-    slot: np.ndarray
-    handle: np.ndarray
-
-
-def _regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Yield about `rows` rows at a time."""
-    waiting, count = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        if (count := count + len(batch)) >= rows:
-            yield waiting
-            waiting, count = [], 0
-    if waiting:
-        yield waiting
-
-
-def _columns(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
-    return {name: batch[name].to_numpy(zero_copy_only=False) for name in batch.schema.names}
+def _columns(table: pa.Table) -> dict[str, np.ndarray]:
+    return {name: table[name].to_numpy() for name in table.column_names}
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ class EdgePacker:
             return Edges(src, dst, order, self.attributes.to_numpy(batch))
 
         weight = 1 + self.attributes.row_bytes / EDGE_BYTES
-        for group in _regrouped(batches, int(self.chunk_rows / weight)):
+        for group in regrouped(batches, int(self.chunk_rows / weight) + 1):
             for edges, note in self.chunks(joined([edges_of(batch) for batch in group])):
                 yield Kept(edges), note
 
@@ -99,41 +90,31 @@ def pack_bare_edges(
 def send_vertices(
     blocks: int, chunk_rows: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[tuple[Sent[VertexRows], None]]:
-    for group in _regrouped(batches, chunk_rows):
-        rows = joined([VertexRows(**_columns(batch)) for batch in group])
-        yield send(dense_id(rows.handle) % blocks, blocks, rows), None
+    for group in regrouped(batches, chunk_rows // _VERTEX_EDGES):
+        columns = _columns(pa.Table.from_batches(group))
+        yield send(columns.pop("block"), blocks, VertexRows(**columns)), None
 
 
 def lay_out_vertices(
-    inbox: Received[VertexRows], extras: list[int | None], blocks: int
-) -> tuple[Kept[Vertices], Summed[np.ndarray]]:
+    block: Block, inbox: Received[VertexRows], extras: list[int | None], buckets: int
+) -> tuple[Kept[Vertices], Sent[Slotted], Summed[np.ndarray]]:
     """Put a block's vertices in their positions, and count what they add to each quantity.
 
     The `extras` are the quantities after vertices and edges: a node type, or None for training.
     """
     rows = inbox.rows()
-    order = np.empty(len(rows.handle), np.int64)
-    order[locate(dense_id(rows.handle), blocks)[1]] = np.arange(len(order))
-    own = take(rows, order)
-    counted = [np.ones(len(order), bool), np.zeros(len(order), bool)]
+    halves = [half for key in (rows.key, rows.tie) for half in (key >> 32, key & 2**32 - 1)]
+    own, count = take(rows, sort_order(rows.type, *halves)), len(rows.slot)
+    counted = [np.ones(count, bool), np.zeros(count, bool)]
     counted += [own.trains if node_type is None else own.type == node_type for node_type in extras]
-    flags = np.column_stack(counted).astype(np.int8)
-    vertices = Vertices(own.handle, own.type, flags, own.assigned, own.earlier, own.hash)
-    return Kept(vertices), Summed(flags.sum(axis=0, dtype=np.int64))
-
-
-def send_slots(
-    buckets: int, chunk_rows: int, batches: Iterable[pa.RecordBatch]
-) -> Iterator[tuple[Sent[Slots], None]]:
-    for group in _regrouped(batches, chunk_rows):
-        rows = joined([Slots(**_columns(batch)) for batch in group])
-        yield send(rows.slot >> SLOT_BITS, buckets, rows), None
+    flags, handle = np.column_stack(counted).astype(np.int8), own.traits + ids_of(*block, count)
+    vertices = Vertices(handle, own.type, flags, own.assigned, own.earlier, own.hash, own.slot)
+    slotted = to_buckets(own.slot, buckets, handle=handle)
+    return Kept(vertices), slotted, Summed(flags.sum(axis=0, dtype=np.int64))
 
 
 def answer_with_handles(
-    inbox: Received[Slots], first: Requests, second: Requests
+    block: Block, bucket: Bucket, inbox: Received[Slotted], requests: tuple[Requests, Requests]
 ) -> tuple[Sent[Values], Sent[Values]]:
-    slots, handles = inbox.rows()
-    own = np.empty_like(handles)
-    own[slots & (2**SLOT_BITS - 1)] = handles
-    return first.answered(own), second.answered(own)
+    handles = bucket.extend(block, inbox)["handle"].to_numpy()
+    return requests[0].answered(handles), requests[1].answered(handles)

@@ -5,14 +5,13 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass
 
-from graphpipe.blocks import packed
 from graphpipe.blocks.exchange import Blocks, one_each
-from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, block_count
+from graphpipe.blocks.packed import Edges, PackedGraph, block_count
 from graphpipe.blocks.runner import scoped
 from graphpipe.encoding import chunks
 from graphpipe.encoding.assignment import check_assignments
-from graphpipe.encoding.chunks import EdgePacker, Note, Slots, VertexRows
-from graphpipe.encoding.handles import HandleOptions, Handles, edge_handles, make_handles
+from graphpipe.encoding.chunks import EdgePacker, Note
+from graphpipe.encoding.handles import HandleOptions, Handles, Numbered, edge_handles, make_handles
 from graphpipe.encoding.previous import Previous
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import Attributes
@@ -25,7 +24,6 @@ from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import Degrees
 from graphpipe.stats.profile import Profile
 from graphpipe.stats.skew import merge
-from graphpipe.stats.tally import SLOT
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class EncodeOptions:
     seed: int
     method: str
     driver_edges: int
+    block_edges: int
     any_parts: bool = False
     """Let the graph serve any number of parts, at the cost of a word per vertex."""
 
@@ -51,26 +50,27 @@ class Encoded:
 
 
 def number_densely(
+    runner: SparkRunner,
     work: Work,
     schema: Schema,
     degrees: Degrees,
     options: EncodeOptions,
     previous: Previous | None = None,
-) -> Handles:
+) -> Numbered:
     profile = degrees.profile
     vertices = sum(map(profile.vertices, schema.nodes))
     edges = sum(map(profile.edges, schema.edge_types))
     _check_size(vertices, edges, options)
     work.size_shuffles(2 * vertices)
     chosen = HandleOptions(
-        blocks=block_count(2 * edges, vertices, packed.BLOCK_SIZE),
+        blocks=block_count(2 * edges, vertices, 2 * options.block_edges),
         parts=options.parts,
         hub_degree=_hub_degree(options.hub_degree, profile),
         seed=options.seed,
         with_hash=options.any_parts,
     )
     assigned = check_assignments(work, degrees, options.parts)
-    return make_handles(work, schema, degrees, chosen, assigned, previous)
+    return make_handles(runner, work, schema, degrees, chosen, assigned, previous)
 
 
 def _check_size(vertices: int, edges: int, options: EncodeOptions) -> None:
@@ -106,9 +106,9 @@ def encode(
     options: EncodeOptions,
     previous: Previous | None = None,
 ) -> Encoded:
-    handles, profile = number_densely(work, schema, degrees, options, previous), degrees.profile
-    vertices, totals = _pack_vertices(runner, work, schema, handles)
-    edges, notes = _pack_edges(runner, work, schema, degrees, handles)
+    numbered = number_densely(runner, work, schema, degrees, options, previous)
+    handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
+    edges, notes = _pack_edges(runner, work, schema, degrees, numbered)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
@@ -118,74 +118,51 @@ def encode(
     number, sources = schema.node_types.index, degrees.staged.edges
     attributes = {edge.name: sources[edge.source].attributes for edge in schema.edge_types}
     graph = PackedGraph(
-        vertices=vertices,
+        vertices=numbered.vertices,
         edges=edges,
         chunk_types=[edge_type for edge_type, _ in notes],
         edge_ends=[(number(r), number(c)) for r, c in map(schema.ends, schema.edge_types)],
         vertex_counts=[profile.vertices(name) for name in schema.nodes],
         edge_counts=edge_counts,
         extra_bytes=[own.row_bytes for own in attributes.values()],
-        block_size=packed.BLOCK_SIZE,
+        block_size=2 * options.block_edges,
     )
     return Encoded(graph, handles, [totals[0], sum(edge_counts), *totals[2:]], attributes, previous)
 
 
-@scoped
-def _pack_vertices(
-    runner: SparkRunner, work: Work, schema: Schema, handles: Handles
-) -> tuple[Blocks[Vertices], list[int]]:
-    rows, blocks = work.read(handles.frame), handles.blocks
-    rows = rows.select(*(name for name in VertexRows._fields if name in rows.columns))
-    step = functools.partial(chunks.send_vertices, blocks, packed.chunk_rows())
-    sent, _ = runner.ingest(rows, step, VertexRows, blocks)
-    number = schema.node_types.index
-    extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]
-    vertices, totals = runner.run(chunks.lay_out_vertices, sent.each, extras, blocks)
-    return vertices, totals.tolist()
-
-
-def _packer(schema: Schema, edge: EdgeType, attributes: Attributes) -> EdgePacker:
+def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -> EdgePacker:
     stored = {
         number: (schema.direction == "out") != bool(other.reverse_of)
         for number, other in enumerate(schema.edge_types)
         if other.source == edge.source
     }
-    return EdgePacker(stored, edge.undirected, attributes, packed.chunk_rows())
+    return EdgePacker(stored, edge.undirected, attributes, rows)
 
 
 @scoped
 def _pack_edges(
-    runner: SparkRunner, work: Work, schema: Schema, degrees: Degrees, handles: Handles
+    runner: SparkRunner, work: Work, schema: Schema, degrees: Degrees, numbered: Numbered
 ) -> tuple[Blocks[Edges], list[Note]]:
     """Bare edges get their handles through the tally. Those with features or splits are joined."""
     bare, made = {}, []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
-        packer, rows = _packer(schema, edge, source.attributes), source.frame.rows
+        packer, rows = _packer(schema, edge, source.attributes, work.chunk_rows), source.frame.rows
         if rows and source.attributes.row_bytes:
             work.size_shuffles(rows * (1 + source.attributes.row_bytes // 64))
-            joined = edge_handles(work, degrees, handles, edge)
+            joined = edge_handles(work, degrees, numbered.handles, edge)
             made.append(runner.ingest(joined, packer.ingest, Edges))
         else:
             bare[edge.source] = packer
     if bare:
-        made.append(_pack_bare_edges(runner, work, degrees, handles, bare))
+        made.append(_pack_bare_edges(runner, degrees, numbered, bare))
     edges = functools.reduce(Blocks.__add__, [blocks for blocks, _ in made])
     return edges, [note for _, notes in made for note in notes]
 
 
 def _pack_bare_edges(
-    runner: SparkRunner,
-    work: Work,
-    degrees: Degrees,
-    handles: Handles,
-    packers: dict[int, EdgePacker],
+    runner: SparkRunner, degrees: Degrees, numbered: Numbered, packers: dict[int, EdgePacker]
 ) -> tuple[Blocks[Edges], list[Note]]:
-    routes, buckets = degrees.routes, len(degrees.routes.bucket_types)
-    step = functools.partial(chunks.send_slots, buckets, packed.chunk_rows())
-    slots, _ = runner.ingest(work.read(handles.frame).select(SLOT, "handle"), step, Slots, buckets)
-    first, second = runner.run(
-        chunks.answer_with_handles, slots.each, routes.requests[0].each, routes.requests[1].each
-    )
+    routes, (first, second) = degrees.routes, numbered.answers
     edges, notes = runner.run(
         chunks.pack_bare_edges,
         one_each([packers.get(table) for table in routes.chunk_tables]),

@@ -3,20 +3,27 @@
 import functools
 from dataclasses import dataclass
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.blocks import packed
+from graphpipe.blocks.exchange import HERE, Blocks, Received, one_each
+from graphpipe.blocks.packed import Vertices
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import scoped
+from graphpipe.encoding import chunks
 from graphpipe.encoding.previous import Previous
 from graphpipe.format.attributes import TRAIN
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.sources.splits import hashed_split
 from graphpipe.sources.undirected import CONFLICT
-from graphpipe.spark.work import Frame, Work
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Frame, Work, union
 from graphpipe.stats.columns import end_column, total_degree
 from graphpipe.stats.degrees import Degrees
 from graphpipe.stats.salting import Salting, salted_join, with_spread
+from graphpipe.stats.tally import SLOT
 
 
 @dataclass(frozen=True)
@@ -30,57 +37,70 @@ class HandleOptions:
 
 @dataclass(frozen=True)
 class Handles:
-    frame: Frame
-    """The degree frames of all types, with the columns of `VertexRows`."""
-    degrees: dict[str, Frame]
-    blocks: int
+    frames: dict[str, Frame]
+    """By node type: its degree frame, with each vertex's `handle`."""
     hub_degree: int | None
 
     def of(self, work: Work, node_type: str) -> DataFrame:
-        """Return a node type's degree frame, with each vertex's `handle`."""
-        degrees = work.read(self.degrees[node_type])
-        own = work.read(self.frame).where(F.col("type") == list(self.degrees).index(node_type))
-        return own.withColumnRenamed(_id_column(degrees), "id").select(*degrees.columns, "handle")
+        return work.read(self.frames[node_type])
 
     def name_vertex(self, work: Work, dense_id: int) -> str:
         """Return words for a vertex in a message."""
-        found = work.read(self.frame).where(F.col("handle").bitwiseAND(ID_MASK) == dense_id)
-        node_type = list(self.degrees)[(row := found.collect()[0])["type"]]
-        own = repr(row[_id_column(work.read(self.degrees[node_type]))])
-        return own if len(self.degrees) == 1 else f"{node_type} {own}"
+        is_it = F.col("handle").bitwiseAND(ID_MASK) == dense_id
+        found = {n: self.of(work, n).where(is_it).select("id").collect() for n in self.frames}
+        name = next(name for name, rows in found.items() if rows)
+        own = repr(found[name][0][0])
+        return own if len(self.frames) == 1 else f"{name} {own}"
 
 
+@dataclass(frozen=True)
+class Numbered:
+    handles: Handles
+    vertices: Blocks[Vertices]
+    totals: list[int]
+    """What the vertices add to each of the schema's quantities."""
+    answers: tuple[Blocks[Received[Values]], Blocks[Received[Values]]]
+    """The handles of the ids that each of the tally's chunks asked about."""
+
+
+@scoped
 def make_handles(
+    runner: SparkRunner,
     work: Work,
     schema: Schema,
     degrees: Degrees,
     options: HandleOptions,
     assigned: dict[str, Frame],
     previous: Previous | None,
-) -> Handles:
+) -> Numbered:
     """Number the vertices of all types together. The result depends on their ids alone."""
-    typed = []
+    typed, routes = [], degrees.routes
     for name in schema.nodes:
-        frame = work.read(degrees.frames[name])
+        frame, columns = work.read(degrees.frames[name]), _traits(schema, name, options)
         if name in assigned:
-            parts = work.read(assigned[name]).select(
-                "id", F.col("low").cast("int").alias("assigned")
-            )
+            parts = work.read(assigned[name]).select("id", "low")
             frame = frame.join(parts.hint("shuffle_hash"), "id", "inner")
+            columns["assigned"] = F.col("low").cast("int")
         if previous:
             earlier = work.read(previous.vertices[name]).select("id", "previous_global_id")
             frame = frame.join(earlier.hint("shuffle_hash"), "id", "left")
-            frame = frame.withColumnRenamed("previous_global_id", "earlier").fillna({"earlier": -1})
-        described = frame.withColumns(_traits(schema, name, options))
-        typed.append(described.withColumnRenamed("id", _id_column(frame)))
-    union = functools.reduce(
-        functools.partial(DataFrame.unionByName, allowMissingColumns=True), typed
+            columns["earlier"] = F.coalesce("previous_global_id", F.lit(-1))
+        columns |= _sort_keys(degrees.staged.id_types[name])
+        typed.append(frame.select(SLOT, *(column.alias(key) for key, column in columns.items())))
+    step = functools.partial(chunks.send_vertices, options.blocks, work.chunk_rows)
+    sent, _ = runner.ingest(union(typed), step, chunks.VertexRows, options.blocks)
+    number = schema.node_types.index
+    extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]
+    vertices, slotted, totals = runner.run(
+        chunks.lay_out_vertices, HERE, sent.each, extras, len(routes.bucket_types)
     )
-    ids = [name for name in union.columns if name.startswith("id_")]
-    position = F.row_number().over(Window.partitionBy("block").orderBy("type", *ids)) - 1
-    handle = F.col("traits") + position.cast("long") * options.blocks + F.col("block")
-    written = work.write("handles", union.withColumn("handle", handle).drop("traits", "block"))
-    return Handles(written, degrees.frames, options.blocks, options.hub_degree)
+    runner.free(sent)
+    frames, buckets = degrees.extended(work, "handles", "handle long")
+    requests = routes.requests[0].each, routes.requests[1].each
+    answers = runner.run(
+        chunks.answer_with_handles, HERE, one_each(buckets), slotted.each, requests
+    )
+    return Numbered(Handles(frames, options.hub_degree), vertices, totals.tolist(), answers)
 
 
 def _traits(schema: Schema, node_type: str, options: HandleOptions) -> dict[str, Column]:
@@ -102,16 +122,19 @@ def _traits(schema: Schema, node_type: str, options: HandleOptions) -> dict[str,
     }
 
 
+def _sort_keys(id_type: str) -> dict[str, Column]:
+    """Two hashes stand in for a text. A tie would cost only the same order on a repeat."""
+    if id_type == "string":
+        return {"key": F.xxhash64(F.lit(1), "id"), "tie": F.xxhash64(F.lit(2), "id")}
+    return {"key": F.col("id"), "tie": F.lit(0).cast("long")}
+
+
 def _trains(schema: Schema, node_type: str, seed: int) -> Column:
     if schema.splits_when_staged(node_type):
         return F.col(TRAIN) > 0
     if isinstance(split := schema.nodes[node_type].split, dict):
         return hashed_split(split, seed, F.col("id")).eqNullSafe(TRAIN)
     return F.lit(False)
-
-
-def _id_column(frame: DataFrame) -> str:
-    return f"id_{frame.schema['id'].dataType.typeName()}"
 
 
 def edge_handles(work: Work, degrees: Degrees, handles: Handles, edge: EdgeType) -> DataFrame:

@@ -72,6 +72,8 @@ class Metrics(Costs):
     edge_imbalance: float
     train_imbalance: NotRequired[float]
     passes: int
+    max_part_messages: NotRequired[int]
+    blocks: NotRequired[int]
 
 
 class Start(TypedDict):

@@ -25,7 +25,10 @@ def run_analytics(spark: SparkSession, settings: Settings) -> list[Location]:
         pipeline = open_scratch(spark, stack, settings, progress)
         work, degrees = pipeline.work, pipeline.degrees(pipeline.stage())
         with progress.stage("ids"):
-            handles = number_densely(work, pipeline.schema, degrees, pipeline.encode_options)
+            options = pipeline.encode_options
+            handles = number_densely(
+                pipeline.runner, work, pipeline.schema, degrees, options
+            ).handles
         tables = {
             analytics_table(output, name, node_type): _rows(work.read(frame), name, settings)
             for node_type, frame in pipeline.analytics(degrees, handles).frames.items()

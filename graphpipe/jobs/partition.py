@@ -69,7 +69,8 @@ def _build(run: Opened, pipeline: Pipeline) -> Built:
         nodes = pipeline.with_scores(nodes, pipeline.analytics(degrees, encoded.handles))
     goal = pipeline.goal(encoded)
     cut = pipeline.partition(encoded, goal)
-    shards = pipeline.shards(encoded, cut, nodes, layout.run_folder(run.output, run.run_id))
+    folder = layout.run_folder(run.output, run.run_id)
+    shards = pipeline.shards(degrees, encoded, cut, nodes, folder)
     moves = pipeline.tables(run.output, run.run_id, degrees, shards, encoded.previous)
     return Built(degrees, nodes, encoded, goal, cut, shards, moves)
 

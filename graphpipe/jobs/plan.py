@@ -21,6 +21,7 @@ from graphpipe.settings.models import Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.shards.writer import ShardOptions, write_shards
 from graphpipe.spark.session import borrowed
+from graphpipe.stats.degrees import Degrees
 
 _STAGES = ("open", "stage", "degrees", "hubs on", "hubs off")
 _METHODS = ("hash", "label-propagation")
@@ -49,7 +50,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                     nodes = pipeline.with_scores(nodes, scores)
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
-                    candidates.append(_candidate(pipeline, encoded, nodes, parts, method))
+                    candidates.append(_candidate(pipeline, degrees, encoded, nodes, parts, method))
                 runner.free(encoded)
     candidates.sort(key=lambda c: (c.parts, c.method, c.hubs))
     return Plan(options, encoded.totals[0], encoded.totals[1], candidates)
@@ -57,6 +58,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
 
 def _candidate(
     pipeline: Pipeline,
+    degrees: Degrees,
     encoded: Encoded,
     nodes: Mapping[str, NodeAttributes],
     parts: int,
@@ -66,7 +68,9 @@ def _candidate(
     goal = dataclasses.replace(pipeline.goal(encoded), parts=parts)
     owners = find_owners(runner, encoded.graph, goal, method, lambda _: None)
     options = ShardOptions(work.folder / SHARDS, parts)
-    loads = write_shards(runner, work, pipeline.schema, encoded, owners, nodes, options).parts
+    loads = write_shards(
+        runner, work, pipeline.schema, degrees, encoded, owners, nodes, options
+    ).parts
     runner.free(owners)
     return Candidate(
         parts=parts,

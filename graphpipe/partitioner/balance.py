@@ -1,7 +1,8 @@
 """Bring parts back within their limits.
 
-Blocks offer their cheapest moves, and the driver takes them one by one against exact loads.
-It never sees more than `driver_edges` vertices at a time.
+Blocks offer their cheapest moves to *settlers*: tasks that take them one by one against exact
+loads. There are as many as the overload needs. Each gets an even sample of the offers, and an
+equal share of every part's excess or room, so together they fill no part beyond it.
 """
 
 import dataclasses
@@ -11,20 +12,23 @@ import numpy as np
 
 from graphpipe.arrays.compiled import derive
 from graphpipe.arrays.ops import run_starts, sort_order
-from graphpipe.blocks.exchange import HERE, Block, Listed, Received
-from graphpipe.blocks.records import joined
+from graphpipe.blocks.exchange import HERE, Block, Received, Sent, Summed, send
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import balance
 from graphpipe.partitioner.level import Csr
-from graphpipe.partitioner.state import Assignment, Parts, State, move
+from graphpipe.partitioner.state import Assignment, Moves, Parts, State, move, send_moves
 
-_MOST_OFFERS = 200_000
+_OFFERS_PER_SETTLER = 1_000_000
 _SPARE = 3.0
 """Blocks offer this many times the overload, because some targets will have filled up."""
 _ALL = 1e30
 _FINAL_ROUNDS = 1000
 """Enough for a last rebalancing to stop only when no move helps."""
+_ROUGH = 1e-3
+"""The overload, in mean parts per part, that may be left to the next round of refinement."""
+_STUCK = 0.7
+"""So may any, once a round of rebalancing leaves this share of it."""
 _MARGINS = 3
 _MARGIN_ROUNDS = 20
 
@@ -38,6 +42,10 @@ class Overload(NamedTuple):
 class Pricing(Protocol):
     """What a block knows of the cost of moves. As a step's argument, it is a `NamedTuple`."""
 
+    @property
+    def passes(self) -> int:
+        """How often `offers` goes over the arcs."""
+
     def offers(
         self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -47,11 +55,24 @@ class Pricing(Protocol):
 class _ByCut(NamedTuple):
     ghosts: Received[Parts]
 
+    @property
+    def passes(self) -> int:
+        return 1
+
     def offers(
         self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
         ghost_parts = self.ghosts.rows().part
         return balance.offer_moves(*csr.arcs, ghost_parts, rows, own, csr.loads, *overload)
+
+
+class _Call(NamedTuple):
+    """For offers."""
+
+    wanted: np.ndarray
+    """How much one block should offer to take off each part."""
+    most: int
+    settlers: int
 
 
 class _Offers(NamedTuple):
@@ -70,21 +91,43 @@ class _Loose(NamedTuple):
 
 @scoped
 def rebalance(
-    runner: Runner, state: State, goal: Goal, rounds: int, seed: int, pricing: Pricing | None = None
+    runner: Runner,
+    state: State,
+    goal: Goal,
+    seed: int,
+    pricing: Pricing | None = None,
+    rounds: int = _FINAL_ROUNDS,
+    rough: bool = False,
 ) -> State:
-    """Lower the overload for at most `rounds` rounds. By default, moves are priced by the cut."""
-    spare = _SPARE
+    """Lower the overload while that helps. By default, moves are priced by the cut.
+
+    Between rounds of refinement a `rough` balance will do.
+    """
+    level, spare = state.level, _SPARE
     for turn in range(rounds):
-        if not goal.overload(state.loads):
+        if not (before := goal.overload(state.loads)):
             break
         prices = pricing or _ByCut(state.ghosts.each)
-        ids, targets = _choose(runner, state, prices, spare, goal, derive(seed, turn))
-        if len(ids):
-            runner.retain(state := move(runner, state, ids, targets))
+        overload = Overload(state.loads - goal.limits, goal.scales)
+        settlers = 1 + int(_SPARE * before / goal.parts * level.vertices / _OFFERS_PER_SETTLER)
+        call = _Call(
+            wanted=np.maximum(overload.excess, 0) @ overload.scales * spare / level.blocks,
+            most=-(-settlers * _OFFERS_PER_SETTLER // level.blocks),
+            settlers=settlers,
+        )
+        offers = runner.run(_offer, HERE, level.csr.each, state.own.each, prices, overload, call)
+        runner.passes += prices.passes
+        moves, count = runner.run(
+            _settle, HERE, offers.each, overload, level.blocks, derive(seed, turn)
+        )
+        if count:
+            runner.retain(state := move(runner, state, moves))
         elif spare == _ALL:
             break
         else:
             spare = _ALL
+        if rough and not _ROUGH * goal.parts < goal.overload(state.loads) < _STUCK * before:
+            break
     return state
 
 
@@ -97,36 +140,18 @@ def balance_fully(
     Where every part is full in one quantity or another, an excess smaller than one vertex's
     usual load is not worth a move. Aiming that far below the limit clears it.
     """
-    state = rebalance(runner, state, goal, _FINAL_ROUNDS, goal.seed, pricing)
+    state = rebalance(runner, state, goal, goal.seed, pricing)
     for attempt in range(_MARGINS):
         if not goal.overload(state.loads):
             break
         # In each quantity, what weighs as much as one unit of the scarcest.
         usual = np.array(goal.totals) // min(total for total in goal.totals if total)
         firm = dataclasses.replace(goal, margins=tuple((2**attempt * (usual - 1)).clip(0).tolist()))
-        tried = rebalance(runner, state, firm, _MARGIN_ROUNDS, derive(goal.seed, attempt), pricing)
+        tried = rebalance(runner, state, firm, derive(goal.seed, attempt), pricing, _MARGIN_ROUNDS)
         if goal.overload(tried.loads) < goal.overload(state.loads):
             state = tried
         runner.retain(state)
     return fill_empty_parts(runner, state)
-
-
-def _choose(
-    runner: Runner, state: State, pricing: Pricing, spare: float, goal: Goal, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ids that should move, and where to."""
-    level, overload = state.level, Overload(state.loads - goal.limits, goal.scales)
-    most = max(1, min(goal.driver_edges, _MOST_OFFERS) // level.blocks)
-    wanted = np.maximum(overload.excess, 0) @ overload.scales * spare / level.blocks
-    offers = joined(
-        runner.run(_offer, HERE, level.csr.each, state.own.each, pricing, overload, wanted, most)
-    )
-    runner.passes += 1
-    costs = offers.cost.ravel()
-    order = _ascending(costs)[: np.isfinite(costs).sum()]
-    parts = balance.settle(order, offers.target.ravel(), offers.part, offers.loads, *overload, seed)
-    moving = parts != offers.part
-    return offers.id[moving], parts[moving]
 
 
 def _ascending(costs: np.ndarray) -> np.ndarray:
@@ -135,22 +160,32 @@ def _ascending(costs: np.ndarray) -> np.ndarray:
 
 
 def _offer(
-    block: Block,
-    csr: Csr,
-    own: Assignment,
-    pricing: Pricing,
-    overload: Overload,
-    wanted: np.ndarray,
-    most: int,
-) -> Listed[_Offers]:
+    block: Block, csr: Csr, own: Assignment, pricing: Pricing, overload: Overload, call: _Call
+) -> Sent[_Offers]:
     freed = balance.reliefs(own.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
     targets, costs = pricing.offers(csr, rows, own.part, overload)
     order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
-    kept = balance.shortlist(order, own.part[rows], freed[rows], wanted)[:most]
+    kept = balance.shortlist(order, own.part[rows], freed[rows], call.wanted)[: call.most]
     rows = rows[kept]
     ids = rows * block.blocks + block.number
-    return Listed(_Offers(ids, own.part[rows], csr.loads[rows], targets[kept], costs[kept]))
+    offers = _Offers(ids, own.part[rows], csr.loads[rows], targets[kept], costs[kept])
+    return send((np.arange(len(rows)) + block.number) % call.settlers, call.settlers, offers)
+
+
+def _settle(
+    settler: Block, inbox: Received[_Offers], overload: Overload, blocks: int, seed: int
+) -> tuple[Sent[Moves], Summed[int]]:
+    offers, (excess, scales) = inbox.rows(), overload
+    rounding = (settler.number + np.arange(len(excess))[:, None]) % settler.blocks
+    share = (excess + rounding) // settler.blocks
+    costs = offers.cost.ravel()
+    order = _ascending(costs)[: np.isfinite(costs).sum()]
+    parts = balance.settle(
+        order, offers.target.ravel(), offers.part, offers.loads, share, scales, seed
+    )
+    moving = np.flatnonzero(parts != offers.part)
+    return send_moves(offers.id[moving], parts[moving], blocks), Summed(len(moving))
 
 
 @scoped
@@ -159,9 +194,11 @@ def fill_empty_parts(runner: Runner, state: State) -> State:
     while len(empty := np.flatnonzero((counts := state.loads[:, 0]) == 0)):
         donors = np.argsort(-counts, kind="stable")[: len(empty)]
         donors = donors[counts[donors] > 1]
-        loose = joined(runner.run(_loosest, HERE, state.level.csr.each, state.own.each, donors))
-        ids = loose.id[_first_of_each(loose.part, loose.volume)]
-        runner.retain(state := move(runner, state, ids, empty[: len(ids)]))
+        heirs = np.full(state.parts, -1, np.int16)
+        heirs[donors] = empty[: len(donors)]
+        loose = runner.run(_offer_loosest, HERE, state.level.csr.each, state.own.each, heirs)
+        moves = runner.run(_give_loosest, HERE, loose.each, heirs)
+        runner.retain(state := move(runner, state, moves))
     return state
 
 
@@ -170,7 +207,14 @@ def _first_of_each(parts: np.ndarray, volumes: np.ndarray) -> np.ndarray:
     return order[run_starts(parts[order])]
 
 
-def _loosest(block: Block, csr: Csr, own: Assignment, donors: np.ndarray) -> Listed[_Loose]:
-    rows = np.flatnonzero(np.isin(own.part, donors) & (csr.loads[:, 0] > 0))
+def _offer_loosest(block: Block, csr: Csr, own: Assignment, heirs: np.ndarray) -> Sent[_Loose]:
+    rows = np.flatnonzero((heirs[own.part] >= 0) & (csr.loads[:, 0] > 0))
     rows = rows[_first_of_each(own.part[rows], csr.volume[rows])]
-    return Listed(_Loose(rows * block.blocks + block.number, own.part[rows], csr.volume[rows]))
+    loose = _Loose(rows * block.blocks + block.number, own.part[rows], csr.volume[rows])
+    return send(loose.part.astype(np.int64) % block.blocks, block.blocks, loose)
+
+
+def _give_loosest(block: Block, inbox: Received[_Loose], heirs: np.ndarray) -> Sent[Moves]:
+    loose = inbox.rows()
+    rows = _first_of_each(loose.part, loose.volume)
+    return send_moves(loose.id[rows], heirs[loose.part[rows]], block.blocks)

@@ -43,6 +43,6 @@ class Goal:
         """Sum how far the parts exceed their limits, in mean parts."""
         return float((np.maximum(loads - self.limits, 0).sum(axis=0) * self.scales).sum())
 
-    def score(self, cost: int, loads: np.ndarray) -> float:
+    def score(self, cost: float, loads: np.ndarray) -> float:
         """Weigh a cut or a number of messages against overload, which later rounds must undo."""
         return (cost + 1) * (1 + _OVERLOAD_PENALTY * self.overload(loads) / self.parts)

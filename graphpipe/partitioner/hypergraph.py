@@ -87,11 +87,15 @@ class _Nets(NamedTuple):
         return by_mover, send_arcs(nets, movers, None, self.blocks)
 
 
+def net_roles(graph: PackedGraph) -> np.ndarray:
+    """Return the role of the rows and of the columns of each edge type."""
+    ends = [node_type for pair in graph.edge_ends for node_type in pair]
+    return np.reshape([ends[:i].count(end) % _MAX_ROLES for i, end in enumerate(ends)], (-1, 2))
+
+
 @scoped
 def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
-    ends = [node_type for pair in graph.edge_ends for node_type in pair]
-    roles = np.array([ends[:i].count(end) % _MAX_ROLES for i, end in enumerate(ends)])
-    plan, vertices = _Nets(roles.reshape(-1, 2), graph.blocks), graph.vertices.each
+    plan, vertices = _Nets(net_roles(graph), graph.blocks), graph.vertices.each
     by_mover, by_net, anchored, requests, asked = runner.run(
         _send_edges, graph.edges.each, one_each(graph.chunk_types), plan, graph.block_size
     )

@@ -8,7 +8,7 @@ from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.messages import refine_messages
-from graphpipe.partitioner.multilevel import Report, spark_rounds
+from graphpipe.partitioner.multilevel import Report
 from graphpipe.partitioner.owners import Owners
 from graphpipe.partitioner.state import Assignment, Parts
 
@@ -20,8 +20,7 @@ def carry_over(
     """`earlier` has each node type's offsets in the earlier run."""
     report("refining the previous run's parts")
     assignment, homes = runner.run(_start, graph.vertices.each, earlier, goal.parts)
-    rounds = spark_rounds(2 * goal.totals[1], goal.totals[0]) + 2
-    return refine_messages(runner, graph, assignment, goal, rounds, homes)
+    return refine_messages(runner, graph, assignment, goal, homes)
 
 
 def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> np.ndarray:

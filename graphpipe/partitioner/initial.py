@@ -36,7 +36,7 @@ def initial_assignment(
         place = np.empty(len(part), np.int64)
         place[order] = offsets_of(csr.loads[order, 0])[:-1]
         assignment = runner.scatter([Assignment(part, place)])
-        results.append(refine(runner, level, assignment, goal, rounds, seed))
+        results.append(refine(runner, level, assignment, goal, seed, 1, rounds))
     return min(results, key=lambda result: result.score)
 
 

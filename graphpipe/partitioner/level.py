@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import sort_order
-from graphpipe.blocks.exchange import Block, Blocks, Kept, Received, Sent, Summed, send
-from graphpipe.blocks.packed import ids_of, locate
-from graphpipe.blocks.records import R, joined, take
-from graphpipe.limits import ID_BITS, ID_MASK, MAX_BLOCK_ROWS, require_at_most
-from graphpipe.partitioner.kernels.csr import build_csr, by_home, row_sums, unpack_arcs
+from graphpipe.arrays.ops import sorted_with_order
+from graphpipe.blocks.exchange import Block, Blocks, Kept, Received, Sent, Summed
+from graphpipe.blocks.packed import ids_of
+from graphpipe.blocks.records import R, take
+from graphpipe.limits import ID_MASK, MAX_BLOCK_ROWS, require_at_most
+from graphpipe.partitioner.kernels.csr import build_csr, by_home, by_tail, row_sums
 
-_LOW_BITS = 63 - ID_BITS
-"""Of an arc's row, which share a word with its head. Any above them travel in `high`."""
+_NONE = np.zeros(0, np.float32)
 
 
 class Csr(NamedTuple):
@@ -45,10 +44,11 @@ class Csr(NamedTuple):
 
 
 class Arcs(NamedTuple):
-    pair: np.ndarray
-    """The tail's position in the receiving block, above the head's dense id."""
+    row: np.ndarray
+    """The tail's position in the receiving block."""
+    head: np.ndarray
+    """A dense id."""
     weight: np.ndarray | None = None
-    high: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -79,46 +79,27 @@ def send_arcs(
     tails: np.ndarray, heads: np.ndarray, weights: np.ndarray | None, blocks: int
 ) -> Sent[Arcs]:
     require_at_most(int(heads.max(initial=0)) + 1, ID_MASK + 1, "dense ids")
-    (home, position), high = locate(tails, blocks), None
-    if position.max(initial=0) >> _LOW_BITS:
-        high = (position >> _LOW_BITS).astype(np.int32)
-        position &= (1 << _LOW_BITS) - 1
-    return send(home, blocks, Arcs(position << ID_BITS | heads, weights, high))
-
-
-def _all_arcs(inbox: Received[Arcs]) -> Arcs:
-    batches = list(inbox.by_sender())
-    if any(arcs.high is not None for arcs in batches):
-        batches = [
-            arcs._replace(high=np.zeros(len(arcs.pair), np.int32)) if arcs.high is None else arcs
-            for arcs in batches
-        ]
-    return joined(batches)
+    bounds, *columns = by_tail(tails, heads, _NONE if weights is None else weights, blocks)
+    return Sent(bounds, Arcs(*columns[: 2 if weights is None else 3]))
 
 
 def build_block(inbox: Received[Arcs], loads: np.ndarray, blocks: int) -> Csr:
     """Build a block from the arcs that were sent to it."""
-    pairs, given, high = _all_arcs(inbox)
-    require_at_most(max(len(loads), len(pairs)), MAX_BLOCK_ROWS, "rows in one block")
-    order, weighted = sort_order(by_home(pairs, blocks)), given is not None
-    weights = np.ones(len(order)) if given is None else given.take(order).astype(np.float64)
-    rows, neighbors, homes = unpack_arcs(pairs.take(order), blocks)
-    if high is not None:
-        rows |= high[order] << _LOW_BITS
-    del order, pairs, given
-    indptr, columns, weights, ghosts, touches = build_csr(
-        rows, neighbors, homes, weights, len(loads)
+    rows, heads, given = inbox.rows()
+    require_at_most(max(len(loads), len(rows)), MAX_BLOCK_ROWS, "rows in one block")
+    keys, span = by_home(heads, blocks)
+    del heads
+    order, keys = sorted_with_order(keys)
+    indptr, columns, weights, ghosts, touches, send_bounds = build_csr(
+        order, keys, span, rows, _NONE if given is None else given, len(loads), blocks
     )
-    # The graph is symmetric, so the rows that touch a block are that block's ghosts from here.
-    touches.sort()
-    weights = weights.astype(np.float32)
     return Csr(
         indptr=indptr,
         columns=columns,
-        weights=weights if weighted else weights[:0].copy(),
-        ghosts=ghosts.copy(),
-        send=touches.astype(np.int32),
-        send_bounds=np.searchsorted(touches, np.arange(blocks + 1) << 32),
+        weights=weights,
+        ghosts=ghosts,
+        send=touches,
+        send_bounds=send_bounds,
         loads=loads,
-        volume=row_sums(indptr, weights),
+        volume=np.diff(indptr) if given is None else row_sums(indptr, weights),
     )

@@ -2,83 +2,104 @@
 
 One move rarely removes a mirror on its own. So early rounds also value thinning a mirror out,
 as the Social Hash Partitioner does, and later rounds approach the exact count.
+
+Training waits for the busiest part, so a message costs more if a busy part sends or receives it.
 """
 
-from dataclasses import dataclass
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from graphpipe.arrays.compiled import derive
-from graphpipe.arrays.ops import offsets_of
 from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
 from graphpipe.blocks.lookup import Asked
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.balance import Overload, balance_fully, rebalance
+from graphpipe.partitioner.effort import worthwhile
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hypergraph import Hypergraph, Links, hypergraph
 from graphpipe.partitioner.kernels import nets
 from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.state import Assignment, Parts, Placed, State, best_round, placed
+from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
+from graphpipe.partitioner.survey import Survey, Surveyed, Surveyor, Terms
 
-_SHARPNESS = 0.2, 0.9
+_SHARPNESS = 0.3, 0.9
 """In the first and last rounds. At 1, only the last pin to leave a part gains anything."""
-_BALANCE_ROUNDS = 2
+_SHARPEN = 0.03
+"""After a round that was worthwhile."""
+_HURRY = 120
+"""After any other, sharpness rises by this many times the gain that was asked for."""
 _PRICE = 0.5
 """Steers movers to emptier parts, which leaves less for rebalancing to undo."""
 _LOYALTY = 0.5
 """The messages that a vertex must save to leave its home."""
 _FIRM_ROUNDS, _FIRM = 4, 8.0
 """Loyalty is higher at first, until the links and the new vertices have found their places."""
+_BUSIEST = 0.2
+"""What 1% off the busiest part's messages is worth, in percent of all."""
+_STEEPNESS = 4
+"""A part's toll grows with this power of its messages."""
+_MEMORY = 0.7
+"""The share of its toll that a part keeps from round to round."""
 
 
-class _Surveyed(NamedTuple):
-    """One block's share of a `_Survey`."""
+class _Options(NamedTuple):
+    """What `nets.choose_parts` found."""
 
-    own: Assignment
-    lengths: Received[Values]
-    entries: Received[Values]
-    worth: np.ndarray
-    homes: Parts | None
-    loyalty: float
+    part: np.ndarray
+    tie: np.ndarray
 
-    def pins(self, csr: Csr) -> nets.Pins:
-        return nets.Pins(
-            indptr=csr.indptr,
-            columns=csr.columns,
-            starts=offsets_of(self.lengths.rows().value),
-            entries=self.entries.rows().value,
-            worth=self.worth,
-            homes=self.homes.part if self.homes else np.zeros(0, np.int16),
-            loyalty=self.loyalty,
-        )
+
+class _ByOptions(NamedTuple):
+    options: _Options
+
+    @property
+    def passes(self) -> int:
+        return 0
 
     def offers(
         self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.offer_moves(self.pins(csr), self.own.part, rows, own, csr.loads, *overload)
+        return nets.offer_options(*self.options, rows, own, csr.loads, *overload)
 
 
-@dataclass(frozen=True)
-class _Survey:
-    """Where every net's pins were in one state, sent to the blocks of its pins."""
+class _Schedule:
+    """Sets each round's terms from what the rounds before it have gained."""
 
-    state: State
-    lengths: Blocks[Received[Values]]
-    entries: Blocks[Received[Values]]
-    messages: int
-    worth: np.ndarray
-    homes: Blocks[Parts] | None
-    loyalty: float
+    def __init__(self, parts: int, worthwhile: float) -> None:
+        self.costs: list[float] = []
+        self._worthwhile, self._tolls = worthwhile, np.zeros((2, parts))
+        self._sharpness = _SHARPNESS[0]
+        self._sharpest_rounds = 0
+
+    def record(self, survey: Survey) -> None:
+        busiest = max(int(survey.traffic.max()), 1)
+        self.costs.append((survey.messages + 1) * busiest**_BUSIEST)
+        heat = (survey.traffic / busiest) ** _STEEPNESS
+        due = _BUSIEST * survey.messages / busiest * heat / max(heat.sum(), 1)
+        self._tolls = _MEMORY * self._tolls + (1 - _MEMORY) * due
+        self._sharpest_rounds += self._sharpness == _SHARPNESS[1]
+        if len(self.costs) > 2:  # By now every mover has had a turn.
+            step = _SHARPEN if self._gained(1) else _HURRY * self._worthwhile
+            self._sharpness = min(self._sharpness + step, _SHARPNESS[1])
 
     @property
-    def each(self) -> _Surveyed:
-        homes = self.homes.each if self.homes else None
-        own, lengths, entries = self.state.own.each, self.lengths.each, self.entries.each
-        return _Surveyed(own, lengths, entries, self.worth, homes, self.loyalty)
+    def is_over(self) -> bool:
+        return self._sharpest_rounds >= 2 and not self._gained(2)
+
+    def terms(self, homes: Parts | None) -> Terms:
+        worth = 1 - (1 - self._sharpness) ** np.arange(nets.MAX_COUNT + 1)
+        worth[-1] = worth[-2]
+        loyalty = _FIRM if len(self.costs) <= _FIRM_ROUNDS else _LOYALTY
+        return Terms(worth, self._tolls, homes, loyalty)
+
+    def _gained(self, rounds: int) -> bool:
+        before, since = min(self.costs[:-rounds]), min(self.costs[-rounds:])
+        return since < before * (1 - rounds * self._worthwhile)
 
 
 @scoped
@@ -87,30 +108,41 @@ def refine_messages(
     graph: PackedGraph,
     assignment: Blocks[Assignment],
     goal: Goal,
-    rounds: int,
     homes: Blocks[Parts] | None = None,
 ) -> Owners:
     """`homes` has the part, or -1, where each vertex should stay."""
-    hyper, seed = hypergraph(runner, graph), derive(goal.seed, rounds)
-    level, sharpness, history = hyper.movers, np.linspace(*_SHARPNESS, rounds + 1), []
-
-    def play(turn: int, state: State) -> tuple[float, _Survey, State]:
-        loyalty = _FIRM if turn < _FIRM_ROUNDS else _LOYALTY
-        survey, loads = _survey(runner, hyper, state, sharpness[turn], homes, loyalty), state.loads
+    hyper, seed = hypergraph(runner, graph), derive(goal.seed, 0)
+    level, surveyor = hyper.movers, Surveyor.of(runner, graph, hyper)
+    state = _begin(runner, hyper, assignment, goal.parts)
+    schedule, history, lowest = _Schedule(goal.parts, worthwhile(level)), [], np.inf
+    for turn in itertools.count():
+        survey = surveyor.survey(runner, state)
         history.append(survey.messages)
-        if turn < rounds:
-            prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
-            moved = runner.run(_move, HERE, level.csr.each, survey.each, prices, seed, turn)
-            runner.passes += 1
-            state = State(level, *moved)
-            state = rebalance(runner, state, goal, _BALANCE_ROUNDS, seed + turn, survey.each)
-        return goal.score(survey.messages, loads), survey, state
+        schedule.record(survey)
+        terms = schedule.terms(homes.each if homes else None)
+        if (score := goal.score(schedule.costs[-1], state.loads)) <= lowest:
+            lowest, best = score, survey
+        if schedule.is_over:
+            break
+        state = _play(runner, survey, terms, goal, seed, turn)
+        runner.retain(hyper, surveyor, state, best)
 
-    best = best_round(runner, _begin(runner, hyper, assignment, goal.parts), rounds, play)
-    state = balance_fully(runner, best.state, goal, best.each)
+    state = balance_fully(runner, best.state, goal, best.each(terms))
     owners, answers = runner.run(_report, state.own.each, hyper.links.each)
     links = runner.run(_collect_links, hyper.asked.each, answers.each)
     return Owners(owners, links, heaviest(runner, level), messages=tuple(history))
+
+
+@scoped
+def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, turn: int) -> State:
+    level, loads = survey.state.level, survey.state.loads
+    prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
+    own, ghosts, loads, options = runner.run(
+        _move, HERE, level.csr.each, survey.each(terms), prices, loads - goal.limits, seed, turn
+    )
+    runner.passes += 1
+    moved = State(level, own, ghosts, loads)
+    return rebalance(runner, moved, goal, derive(seed, turn), _ByOptions(options.each), rough=True)
 
 
 def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], parts: int) -> State:
@@ -125,38 +157,21 @@ def _place_links(csr: Csr, own: Assignment, links: Links, parts: int) -> Placed:
     return placed(csr, Assignment(part, own.place), parts)
 
 
-def _survey(
-    runner: Runner,
-    hyper: Hypergraph,
-    state: State,
-    sharpness: float,
-    homes: Blocks[Parts] | None,
-    loyalty: float,
-) -> _Survey:
-    worth = 1 - (1 - sharpness) ** np.arange(nets.MAX_COUNT + 1)
-    worth[-1] = worth[-2]
-    runner.passes += 1
-    counted = runner.run(_count_pins, hyper.nets.each, state.ghosts.each, state.parts)
-    return _Survey(state, *counted, worth, homes, loyalty)
-
-
-def _count_pins(
-    csr: Csr, pins: Received[Parts], parts: int
-) -> tuple[Sent[Values], Sent[Values], Summed[int]]:
-    """Send each net's number of entries to its pins' blocks, and the entries."""
-    lengths, entries, messages = nets.survey(csr.indptr, csr.columns, pins.rows().part, parts)
-    sent = lengths.take(csr.send)
-    bounds = offsets_of(sent)[csr.send_bounds]
-    lists = nets.take_lists(offsets_of(lengths), entries, csr.send, int(bounds[-1]))
-    return Sent(csr.send_bounds, Values(sent)), Sent(bounds, Values(lists)), Summed(int(messages))
-
-
 def _move(
-    block: Block, csr: Csr, survey: _Surveyed, prices: np.ndarray, seed: int, turn: int
-) -> Placed:
-    own, ids = survey.own, csr.ids(block)
-    part = nets.choose_parts(survey.pins(csr), ids, own.part, csr.loads, prices, seed, turn)
-    return placed(csr, own._replace(part=part), len(prices))
+    block: Block,
+    csr: Csr,
+    survey: Surveyed,
+    prices: np.ndarray,
+    excess: np.ndarray,
+    seed: int,
+    turn: int,
+) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Options]]:
+    own, pins = survey.own, survey.pins(csr)
+    options = _Options(
+        *nets.choose_parts(pins, csr.ids(block), own.part, csr.loads, prices, excess, seed, turn)
+    )
+    part = np.where(options.part[:, 0] < 0, own.part, options.part[:, 0])
+    return *placed(csr, own._replace(part=part), len(prices)), Kept(options)
 
 
 def _report(own: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:

@@ -14,6 +14,7 @@ from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.balance import balance_fully
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import Contraction, contract, project
+from graphpipe.partitioner.effort import work, worthwhile
 from graphpipe.partitioner.finest import finest_level
 from graphpipe.partitioner.gather import gather, scatter
 from graphpipe.partitioner.goal import Goal
@@ -21,15 +22,16 @@ from graphpipe.partitioner.initial import initial_assignment
 from graphpipe.partitioner.level import Level
 from graphpipe.partitioner.messages import refine_messages
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.refine import refine
+from graphpipe.partitioner.refine import Refined, refine
 from graphpipe.partitioner.state import Assignment, begin
 
 _CLUSTER_SHARE = 0.03
 """The most that a cluster holds of a part, unless the driver needs fewer clusters."""
 _COARSEST_PER_PART = 100
 _STALLED = 0.8
-_SPARK_ROUNDS = (3, 12)
-_SPARK_ARC_VISITS = 100_000_000
+_CLUSTER_ROUNDS = 4
+_PROXY = 10
+"""With hubs the cut only stands in for messages, so a round must gain this many times more."""
 _DRIVER_ARC_VISITS = 60_000_000
 _ONE_BLOCK = 2**62
 
@@ -54,17 +56,17 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Re
         "solved", lambda: _solve_on_driver(runner, coarsest, goal, report), _Solved
     )
 
-    def rounds(level: Level) -> int:
+    def improve(level: Level, start: Blocks[Assignment], seed: int) -> Refined | None:
         if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
-            return _rounds(level)
-        return _rounds(level) // 4 if goal.split_hubs else 2 * _rounds(level)  # Messages follow.
+            return _refined(runner, level, start, goal, seed)
+        return None if goal.split_hubs else _refined(runner, level, start, goal, seed)
 
-    solved = _uncoarsen(runner, steps, solved, goal, rounds, report)
+    solved = _uncoarsen(runner, steps, solved, goal, improve, report)
     if goal.split_hubs:
         report("refining on messages")
         runner.retain(solved)
         runner.checkpoint("finest freed", lambda: None, NoneType)  # The last one holds on to it.
-        owners = refine_messages(runner, graph, solved.assignment, goal, _rounds(finest) + 2)
+        owners = refine_messages(runner, graph, solved.assignment, goal)
     else:
         state = balance_fully(runner, begin(runner, finest, goal.parts, solved.assignment), goal)
         owners = Owners(state.own, None, heaviest(runner, finest))
@@ -72,13 +74,11 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Re
     return replace(owners, levels=tuple(levels))
 
 
-def spark_rounds(arcs: int, vertices: int) -> int:
-    """Small levels get more rounds, which cost little there."""
-    return int(np.clip(_SPARK_ARC_VISITS // (arcs + 8 * vertices), *_SPARK_ROUNDS))
-
-
-def _rounds(level: Level) -> int:
-    return spark_rounds(level.arcs, level.vertices)
+def _refined(
+    runner: Runner, level: Level, start: Blocks[Assignment], goal: Goal, seed: int
+) -> Refined:
+    bar = worthwhile(level) * (_PROXY if goal.split_hubs else 1)
+    return refine(runner, level, start, goal, seed, bar)
 
 
 @scoped
@@ -89,7 +89,7 @@ def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -
     assignment = scatter(runner, level, ids, solved.assignment)
     if gathered.arcs == level.arcs:
         return _Solved(assignment, solved.cuts)
-    refined = refine(runner, level, assignment, goal, _rounds(level), goal.seed)
+    refined = _refined(runner, level, assignment, goal, goal.seed)
     return _Solved(refined.assignment, [(level.vertices, refined.cut)])  # The others lack arcs.
 
 
@@ -97,14 +97,17 @@ def _solve(level: Level, goal: Goal) -> _Solved:
     """Run the same steps in this process, where many more rounds are affordable."""
 
     def rounds(level: Level) -> int:
-        return int(np.clip(_DRIVER_ARC_VISITS // (level.arcs + 8 * level.vertices), 4, 40))
+        return int(np.clip(_DRIVER_ARC_VISITS // work(level), 4, 40))
+
+    def improve(level: Level, start: Blocks[Assignment], seed: int) -> Refined:
+        return refine(runner, level, start, goal, seed, worthwhile(level), rounds(level))
 
     runner = Runner()
     steps = _coarsen(runner, level, goal, None, _ONE_BLOCK, lambda _: None)
     coarsest = steps[-1].coarse if steps else level
     first = initial_assignment(runner, coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
     solved = _Solved(first.assignment, [(coarsest.vertices, first.cut)])
-    return _uncoarsen(runner, steps, solved, goal, rounds, lambda _: None)
+    return _uncoarsen(runner, steps, solved, goal, improve, lambda _: None)
 
 
 def _coarsen(
@@ -129,9 +132,9 @@ def _coarsen(
         caps = np.where(goal.balanced, min(share, 1), 1) * np.array(goal.totals)
         caps = np.append(np.maximum(caps, 1).astype(np.int64), longest)
         seed = derive(goal.seed, len(steps), level.vertices)
-        job = Clustering(caps, seed, max(4, _rounds(level) // 4 * 2), stalled)
-        work = functools.partial(_contracted, runner, level, job, block_size, report)
-        steps.append(runner.checkpoint(f"coarsened {len(steps)}", work, Contraction))
+        job = Clustering(caps, seed, _CLUSTER_ROUNDS, stalled)
+        make = functools.partial(_contracted, runner, level, job, block_size, report)
+        steps.append(runner.checkpoint(f"coarsened {len(steps)}", make, Contraction))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
 
@@ -149,7 +152,7 @@ def _uncoarsen(
     steps: list[Contraction],
     solved: _Solved,
     goal: Goal,
-    rounds: Callable[[Level], int],
+    improve: Callable[[Level, Blocks[Assignment], int], Refined | None],
     report: Report,
 ) -> _Solved:
     def finer(depth: int, coarse: _Solved) -> _Solved:
@@ -157,10 +160,9 @@ def _uncoarsen(
         report(f"refining {step.fine.vertices:,} vertices")
         projected = project(runner, step, coarse.assignment)
         runner.free(coarse, step.coarse, step.parents, step.children)
-        if not (count := rounds(step.fine)):
+        refined = improve(step.fine, projected, derive(goal.seed, depth, step.fine.vertices))
+        if refined is None:
             return _Solved(projected, coarse.cuts)
-        seed = derive(goal.seed, depth, step.fine.vertices)
-        refined = refine(runner, step.fine, projected, goal, count, seed)
         runner.free(projected)
         return _Solved(refined.assignment, [*coarse.cuts, (step.fine.vertices, refined.cut)])
 

@@ -3,6 +3,7 @@
 Moves ignore balance, and each round starts by restoring it.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from graphpipe.partitioner.balance import rebalance
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import moves
 from graphpipe.partitioner.level import Csr, Level
-from graphpipe.partitioner.state import Assignment, Parts, Placed, State, begin, best_round, placed
+from graphpipe.partitioner.state import Assignment, Parts, Placed, State, begin, placed
 
-_BALANCE_ROUNDS = 2
+_FIRST_SWEEP = 3
 _TOLERANCE, _FINEST_TOLERANCE = 0.9, 0.6
-"""The share of its ties that a vertex may propose to lose. It falls to 0 by the last round."""
+"""The share of its ties that a vertex may propose to lose. It falls to 0 by a sweep's end."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,42 @@ class _Proposals(NamedTuple):
 
 @scoped
 def refine(
-    runner: Runner, level: Level, assignment: Blocks[Assignment], goal: Goal, rounds: int, seed: int
+    runner: Runner,
+    level: Level,
+    assignment: Blocks[Assignment],
+    goal: Goal,
+    seed: int,
+    worthwhile: float,
+    rounds: int = _FIRST_SWEEP,
 ) -> Refined:
-    most = _FINEST_TOLERANCE if level.vertices == goal.totals[0] else _TOLERANCE
+    """Sweep, each time for twice the `rounds`, while a sweep gains what is `worthwhile` a round.
 
-    def play(turn: int, state: State) -> tuple[float, Refined, State]:
-        rule = _Rule(goal.parts, most * (1 - (turn + 1) / max(rounds, 1)), derive(seed, turn))
-        state = rebalance(runner, state, goal, _BALANCE_ROUNDS, rule.seed)
-        csr, own, ghosts = level.csr.each, state.own.each, state.ghosts.each
+    A sweep's early rounds may make things worse: that is how they leave local minima.
+    """
+    most = _FINEST_TOLERANCE if level.vertices == goal.totals[0] else _TOLERANCE
+    state, csr = begin(runner, level, goal.parts, assignment), level.csr.each
+    best, before, left = None, np.inf, rounds
+    for turn in itertools.count():
+        tolerance = most * ((left - 1) / rounds if left else 1 - 1 / (2 * rounds))
+        rule = _Rule(goal.parts, tolerance, derive(seed, turn))
+        state = rebalance(runner, state, goal, rule.seed, rough=True)
+        own, ghosts = state.own.each, state.ghosts.each
         proposals, theirs, cut = runner.run(_propose, HERE, rule, csr, own, ghosts)
         runner.passes += 1
         seen = Refined(state.own, goal.score(cut, state.loads), cut)
-        if turn < rounds:
-            moved = runner.run(_confirm, HERE, rule, csr, own, ghosts, proposals.each, theirs.each)
-            state = State(level, *moved)
-            runner.passes += 1
-        return seen.score, seen, state
-
-    return best_round(runner, begin(runner, level, goal.parts, assignment), rounds, play)
+        best = seen if best is None or seen.score < best.score else best
+        if not turn:
+            before = best.score
+        if not left:
+            if best.score >= before * (1 - worthwhile * rounds):
+                break
+            before, rounds, left = best.score, 2 * rounds, 2 * rounds
+        moved = runner.run(_confirm, HERE, rule, csr, own, ghosts, proposals.each, theirs.each)
+        runner.passes += 1
+        state, left = State(level, *moved), left - 1
+        runner.retain(state, best)
+    assert best is not None
+    return best
 
 
 def _propose(

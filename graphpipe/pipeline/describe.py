@@ -64,7 +64,7 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
         "hub_degree": built.encoded.handles.hub_degree,
         "node_types": _node_types(built, inputs.id_types),
         "edge_types": _edge_types(built.encoded, run.schema),
-        "metrics": _metrics(shards, built.cut.passes),
+        "metrics": _metrics(shards, built.cut.passes, built.encoded.graph.blocks),
         "files": {part_name(n): dict(sorted(own.items())) for n, own in enumerate(shards.files)},
     }
 
@@ -97,8 +97,9 @@ def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
     }
 
 
-def _metrics(shards: Shards, passes: int) -> Metrics:
+def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:
     totals = {name: int(column.sum()) for name, column in shards.parts.items()}
+    flows = shards.parts["messages_sent"], shards.parts["messages_received"]
     return {
         "vertices": totals["vertices"],
         "edges": totals["edges"],
@@ -109,6 +110,8 @@ def _metrics(shards: Shards, passes: int) -> Metrics:
         "edge_imbalance": imbalance(shards.parts["edges"]),
         "train_imbalance": imbalance(shards.parts[TRAIN]),
         "passes": passes,
+        "max_part_messages": int(max(flow.max() for flow in flows)),
+        "blocks": blocks,
     }
 
 

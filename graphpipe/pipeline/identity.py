@@ -23,7 +23,7 @@ _SHAPING_STATISTICS = {
     *("edges", "nodes", "undirected", "direction", "seed"),
     *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
 }
-_SINCE_FIRST_RELEASE = {"non_finite", "split_labelled_only"}
+_SINCE_FIRST_RELEASE = {"block_edges", "non_finite", "split_labelled_only"}
 """These count only when they are set, so that an upgrade does not look like other settings."""
 _WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""

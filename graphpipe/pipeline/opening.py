@@ -65,11 +65,11 @@ class Opened:
 
     @functools.cached_property
     def work(self) -> Work:
-        return Work(self.spark, self._folder_to_use())
+        return Work(self.spark, self._folder_to_use(), self.settings.block_edges)
 
     @functools.cached_property
     def runner(self) -> SparkRunner:
-        return SparkRunner(self.spark, self.work.folder)
+        return SparkRunner(self.spark, self.work.folder, self.settings.block_edges)
 
     @functools.cached_property
     def journal(self) -> Journal:
@@ -203,7 +203,8 @@ def open_scratch(
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)
     schema = Schema.of(settings, opened=True)
-    return Pipeline(work, SparkRunner(spark, work.folder), settings, schema, inputs, progress)
+    runner = SparkRunner(spark, work.folder, settings.block_edges)
+    return Pipeline(work, runner, settings, schema, inputs, progress)
 
 
 def _attempt(output: Location, settings: Settings, schema: Schema, statistics: bool) -> Attempt:
@@ -238,7 +239,7 @@ def _scratch(
     """Return a work folder that ends with this command."""
     name = SCRATCH + uuid.uuid4().hex
     stack.enter_context(Lease(output, name))
-    work = Work(spark, layout.work_folder(output, settings.work_dir, name))
+    work = Work(spark, layout.work_folder(output, settings.work_dir, name), settings.block_edges)
     stack.enter_context(work.cleared())
     work.check_shared()
     return work

@@ -6,6 +6,7 @@ as progress and kept as a checkpoint.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import NoneType
 from typing import TypeVar
 
 from pyspark.sql import DataFrame
@@ -79,7 +80,9 @@ class Pipeline:
     @property
     def encode_options(self) -> EncodeOptions:
         own = self.settings
-        return EncodeOptions(own.parts, own.hub_degree, own.seed, own.method, own.driver_edges)
+        return EncodeOptions(
+            own.parts, own.hub_degree, own.seed, own.method, own.driver_edges, own.block_edges
+        )
 
     @property
     def analytics_options(self) -> AnalyticsOptions:
@@ -119,9 +122,19 @@ class Pipeline:
         def work() -> Encoded:
             previous = stage_previous(self.work, degrees, output, start) if start else None
             options = self.encode_options
-            return encode(self.runner, self.work, self.schema, degrees, options, previous)
+            encoded = encode(self.runner, self.work, self.schema, degrees, options, previous)
+            self.runner.free(degrees.routes)
+            self._release_edges(degrees.staged, bare=False)
+            return encoded
 
+        self.runner.checkpoint("counted", lambda: self._release_edges(degrees.staged), NoneType)
         return self._run("ids", work, Encoded)
+
+    def _release_edges(self, staged: Staged, bare: bool = True) -> None:
+        """Edges that carry nothing live on in the tally, and the others in the packed graph."""
+        for source in [] if self.settings.analytics else staged.edges:
+            if bare != bool(source.attributes.row_bytes):
+                self.runner.release(source.frame.folder)
 
     def analytics(self, degrees: Degrees, handles: Handles) -> Scores:
         options = self.analytics_options
@@ -160,14 +173,19 @@ class Pipeline:
         return self._run("partition", work, Cut)
 
     def shards(
-        self, encoded: Encoded, cut: Cut, nodes: dict[str, NodeAttributes], folder: Location
+        self,
+        degrees: Degrees,
+        encoded: Encoded,
+        cut: Cut,
+        nodes: dict[str, NodeAttributes],
+        folder: Location,
     ) -> Shards:
         options = ShardOptions(folder, self.settings.parts, self.settings.edge_table)
 
         def work() -> Shards:
             owners = cut.owners
             return write_shards(
-                self.runner, self.work, self.schema, encoded, owners, nodes, options
+                self.runner, self.work, self.schema, degrees, encoded, owners, nodes, options
             )
 
         return self._run("shards", work, Shards, _shard_files)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from graphpipe.format.names import checked_run_id
-from graphpipe.limits import MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
+from graphpipe.limits import BLOCK_EDGES, MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
 from graphpipe.storage.uris import without_credentials
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
@@ -191,6 +191,9 @@ class Settings(Model):
     )
     driver_edges: int = option(
         5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
+    )
+    block_edges: int = option(
+        BLOCK_EDGES, "N", "About the most edges that a task holds at once.", ge=100, le=10**8
     )
     seed: int = option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
     previous: Annotated[str, AfterValidator(_previous)] | None = option(

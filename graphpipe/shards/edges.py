@@ -1,4 +1,4 @@
-"""Write every part's CSR files and mirrors. A task holds one sender's rows at a time."""
+"""Write every part's CSR files and mirrors. A writer holds one bundle's rows at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from graphpipe.arrays.ops import run_starts
 from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Summed, one_each
 from graphpipe.blocks.packed import PackedGraph
+from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.format.attributes import Attributes
 from graphpipe.format.layout import EdgePaths, NodePaths, index_dtype, part_name
@@ -18,16 +20,7 @@ from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.state import Parts
 from graphpipe.shards.files import PartWriter
 from graphpipe.shards.numbering import Numbering, Offsets
-from graphpipe.shards.pieces import (
-    Entries,
-    HubPieces,
-    Mirrors,
-    PartCounts,
-    Piece,
-    Rows,
-    send_to_parts,
-    sort_pieces,
-)
+from graphpipe.shards.pieces import Entries, PartCounts, Piece, Rows, send_to_parts, sort_pieces
 from graphpipe.shards.routing import PART_SHIFT, route_edges
 from graphpipe.storage.location import Location
 
@@ -53,15 +46,14 @@ class WrittenEdges:
 class _Inbox(NamedTuple):
     rows: Received[Rows]
     entries: Received[Entries]
-    mirrors: Received[Mirrors]
-    hub_pieces: Received[HubPieces]
+    mirrors: Received[Values]
+    hub_pieces: Received[Values]
 
 
 class _Shape(NamedTuple):
     offsets: Offsets
     counts: PartCounts
     edge_ends: list[tuple[int, int]]
-    first_pieces: np.ndarray
 
 
 @scoped
@@ -79,8 +71,10 @@ def write_edges(
         runner.run(_list_edges, HERE, edges.pieces.each, one_each(folders))
     runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges))
     inbox = _Inbox(sent.rows.each, sent.entries.each, sent.mirrors.each, sent.hub_pieces.each)
-    shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends, routed.first_pieces)
-    files = runner.run(_write_part, HERE, inbox, shape, to)
+    shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends)
+    written, files = runner.run(_write, HERE, inbox, shape, to), []
+    for own in np.split(np.array(written), numbering.offsets.parts):
+        files.append({name: record for records in own for name, record in records.items()})
     return WrittenEdges(files, sent.counts, routed.cut_edges)
 
 
@@ -92,31 +86,42 @@ def _list_edges(block: Block, piece: Piece, folder: Location) -> Summed[int]:
     return Summed(len(table))
 
 
-def _write_part(block: Block, inbox: _Inbox, shape: _Shape, to: Destination) -> Listed[FileRecords]:
-    part, writer = block.number, PartWriter(to.folder / part_name(block.number))
+def _write(block: Block, inbox: _Inbox, shape: _Shape, to: Destination) -> Listed[FileRecords]:
+    """See `pieces.Writers`."""
+    part, job = divmod(block.number, block.blocks // shape.offsets.parts)
     owned, mirrors = shape.offsets.owned[:, part], shape.counts.mirrors[:, part]
-    for number, name in enumerate(to.node_types):
-        with writer.array(NodePaths(name).mirrors, length=mirrors[number]) as append:
-            for some in inbox.mirrors.by_sender():
-                append(some.id[some.type == number])
-    for number, (name, attributes) in enumerate(to.edge_types.items()):
-        paths, (row_type, column_type) = EdgePaths(name), shape.edge_ends[number]
-        pieces = range(*shape.first_pieces[number : number + 2])
+    writer, (number, writes_rows) = PartWriter(to.folder / part_name(part)), divmod(job, 2)
+    if (node_type := job - 2 * len(to.edge_types)) >= 0:
+        file = NodePaths(to.node_types[node_type]).mirrors
+        with writer.array(file, length=mirrors[node_type]) as append:
+            for some in inbox.mirrors.batches():
+                append(some.value)
+        return Listed(writer.records)
+    name, attributes = list(to.edge_types.items())[number]
+    paths, (row_type, column_type) = EdgePaths(name), shape.edge_ends[number]
+    if writes_rows:
         with writer.array(paths.indptr) as indptr, writer.array(paths.hub_rows) as hub_rows:
-            _write_rows(inbox.rows.by_sender(pieces), owned[row_type], indptr, hub_rows)
+            _write_rows(map(_merged, inbox.rows.batches()), owned[row_type], indptr, hub_rows)
         with writer.array(paths.hub_pieces, row_shape=(3,)) as append:
-            for listed in inbox.hub_pieces.by_sender():
-                append(listed.piece[listed.type == number])
-        dtype = index_dtype(owned[column_type] + mirrors[column_type])
-        count = shape.counts.edges[number, part]
-        with (
-            writer.array(paths.indices, dtype, count) as indices,
-            writer.attributes(paths, attributes, count) as append_attributes,
-        ):
-            for entries in inbox.entries.by_sender(pieces):
-                indices(entries.column)
-                append_attributes(entries.carried or {}, len(entries.column))
+            for listed in inbox.hub_pieces.batches():
+                append(listed.value)
+        return Listed(writer.records)
+    dtype = index_dtype(owned[column_type] + mirrors[column_type])
+    count = shape.counts.edges[number, part]
+    with (
+        writer.array(paths.indices, dtype, count) as indices,
+        writer.attributes(paths, attributes, count) as append_attributes,
+    ):
+        for entries in inbox.entries.batches():
+            indices(entries.column)
+            append_attributes(entries.carried or {}, len(entries.column))
     return Listed(writer.records)
+
+
+def _merged(rows: Rows) -> Rows:
+    """Join the stretches of each row that spans several pieces."""
+    starts = np.flatnonzero(run_starts(rows.row))
+    return Rows(rows.row[starts], np.add.reduceat(rows.edges, starts))
 
 
 def _write_rows(
@@ -144,7 +149,7 @@ def _write_rows(
 
 
 def _row_starts(sent: Iterable[Rows]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """Yield the rows that begin with each sender, their first positions, and the edges so far."""
+    """Yield the rows that begin with each batch, their first positions, and the edges so far."""
     last, edges = -1, 0
     for some in sent:
         if len(rows := some.row):

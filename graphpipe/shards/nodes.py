@@ -1,75 +1,129 @@
-"""Write what each part knows of its owned vertices: ids, hubs, degrees and attributes."""
+"""Write what each part knows of its owned vertices: ids, hubs, degrees and attributes.
+
+Rows go to *stretches* of global ids, each of which fits a task and is put in order there. Then
+they go on to their part's writer, which only appends.
+"""
 
 import contextlib
-import itertools
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.arrays.ops import offsets_of, runs
-from graphpipe.format.attributes import SPLIT, TRAIN, Attributes, codes
+from graphpipe.arrays.ops import sort_order
+from graphpipe.blocks.exchange import Block, Listed, Received, Sent, send
+from graphpipe.blocks.records import joined, regrouped, take
+from graphpipe.format.attributes import SPLIT, TRAIN, Attributes
 from graphpipe.format.layout import NodePaths, part_name
 from graphpipe.format.manifest import FileRecords
 from graphpipe.shards.files import PartWriter
+from graphpipe.shards.numbering import Offsets
 from graphpipe.storage.location import Location
 
-RESULT_SCHEMA = "part int, written string"
-Written = tuple[FileRecords, list[int]]
-"""A part's files, and its numbers of hubs and of training vertices."""
+GLOBAL_ID, IS_HUB = "global_id", "is_hub"
+
+
+class NodeRows(NamedTuple):
+    """Of one node type. Those with attributes travel apart from those with ids."""
+
+    global_id: np.ndarray
+    columns: dict[str, np.ndarray]
+    id: pa.Array | None = None
+
+
+class Stretches(NamedTuple):
+    rows: list[int]
+    """By node type: how many a stretch holds."""
+    first: np.ndarray
+    """Of each node type, and last the number of stretches."""
+
+    @property
+    def types(self) -> list[int]:
+        return list(np.repeat(np.arange(len(self.rows)), np.diff(self.first)).tolist())
+
+    def send(self, node_type: int, rows: NodeRows) -> Sent[NodeRows]:
+        to = self.first[node_type] + rows.global_id // self.rows[node_type]
+        return send(to, int(self.first[-1]), rows)
 
 
 @dataclass(frozen=True)
 class NodeFiles:
     """The files of one node type, and the columns that fill them."""
 
-    folder: Location
     name: str
     id_type: str
-    owned: np.ndarray
-    degrees: dict[str, str]
-    """The column of each degree file."""
+    degrees: dict[str, list[str]]
+    """The columns of the degree frame that add up to each degree file."""
     attributes: Attributes
 
-    def write_parts(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Write whole parts from rows sorted by global id, and yield `RESULT_SCHEMA`."""
-        for part, slices in itertools.groupby(_by_part(batches), key=lambda pair: pair[0]):
-            written = self.write_part(part, (batch for _, batch in slices))
-            row = {"part": pa.array([part], pa.int32()), "written": [json.dumps(written)]}
-            yield pa.record_batch(row)
+    def id_rows(self, table: pa.Table) -> NodeRows:
+        columns = {IS_HUB: table[IS_HUB].to_numpy()}
+        for file, terms in self.degrees.items():
+            columns[file] = np.sum([table[term].to_numpy() for term in terms], axis=0)
+        kind = pa.int64() if self.id_type == "int64" else pa.large_string()
+        ids = table["id"].cast(kind).combine_chunks()
+        return NodeRows(table[GLOBAL_ID].to_numpy(), columns, ids)
 
-    def write_part(self, part: int, batches: Iterable[pa.RecordBatch]) -> Written:
-        writer, count = PartWriter(self.folder / part_name(part)), self.owned[part]
-        paths, first, counts = NodePaths(self.name), 0, [0, 0]
-        with contextlib.ExitStack() as stack:
-            kind = pa.type_for_alias(self.id_type)
-            ids = stack.enter_context(writer.ids(paths.ids, kind))
-            hubs = stack.enter_context(writer.array(paths.hubs))
-            attributes = stack.enter_context(writer.attributes(paths, self.attributes, count))
-            degrees = [
-                (column, stack.enter_context(writer.array(file, length=count)))
-                for file, column in self.degrees.items()
-            ]
-            for batch in batches:
-                ids(batch["id"])
-                attributes(self.attributes.to_numpy(batch), len(batch))
-                is_hub = batch["is_hub"].to_numpy(zero_copy_only=False)
-                hubs(first + np.flatnonzero(is_hub))
-                for column, append in degrees:
-                    append(batch[column].to_numpy())
-                first += len(batch)
-                counts[0] += int(is_hub.sum())
-                if TRAIN in self.attributes.splits:
-                    counts[1] += int((codes(batch[SPLIT], [TRAIN]) == 0).sum())
-            if first != count:
-                raise RuntimeError(f"Part {part} got {first} {self.name} vertices, not {count}")
-        return writer.records, counts
+    def send_attributes(
+        self, number: int, stretches: Stretches, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[Sent[NodeRows], None]]:
+        for group in regrouped(batches, stretches.rows[number]):
+            rows = [NodeRows(b[GLOBAL_ID].to_numpy(), self.attributes.to_numpy(b)) for b in group]
+            yield stretches.send(number, joined(rows)), None
 
 
-def _by_part(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
-    for batch in batches:
-        parts, lengths = runs(batch["part"].to_numpy())
-        for part, start, length in zip(parts, offsets_of(lengths), lengths, strict=False):
-            yield int(part), batch.slice(start, length)
+def send_in_order(inbox: Received[NodeRows], node_type: int, offsets: Offsets) -> Sent[NodeRows]:
+    """There is a writer for each node type, then part."""
+    rows = inbox.rows()
+    rows = take(rows, sort_order(rows.global_id))
+    own = np.searchsorted(rows.global_id, offsets.first[node_type])
+    before, after = node_type * offsets.parts, (len(offsets.first) - 1 - node_type) * offsets.parts
+    return Sent(np.pad(own, (before, after), "edge"), rows)
+
+
+class Writers(NamedTuple):
+    folder: Location
+    types: list[NodeFiles]
+    owned: np.ndarray
+
+    def of(self, block: Block) -> tuple[NodeFiles, PartWriter, int]:
+        number, part = divmod(block.number, self.owned.shape[1])
+        writer = PartWriter(self.folder / part_name(part))
+        return self.types[number], writer, int(self.owned[number, part])
+
+
+def write_ids(
+    block: Block, inbox: Received[NodeRows], writers: Writers
+) -> Listed[tuple[FileRecords, int]]:
+    """Also count the hubs."""
+    files, writer, count = writers.of(block)
+    paths, first, found = NodePaths(files.name), 0, 0
+    with contextlib.ExitStack() as stack:
+        ids = stack.enter_context(writer.ids(paths.ids, pa.type_for_alias(files.id_type)))
+        hubs = stack.enter_context(writer.array(paths.hubs))
+        degrees = {f: stack.enter_context(writer.array(f, length=count)) for f in files.degrees}
+        for rows in inbox.batches():
+            ids(rows.id)
+            hubs(own := first + np.flatnonzero(rows.columns[IS_HUB]))
+            for file, append in degrees.items():
+                append(rows.columns[file])
+            first, found = first + len(rows.global_id), found + len(own)
+        if first != count:
+            raise RuntimeError(f"A part got {first} {files.name} vertices, not {count}")
+    return Listed((writer.records, found))
+
+
+def write_attributes(
+    block: Block, inbox: Received[NodeRows], writers: Writers
+) -> Listed[tuple[FileRecords, int]]:
+    """Also count the training vertices."""
+    files, writer, count = writers.of(block)
+    splits, training = files.attributes.splits, 0
+    with writer.attributes(NodePaths(files.name), files.attributes, count) as append:
+        for rows in inbox.batches():
+            append(rows.columns, len(rows.global_id))
+            if TRAIN in splits:
+                training += int((rows.columns[SPLIT] == splits.index(TRAIN)).sum())
+    return Listed((writer.records, training))

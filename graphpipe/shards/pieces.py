@@ -9,9 +9,8 @@ from graphpipe.arrays.ops import distinct, factorize, offsets_of, runs, sort_ord
 from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed, one_each, send
 from graphpipe.blocks.packed import Edges, PackedGraph
 from graphpipe.blocks.ranges import Keyed, Ranks, Sampling, into_ranges, rank
-from graphpipe.blocks.records import take
+from graphpipe.blocks.records import Values, take
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.format.layout import index_dtype
 from graphpipe.format.metrics import traffic_group
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK, TYPE_BITS, TYPE_MASK
 from graphpipe.shards.numbering import Offsets
@@ -44,17 +43,6 @@ class Entries(NamedTuple):
     carried: dict[str, np.ndarray] | None = None
 
 
-class Mirrors(NamedTuple):
-    type: np.ndarray
-    id: np.ndarray
-
-
-class HubPieces(NamedTuple):
-    type: np.ndarray
-    """The edge type."""
-    piece: np.ndarray
-
-
 class PartCounts(NamedTuple):
     edges: np.ndarray
     """By edge type, then part."""
@@ -62,20 +50,47 @@ class PartCounts(NamedTuple):
     """By node type, then part."""
     messages: np.ndarray
     """By the part that holds the mirror."""
+    flows: np.ndarray
+    """By part: the messages that it sends, and those it receives, if rows are targets."""
     traffic: np.ndarray
-    """Messages by the group of that part, then by the group of the owner."""
+    """Messages by the group of the part that holds the mirror, then by the group of the owner."""
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Rows sent to parts. Reading them sender by sender gives each file's order."""
+    """Rows sent to writers, which get them in each file's order. See `Writers`."""
 
     rows: Blocks[Received[Rows]]
     """From the pieces, as are `entries`."""
     entries: Blocks[Received[Entries]]
-    mirrors: Blocks[Received[Mirrors]]
-    hub_pieces: Blocks[Received[HubPieces]]
+    mirrors: Blocks[Received[Values]]
+    hub_pieces: Blocks[Received[Values]]
     counts: PartCounts
+
+
+class Writers(NamedTuple):
+    """Each part has two writers for each edge type, and one for each node type's mirrors."""
+
+    parts: int
+    edge_types: int
+    node_types: int
+
+    @property
+    def per_part(self) -> int:
+        return 2 * self.edge_types + self.node_types
+
+    def of_entries(self, edge_type: int) -> np.ndarray:
+        return np.arange(self.parts) * self.per_part + 2 * edge_type
+
+    def of_rows(self, parts: np.ndarray, edge_types: np.ndarray | int) -> np.ndarray:
+        return parts * self.per_part + 2 * edge_types + 1
+
+    def of_mirrors(self, parts: np.ndarray, node_types: np.ndarray) -> np.ndarray:
+        return parts * self.per_part + 2 * self.edge_types + node_types
+
+    @property
+    def total(self) -> int:
+        return self.parts * self.per_part
 
 
 class _Kind(NamedTuple):
@@ -112,9 +127,10 @@ def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: S
     splits = into_ranges(runner, edges.splits, samplings[1])
     marks = _mirror_key(np.arange(offsets.parts), np.arange(len(graph.vertex_counts))[:, None], 0)
     ranking = rank(runner, wanted, np.stack([marks, marks + MIRROR]))
-    mirrors, messages, traffic = runner.run(_send_mirrors, wanted.rows.each, offsets)
+    writers = Writers(offsets.parts, len(graph.edge_ends), len(graph.vertex_counts))
+    mirrors, messages, traffic = runner.run(_send_mirrors, wanted.rows.each, offsets, writers)
     row_types = np.array([row_type for row_type, _ in graph.edge_ends])
-    hub_pieces = runner.run(_send_hub_pieces, splits.rows.each, row_types, offsets)
+    hub_pieces = runner.run(_send_hub_pieces, splits.rows.each, row_types, offsets, writers)
     rows, entries, stored = runner.run(
         _send_edges,
         edges.pieces.each,
@@ -122,9 +138,11 @@ def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: S
         edges.wanted.each,
         ranking.each,
         offsets,
-        len(row_types),
+        writers,
     )
-    counts = PartCounts(stored, ranking.below[1] - ranking.below[0], messages, traffic)
+    counts = PartCounts(
+        stored, ranking.below[1] - ranking.below[0], messages[0], messages[1:], traffic
+    )
     return Contents(rows, entries, mirrors, hub_pieces, counts)
 
 
@@ -160,37 +178,39 @@ def _sort(
 
 
 def _send_mirrors(
-    inbox: Received[Keyed], offsets: Offsets
-) -> tuple[Sent[Mirrors], Summed[np.ndarray], Summed[np.ndarray]]:
-    """Also count messages, one for each role that a mirror has: by part, then as traffic."""
+    inbox: Received[Keyed], offsets: Offsets, writers: Writers
+) -> tuple[Sent[Values], Summed[np.ndarray], Summed[np.ndarray]]:
+    """Also count messages, one for each role that a mirror has: as `PartCounts` has them."""
     wanted = inbox.rows()
     keys, codes = factorize(wanted.key)
     parts, types, ids = keys >> (ID_BITS + TYPE_BITS), keys >> ID_BITS & TYPE_MASK, keys & ID_MASK
-    messages = distinct(codes.astype(np.int64) << 8 | wanted.values) >> 8
-    holders, owners = parts[messages], offsets.locate(types, ids)[0][messages]
+    messages = distinct(codes.astype(np.int64) << 8 | wanted.values)
+    holders, owners = parts[messages >> 8], offsets.locate(types, ids)[0][messages >> 8]
+    senders = np.where(messages & 1, holders, owners)
+    ends = holders, senders, holders + owners - senders
     group = traffic_group(offsets.parts)
     size = -(-offsets.parts // group)
     cells = np.bincount(holders // group * size + owners // group, minlength=size**2)
     return (
-        send(parts, offsets.parts, Mirrors(types.astype(np.int8), ids)),
-        Summed(np.bincount(holders, minlength=offsets.parts)),
+        send(writers.of_mirrors(parts, types), writers.total, Values(ids)),
+        Summed(np.stack([np.bincount(end, minlength=offsets.parts) for end in ends])),
         Summed(cells.reshape(size, size)),
     )
 
 
 def _send_hub_pieces(
-    inbox: Received[Keyed], row_types: np.ndarray, offsets: Offsets
-) -> Sent[HubPieces]:
+    inbox: Received[Keyed], row_types: np.ndarray, offsets: Offsets, writers: Writers
+) -> Sent[Values]:
     splits = inbox.rows()
     keys, codes = factorize(splits.key)
     types, ids = keys >> (ID_BITS + PART_BITS), keys >> PART_BITS & ID_MASK
     owners, local = offsets.locate(row_types[types], ids)
     piece = np.column_stack([local, keys & PART_MASK, sum_by(codes, splits.values, len(keys))])
-    return send(owners, offsets.parts, HubPieces(types.astype(np.int8), piece))
+    return send(writers.of_rows(owners, types), writers.total, Values(piece))
 
 
 def _send_edges(
-    piece: Piece, kind: _Kind, wanted: Keyed, ranks: Ranks, offsets: Offsets, edge_types: int
+    piece: Piece, kind: _Kind, wanted: Keyed, ranks: Ranks, offsets: Offsets, writers: Writers
 ) -> tuple[Sent[Rows], Sent[Entries], Summed[np.ndarray]]:
     slots = wanted.key >> ID_BITS & TYPE_MASK, wanted.key >> (ID_BITS + TYPE_BITS)
     mirror_ids = ranks.of(wanted.key) - ranks.below[0][slots] + offsets.owned[slots]
@@ -199,10 +219,14 @@ def _send_edges(
     rows[piece.row & MIRROR > 0] = mirror_ids[wanted.values % 2 == 1]
     local = piece.column - np.repeat(offsets.first[kind.column_type, parts], piece.edges)
     local[piece.column >= MIRROR] = mirror_ids[piece.mirror]
-    entries = Entries(local.astype(index_dtype(int(local.max(initial=0)) + 1)), piece.carried)
-
-    row_bounds = np.searchsorted(parts, np.arange(offsets.parts + 1))
-    bounds = offsets_of(piece.edges)[row_bounds]
-    stored = np.zeros((edge_types, offsets.parts), np.int64)
-    stored[kind.edge_type] = np.diff(bounds)
-    return Sent(row_bounds, Rows(rows, piece.edges)), Sent(bounds, entries), Summed(stored)
+    stored, sizes = (
+        np.zeros((writers.edge_types, offsets.parts), np.int64),
+        np.zeros(writers.total, np.int64),
+    )
+    stored[kind.edge_type] = sum_by(parts, piece.edges, offsets.parts)
+    sizes[writers.of_entries(kind.edge_type)] = stored[kind.edge_type]
+    return (
+        send(writers.of_rows(parts, kind.edge_type), writers.total, Rows(rows, piece.edges)),
+        Sent(offsets_of(sizes), Entries(local, piece.carried)),
+        Summed(stored),
+    )

@@ -1,91 +1,120 @@
-"""Join global ids back to the user's vertices, and have executors write their files."""
+"""Take global ids back to the user's vertices, and have executors write their files."""
 
-import json
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-from pyspark.sql import functions as F
 
-from graphpipe.blocks import parquet
-from graphpipe.blocks.exchange import HERE, Block, Listed, Summed, one_each
-from graphpipe.blocks.packed import HUB_SHIFT, PackedGraph, Vertices
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sent, one_each
+from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph, Vertices, is_hub
 from graphpipe.blocks.records import Values
-from graphpipe.blocks.runner import Runner
-from graphpipe.encoding.handles import Handles
+from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.layout import SIDES, EdgePaths
+from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.settings.schema import Schema
-from graphpipe.shards.nodes import RESULT_SCHEMA, NodeFiles, Written
-from graphpipe.shards.numbering import Numbering
+from graphpipe.shards import nodes
+from graphpipe.shards.nodes import GLOBAL_ID, NodeFiles, NodeRows, Stretches, Writers
+from graphpipe.shards.numbering import Numbering, Offsets
+from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work
-from graphpipe.stats.columns import degree
+from graphpipe.stats.columns import degree_terms
+from graphpipe.stats.degrees import Degrees
+from graphpipe.stats.slots import Bucket, Slotted, to_buckets
 from graphpipe.storage.location import Location
 
-_ADDRESSES = "handle long, type byte, global_id long, part int"
+_ADDRESS = "global_id long, part int, is_hub boolean"
+_ID_BYTES = 128
+"""Allowed for a vertex's id, beside its degrees or its attributes."""
 
 
-def place_vertices(
-    work: Work, runner: Runner, handles: Handles, graph: PackedGraph, numbering: Numbering
-) -> dict[str, Frame]:
-    """Return each node type's degree frame, with `global_id`, `part` and `is_hub`."""
-    folder = work.fresh("addresses")
-    rows = runner.run(_export, HERE, graph.vertices.each, numbering.addresses.each, folder)
-    addresses, placed = Frame(folder, rows, _ADDRESSES), []
-    for number, name in enumerate(handles.degrees):
-        own = work.read(addresses).where(F.col("type") == number).drop("type")
-        joined = handles.of(work, name).join(own.hint("shuffle_hash"), "handle", "inner")
-        is_hub = F.col("handle") >= 1 << HUB_SHIFT
-        placed.append(joined.withColumn("is_hub", is_hub).drop("handle"))
-    frames = work.write_all("placed", [(rows, {}) for rows in placed])
-    work.remove(addresses)
-    return dict(zip(handles.degrees, frames, strict=True))
+@dataclass(frozen=True)
+class WrittenNodes:
+    placed: dict[str, Frame]
+    """By node type: its degree frame, with `global_id`, `part` and `is_hub`."""
+    files: list[FileRecords]
+    hubs: np.ndarray
+    training: np.ndarray
+    """These three are by part."""
 
 
-def _export(block: Block, vertices: Vertices, address: Values, folder: Location) -> Summed[int]:
-    columns = {
-        "handle": vertices.handle,
-        "type": vertices.type,
-        "global_id": address.value & ID_MASK,
-        "part": (address.value >> ID_BITS).astype(np.int32),
-    }
-    parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
-    return Summed(len(vertices.handle))
-
-
+@scoped
 def write_nodes(
+    runner: SparkRunner,
     work: Work,
-    runner: Runner,
     schema: Schema,
-    node_type: str,
-    placed: Frame,
-    owned: np.ndarray,
-    attributes: NodeAttributes,
-    run: Location,
-) -> list[Written]:
-    """Write and describe each part's files. Spark's sort spills, so parts may be huge."""
-    degrees = {
-        EdgePaths(edge.name).degree(side): degree(edge, side)
-        for edge in schema.edge_types
-        for side in SIDES
-        if edge.node_type(side) == node_type
-    }
-    columns = {file: f"degree_{number}" for number, file in enumerate(degrees)}
-    vertices = work.read(placed)
-    id_type = "string" if dict(vertices.dtypes)["id"] == "string" else "int64"
-    files = NodeFiles(run, node_type, id_type, owned, columns, attributes.stored)
-    rows = vertices.select(
-        "part", "global_id", "id", "is_hub", *(degrees[f].alias(c) for f, c in columns.items())
-    )
-    if attributes.frame is not None:
-        rows = attributes.frame.join(rows.hint("shuffle_hash"), "id", "inner")
-    by_part = rows.repartition(min(work.tasks, len(owned)), "part")
-    results = by_part.sortWithinPartitions("global_id").mapInArrow(files.write_parts, RESULT_SCHEMA)
-    written = {row["part"]: json.loads(row["written"]) for row in results.collect()}
-    if empty := np.flatnonzero(owned == 0).tolist():
-        written.update(zip(empty, runner.run(_write_empty, one_each(empty), files), strict=True))
-    return [written[part] for part in range(len(owned))]
+    degrees: Degrees,
+    graph: PackedGraph,
+    numbering: Numbering,
+    attributes: Mapping[str, NodeAttributes],
+    folder: Location,
+) -> WrittenNodes:
+    offsets = numbering.offsets
+    types = [_files(schema, degrees, name, attributes[name]) for name in schema.nodes]
+    widths = [_ID_BYTES + max(8 * len(own.degrees), own.attributes.row_bytes) for own in types]
+    rows = [max(work.chunk_rows * 2 * EDGE_BYTES // width, 1) for width in widths]
+    counts = [count // own + 1 for count, own in zip(graph.vertex_counts, rows, strict=True)]
+    stretches, writers = Stretches(rows, offsets_of(counts)), Writers(folder, types, offsets.owned)
+
+    placed, buckets = degrees.extended(work, "placed", _ADDRESS)
+    vertices = graph.vertices.only("handle", "slot")
+    slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
+    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, stretches)
+    files: list[FileRecords] = [{} for _ in range(offsets.parts)]
+    write = functools.partial(_write, runner, stretches, offsets, writers, files)
+    hubs, training, joined = write(sent, nodes.write_ids), np.zeros(offsets.parts, np.int64), []
+    runner.retain()
+    for number, name in enumerate(schema.nodes):
+        if (frame := attributes[name].frame) is not None:
+            ids = work.read(placed[name]).select("id", GLOBAL_ID).hint("shuffle_hash")
+            step = functools.partial(types[number].send_attributes, number, stretches)
+            joined.append(runner.ingest(frame.join(ids, "id"), step, NodeRows, sum(counts))[0])
+    if joined:
+        training = write(functools.reduce(operator.add, joined), nodes.write_attributes)
+    return WrittenNodes(placed, files, hubs, training)
 
 
-def _write_empty(part: int, files: NodeFiles) -> Listed[Written]:
-    return Listed(files.write_part(part, []))
+def _files(schema: Schema, degrees: Degrees, name: str, attributes: NodeAttributes) -> NodeFiles:
+    sides = [(e, side) for e in schema.edge_types for side in SIDES if e.node_type(side) == name]
+    terms = {EdgePaths(edge.name).degree(side): degree_terms(edge, side) for edge, side in sides}
+    return NodeFiles(name, degrees.staged.id_types[name], terms, attributes.stored)
+
+
+def _to_buckets(vertices: Vertices, addresses: Values, buckets: int) -> Sent[Slotted]:
+    assert vertices.slot is not None
+    ids, parts = addresses.value & ID_MASK, (addresses.value >> ID_BITS).astype(np.int32)
+    hubs = is_hub(vertices.handle)
+    return to_buckets(vertices.slot, buckets, global_id=ids, part=parts, is_hub=hubs)
+
+
+def _place(
+    block: Block,
+    bucket: Bucket,
+    inbox: Received[Slotted],
+    types: list[NodeFiles],
+    stretches: Stretches,
+) -> Sent[NodeRows]:
+    rows = types[bucket.node_type].id_rows(bucket.extend(block, inbox))
+    return stretches.send(bucket.node_type, rows)
+
+
+def _write(
+    runner: Runner,
+    stretches: Stretches,
+    offsets: Offsets,
+    writers: Writers,
+    files: list[FileRecords],
+    sent: Blocks[Received[NodeRows]],
+    step: Callable[[Block, Received[NodeRows], Writers], Listed[tuple[FileRecords, int]]],
+) -> np.ndarray:
+    """Add what was written to `files`, and return the step's count by part."""
+    ordered = runner.run(nodes.send_in_order, sent.each, one_each(stretches.types), offsets)
+    runner.free(sent)
+    written = runner.run(step, HERE, ordered.each, writers)
+    for number, (records, _) in enumerate(written):
+        files[number % offsets.parts] |= records
+    return np.reshape([count for _, count in written], (-1, offsets.parts)).sum(axis=0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.blocks.runner import scoped
 from graphpipe.encoding.encode import Encoded
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.attributes import TRAIN
@@ -15,8 +15,10 @@ from graphpipe.partitioner.owners import Owners
 from graphpipe.settings.schema import Schema
 from graphpipe.shards.edges import Destination, write_edges
 from graphpipe.shards.numbering import number_vertices
-from graphpipe.shards.vertices import place_vertices, write_nodes
+from graphpipe.shards.vertices import write_nodes
+from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work
+from graphpipe.stats.degrees import Degrees
 from graphpipe.storage.location import Location
 
 _EDGE_ROWS = "row long, column long, part int"
@@ -51,9 +53,10 @@ class Shards:
 
 @scoped
 def write_shards(
-    runner: Runner,
+    runner: SparkRunner,
     work: Work,
     schema: Schema,
+    degrees: Degrees,
     encoded: Encoded,
     owners: Owners,
     nodes: Mapping[str, NodeAttributes],
@@ -71,24 +74,20 @@ def write_shards(
 
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     edges = write_edges(runner, graph, numbering, owners.links, to)
-    placed = place_vertices(work, runner, encoded.handles, graph, numbering)
-    files, (hubs, train) = edges.files, np.zeros((2, parts), np.int64)
-    for name, owned in zip(schema.nodes, numbering.offsets.owned, strict=True):
-        written = write_nodes(
-            work, runner, schema, name, placed[name], owned, nodes[name], to.folder
-        )
-        for part, (records, counts) in enumerate(written):
-            files[part] |= records
-            hubs[part] += counts[0]
-            train[part] += counts[1]
+    written = write_nodes(runner, work, schema, degrees, graph, numbering, nodes, to.folder)
+    files = [own | more for own, more in zip(edges.files, written.files, strict=True)]
+    sent, received = edges.counts.flows[:: 1 if schema.direction == "in" else -1]
     columns = {
         "vertices": numbering.offsets.owned.sum(axis=0),
         "edges": edges.counts.edges.sum(axis=0),
-        "hubs": hubs,
-        TRAIN: train,
+        "hubs": written.hubs,
+        TRAIN: written.training,
         "mirrors": edges.counts.mirrors.sum(axis=0),
         "cut_edges": edges.cut_edges,
         "messages": edges.counts.messages,
+        "messages_sent": sent,
+        "messages_received": received,
         "bytes": np.array([sum(file["size"] for file in part.values()) for part in files]),
     }
-    return Shards(numbering.offsets.first, columns, files, edges.counts.traffic, placed, edge_rows)
+    offsets, traffic = numbering.offsets.first, edges.counts.traffic
+    return Shards(offsets, columns, files, traffic, written.placed, edge_rows)

@@ -82,7 +82,9 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
         key: _clean(work, schema, edge, copies[key], inputs.titles[key], options)
         for key, edge in forward.items()
     }
-    copies |= _write_changed(work, cleaned, inputs.titles)
+    for key, frame in _write_changed(work, cleaned, inputs.titles).items():
+        work.remove(copies[key])
+        copies[key] = frame
     for name, frame in of_nodes("nodes").items():
         if frame.measures["nulls"]:
             raise InputError(

@@ -63,8 +63,5 @@ def explained(work: Location | None = None) -> Iterator[None]:
         if work and (found := _FAILED_FILE.search(text)) and is_unreadable(error):
             _, inside, path = unquote(found[1]).partition(f"{work.path}/")
             if inside:
-                raise DamageError(
-                    f"{work / path} was changed or deleted while the job ran. Run the same "
-                    "command again, which rebuilds it."
-                ) from error
+                raise DamageError.of(work / path, "was changed or deleted") from error
         raise

@@ -2,8 +2,10 @@
 
 import functools
 import gc
-import json
+import itertools
+import math
 import operator
+import pickle
 import sys
 import uuid
 import zipimport
@@ -15,64 +17,86 @@ from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.blocks.exchange import Blocks, Stored
 from graphpipe.blocks.runner import Runner, T
-from graphpipe.blocks.stores import FileStore, write_entry
+from graphpipe.blocks.stores import Writer, store_of
 from graphpipe.blocks.tasks import Report, Task
 from graphpipe.storage.location import Location
 
-_TASKS_PER_CORE = 2
+_TASK_EDGES = 32_000_000
+"""A task takes blocks of about this many edges, or fewer if cores would be idle."""
 _FLAT_REDUCE_TASKS = 64
+_PICKLED = "pickled binary"
 
-Ingest = Callable[[Iterable[pa.RecordBatch]], Iterator[tuple[Stored[Blocks[T]], Any]]]
-"""Turns a task's rows into any number of results, each with a small note of JSON values."""
+Batches = Iterable[pa.RecordBatch]
+Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
+"""Turns a task's rows into any number of results, each with a small note."""
 
 
 class SparkRunner(Runner):
-    def __init__(self, spark: SparkSession, folder: Location) -> None:
+    def __init__(self, spark: SparkSession, folder: Location, block_edges: int = 1) -> None:
         super().__init__(folder)
-        self._context = spark.sparkContext
+        self._spark, self._task_blocks = spark, max(_TASK_EDGES // block_edges, 1)
         self.on_driver = False
         """Set for a graph so small that starting a job would take longer than any step."""
 
     def _execute(self, task: Task) -> Report:
         if self.on_driver:
             return super()._execute(task)
-        tasks = min(task.blocks, _TASKS_PER_CORE * self._context.defaultParallelism)
-        numbers = self._context.parallelize(range(task.blocks), tasks)
-        reports = numbers.map(functools.partial(_in_worker, task))
-        if tasks <= _FLAT_REDUCE_TASKS:
-            return reports.reduce(operator.add)
-        return reports.treeReduce(operator.add)
+        cores = self._spark.sparkContext.defaultParallelism
+        tasks = min(task.blocks, cores * math.ceil(task.blocks / (cores * self._task_blocks)))
+        job = functools.partial(_run, task, tasks)
+        reports = self._spark.range(0, tasks, 1, tasks).mapInArrow(job, _PICKLED)
+        if tasks > _FLAT_REDUCE_TASKS:
+            reports = reports.repartition(math.isqrt(tasks)).mapInArrow(_add_up, _PICKLED)
+        total: Report = functools.reduce(operator.add, _collected(reports))
+        return total
 
     def ingest(
         self, rows: DataFrame, step: Ingest[T], kind: type, receivers: int | None = None
     ) -> tuple[Blocks[T], list[Any]]:
-        """Bring a frame's rows into records of a `kind`. Also return each entry's note."""
-        assert self._folder
-        folder = self._folder / uuid.uuid4().hex
-        job = functools.partial(_ingested, step, folder)
-        written = rows.mapInArrow(job, "name string, note string").collect()
-        store = FileStore(folder, [row["name"] for row in written])
-        return self._own(Blocks(kind, (store,), receivers)), [
-            json.loads(r["note"]) for r in written
-        ]
+        """Bring a frame's rows into records of a `kind`. Also return each entry's note.
+
+        Rows that are sent this way have no order, and can get no reply.
+        """
+        folder = self._new_folder()
+        shares = _collected(rows.mapInArrow(functools.partial(_ingested, step, folder), _PICKLED))
+        store = store_of(folder, [written for written, _ in shares], receivers is not None)
+        notes = [note for _, own in shares for note in own]
+        return self._adopt(Blocks(kind, (store,), receivers)), notes
 
 
-def _ingested(
-    step: Ingest[Any], folder: Location, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    for out, note in step(batches):
-        for entry in out.entries:
-            name = uuid.uuid4().hex  # Rows reach a retried task in another order.
-            write_entry(folder, name, entry)
-            yield pa.record_batch({"name": [name], "note": [json.dumps(note)]})
+def _pickled(value: object) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.array([pickle.dumps(value)])], ["pickled"])
+
+
+def _collected(rows: DataFrame) -> list[Any]:
+    return [pickle.loads(row[0]) for row in rows.collect()]
+
+
+def _values(batches: Batches) -> Iterator[Any]:
+    return itertools.chain.from_iterable(batch[0].to_pylist() for batch in batches)
+
+
+def _run(task: Task, tasks: int, batches: Batches) -> Batches:
+    for number in _values(batches):
+        first, stop = (n * task.blocks // tasks for n in (number, number + 1))
+        yield _pickled(task(range(first, stop)))
     _tidy_worker()
 
 
-def _in_worker(task: Task, number: int) -> Report:
-    try:
-        return task(number)
-    finally:
-        _tidy_worker()
+def _add_up(batches: Batches) -> Batches:
+    reports = map(pickle.loads, _values(batches))
+    if (first := next(reports, None)) is not None:
+        yield _pickled(sum(reports, first))
+
+
+def _ingested(step: Ingest[Any], folder: Location, batches: Batches) -> Batches:
+    writer, notes = Writer(folder, uuid.uuid4().hex), []  # A retry gets rows in another order.
+    for out, note in step(batches):
+        for entry in out.entries:
+            writer.add(entry, 0)
+            notes.append(note)
+    yield _pickled((writer.close(), notes))
+    _tidy_worker()
 
 
 def _tidy_worker() -> None:

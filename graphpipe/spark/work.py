@@ -35,8 +35,8 @@ class Frame:
 
 
 class Work:
-    def __init__(self, spark: SparkSession, folder: Location) -> None:
-        self.spark, self.folder = spark, folder
+    def __init__(self, spark: SparkSession, folder: Location, block_edges: int) -> None:
+        self.spark, self.folder, self.chunk_rows = spark, folder, chunk_rows(2 * block_edges)
 
     @contextlib.contextmanager
     def cleared(self) -> Iterator[None]:
@@ -107,7 +107,7 @@ class Work:
         layout = {
             "parquet.enable.dictionary": False,
             "parquet.block.size": _ROW_GROUP_BYTES,
-            "parquet.block.row.count.limit": chunk_rows(),  # Steps read a row group at a time.
+            "parquet.block.row.count.limit": self.chunk_rows,  # Steps read a row group at a time.
         }
         writer = union(members).write.mode("append").options(**layout)
         writer.partitionBy([_MEMBER] * several).parquet(folder.spark, compression="lz4_raw")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from pyspark.sql import functions as F
 
-from graphpipe.blocks import packed
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN
@@ -20,6 +19,7 @@ from graphpipe.spark.work import Frame, Work
 from graphpipe.stats.columns import LISTED, degree_terms, end_column, total_terms
 from graphpipe.stats.profile import Counts, Profile, profile_degrees
 from graphpipe.stats.salting import Salting, salted_join, with_spread
+from graphpipe.stats.slots import Bucket
 from graphpipe.stats.tally import NOT_LOOPS, SLOT, TRAINING, End, IdRoutes, NodeType, Table, tally
 
 
@@ -38,6 +38,22 @@ class Degrees:
     """Its first tables are the sources of edges."""
     profile: Profile
 
+    def extended(
+        self, work: Work, name: str, columns: str
+    ) -> tuple[dict[str, Frame], list[Bucket]]:
+        """Return frames with more `columns`, given as DDL, and the buckets that must write them."""
+        frames = {
+            node_type: Frame(
+                work.fresh(f"{name}/{node_type}"), own.rows, f"{own.schema}, {columns}"
+            )
+            for node_type, own in self.frames.items()
+        }
+        types = [
+            Bucket(number, self.frames[node_type].folder, frames[node_type].folder)
+            for number, node_type in enumerate(frames)
+        ]
+        return frames, [types[number] for number in self.routes.bucket_types]
+
 
 @scoped
 def count_degrees(
@@ -55,7 +71,7 @@ def count_degrees(
 def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degrees:
     tables = list(_tables(schema, staged))
     types = [NodeType(staged.id_types[n], work.fresh(f"degrees/{n}")) for n in schema.nodes]
-    routes = tally(runner, tables, types, packed.BLOCK_SIZE)
+    routes = tally(runner, tables, types, 3 * work.chunk_rows)
     frames, counts = {}, []
     for number, (name, (id_type, folder)) in enumerate(zip(schema.nodes, types, strict=True)):
         own = [e.name for table in tables for e in table.ends if e and e.node_type == number]

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from graphpipe.arrays.compiled import hashed, kernel, mix
 from graphpipe.arrays.ops import number_by_appearance, offsets_of, sum_by
@@ -52,6 +51,13 @@ class End(NamedTuple):
     """Of the count."""
     counted: str | None = None
     """Which rows count: `NOT_LOOPS`, `TRAINING`, or by default all."""
+
+    @property
+    def needs(self) -> list[str]:
+        return [
+            self.column,
+            *{NOT_LOOPS: ["src", "dst"], TRAINING: [SPLIT]}.get(self.counted or "", []),
+        ]
 
 
 class Table(NamedTuple):
@@ -103,6 +109,12 @@ class _Chunk(NamedTuple):
     row_group: int
 
 
+class _Senders(NamedTuple):
+    ends: list[tuple[End, End | None]]
+    first_chunks: np.ndarray
+    """Of each table, and last the number of chunks."""
+
+
 @scoped
 def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids: int) -> IdRoutes:
     numbered, sizes = _chunks(runner, tables, len(types))
@@ -111,9 +123,11 @@ def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids
     buckets += buckets % 2 * (buckets > 1)
     bucket_types = np.repeat(np.arange(len(types)), buckets).tolist()
     first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
-    ends = [chunk.ends for chunk in chunks]
+    senders = _Senders(
+        [t.ends for t in tables], np.searchsorted(chunk_tables, range(len(tables) + 1))
+    )
     from_first, from_second, found = runner.run(
-        _count, HERE, one_each(bucket_types), types, ends, first.each, second.each
+        _count, HERE, one_each(bucket_types), types, senders, first.each, second.each
     )
     vertices = sum_by(np.array(bucket_types), np.array(found), len(types)).tolist()
     requests = from_first, from_second
@@ -140,6 +154,7 @@ def _chunks(
         if rows[number] != table.rows:
             raise DamageError(f"{table.folder} has lost a file. Run the same command again.")
         chunks += [] if table.rows else [(number, _Chunk(table.ends, None, 0))]
+    chunks.sort(key=lambda numbered: numbered[0])
     return chunks, sum((sizes for _, sizes in found), np.zeros(node_types, np.int64))
 
 
@@ -168,11 +183,10 @@ def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def _counted(end: End, file: pq.ParquetFile, row_group: int) -> np.ndarray | slice:
+def _counted(end: End, table: pa.Table) -> np.ndarray | slice:
     if end.counted is None:
         return slice(None)
-    names = ["src", "dst"] if end.counted == NOT_LOOPS else [SPLIT]
-    columns = file.read_row_group(row_group, names, use_threads=False).columns
+    columns = [table[name] for name in end.needs[1:]]
     marks = pc.not_equal(*columns) if end.counted == NOT_LOOPS else pc.equal(*columns, TRAIN)
     return np.asarray(marks.fill_null(False))
 
@@ -180,19 +194,22 @@ def _counted(end: End, file: pq.ParquetFile, row_group: int) -> np.ndarray | sli
 def _send(
     chunk: _Chunk, first_buckets: np.ndarray
 ) -> tuple[Sent[_Ids], Sent[_Ids], Kept[Asked], Kept[Asked]]:
-    (first, asked), (second, asked_too) = (_send_end(chunk, e, first_buckets) for e in chunk.ends)
-    return first, second, asked, asked_too
+    table = None
+    if chunk.file:
+        names = {name for end in chunk.ends if end for name in end.needs}
+        with parquet.opened(chunk.file) as file:
+            table = file.read_row_group(chunk.row_group, sorted(names), use_threads=False)
+    (first, asked), (second, too) = (_send_end(table, end, first_buckets) for end in chunk.ends)
+    return first, second, asked, too
 
 
 def _send_end(
-    chunk: _Chunk, end: End | None, first_buckets: np.ndarray
+    table: pa.Table | None, end: End | None, first_buckets: np.ndarray
 ) -> tuple[Sent[_Ids], Kept[Asked]]:
     column, buckets, node_type = pa.chunked_array([], pa.int64()), int(first_buckets[-1]), 0
     counted: np.ndarray | slice = slice(None)
-    if end and chunk.file:
-        with parquet.opened(chunk.file) as file:
-            column = file.read_row_group(chunk.row_group, [end.column], use_threads=False)[0]
-            counted, node_type = _counted(end, file, chunk.row_group), end.node_type
+    if end and table is not None:
+        column, counted, node_type = table[end.column], _counted(end, table), end.node_type
     ids, codes = _factorize(column if column.type == pa.int64() else column.cast(pa.large_string()))
     rows = np.bincount(codes[counted], minlength=len(ids)).astype(np.int32)
     first, last = first_buckets[node_type : node_type + 2]
@@ -205,28 +222,26 @@ def _count(
     block: Block,
     node_type: int,
     types: list[NodeType],
-    ends: list[tuple[End, End | None]],
+    senders: _Senders,
     first: Received[_Ids],
     second: Received[_Ids],
 ) -> tuple[Kept[Requests], Kept[Requests], Listed[int]]:
     id_type, folder = types[node_type]
-    sent = [*first.by_sender(), *second.by_sender()]
     kind = pa.int64() if id_type == "int64" else pa.large_string()
+    sent = first.rows(), second.rows()
     ids, codes = _factorize(pa.chunked_array([own.id for own in sent if len(own.id)], kind))
-    bounds, rows = offsets_of([len(own.id) for own in sent]), np.concatenate([o.rows for o in sent])
-    senders = [pair[side] for side in range(2) for pair in ends]
     columns = {"id": ids, SLOT: np.arange(len(ids)) | block.number << SLOT_BITS}
-    for end in dict.fromkeys(end for end in senders if end and end.node_type == node_type):
-        start = senders.index(end)  # A table's chunks follow one another.
-        own = slice(bounds[start], bounds[start + senders.count(end)])
-        columns[end.name] = sum_by(codes[own], rows[own], len(ids))
+    requests = []
+    for side, (own, inbox) in enumerate(
+        zip(np.split(codes, [len(sent[0].id)]), (first, second), strict=True)
+    ):
+        requests.append(Kept(Requests(own, inbox.bounds)))
+        for table, ends in enumerate(senders.ends):
+            if (end := ends[side]) and end.node_type == node_type:
+                rows = slice(*inbox.bounds[senders.first_chunks[table : table + 2]])
+                columns[end.name] = sum_by(own[rows], sent[side].rows[rows], len(ids))
     parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
-    middle = bounds[len(ends)]
-    return (
-        Kept(Requests(codes[:middle], bounds[: len(ends) + 1])),
-        Kept(Requests(codes[middle:], bounds[len(ends) :] - middle)),
-        Listed(len(ids)),
-    )
+    return requests[0], requests[1], Listed(len(ids))
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:

@@ -59,7 +59,10 @@ class Mixed(NamedTuple):
 def test_every_kind_of_field_comes_back(tmp_path, in_files):
     runner = Runner(Location.parse(tmp_path) if in_files else None)
     rows = Mixed(
-        np.array([True, False]), pa.array(["a", "é"]), None, {"a.b": np.eye(2, dtype="f4")}
+        np.array([True, False]),
+        pa.array(["a", "é"], pa.large_string()),
+        None,
+        {"a.b": np.eye(2, dtype="f4")},
     )
     (kept,) = runner.gather(runner.scatter([rows]))
     sent = runner.gather(runner.post(send(np.array([1, 0]), 2, rows)))[0].rows()

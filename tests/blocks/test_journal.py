@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from benchmarks import in_process
 from graphpipe import GraphpipeError
-from graphpipe.blocks.exchange import Block, send
+from graphpipe.blocks.exchange import send
 from graphpipe.blocks.journal import Keys
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.records import Values
@@ -64,8 +64,9 @@ def test_a_crash_at_any_level_ends_in_the_same_owners(tmp_path, whole, damage):
         folder = tmp_path / str(crash)
         with pytest.raises(InterruptedError):
             attempt(Mortal(folder, crash))
-        needed = json.loads(max(folder.glob("_journal/*")).read_text())["files"]
-        newest = max((folder / path for path in needed), key=os.path.getmtime)
+        entries = [json.loads(entry.read_text()) for entry in folder.glob("_journal/*")]
+        needed = [folder / path for entry in entries for path in entry["added"]]
+        newest = max(filter(os.path.exists, needed), key=os.path.getmtime)
         if damage == "deleted":
             newest.unlink()
         elif damage:
@@ -96,17 +97,17 @@ def test_a_damaged_work_file_is_rebuilt(tmp_path_factory, whole, crashed, data, 
 def test_rows_that_are_damaged_on_their_way_are_named(tmp_path_factory, damage, receiver):
     folder = tmp_path_factory.mktemp("mail")
     sent = Runner(Location.parse(folder)).post(send(np.arange(30) % 3, 3, Values(np.arange(30))))
-    assert sent.at(Block(receiver, 3)).rows().value.tolist() == list(range(receiver, 30, 3))
-    damage(file := next(folder.rglob("0.arrow")))
+    assert Runner().gather(sent)[receiver].rows().value.tolist() == list(range(receiver, 30, 3))
+    damage(file := next(folder.rglob("*.bundle")))
     with pytest.raises(GraphpipeError, match=f"^{file} was"):
-        [sent.at(Block(number, 3)).rows() for number in range(3)]
+        [inbox.rows() for inbox in Runner().gather(sent)]
 
 
 def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, monkeypatch):
     fields = [("sizes", np.ndarray), ("by_side", dict[tuple[str, str], int])]
     old, new = (dataclasses.make_dataclass(name, fields) for name in ("Old", "New"))
-    journal(tmp_path, "k").checkpoint("step", lambda: old(np.eye(2), {("a", "in"): 3}), old)
-    kept = journal(tmp_path, "k").checkpoint("step", lambda: 1 / 0, new)
+    journal(tmp_path, "k").checkpoint("step", lambda: old(np.eye(2), {("a", "in"): 3}), old, None)
+    kept = journal(tmp_path, "k").checkpoint("step", lambda: 1 / 0, new, None)
     assert (type(kept), kept.sizes.tolist(), kept.by_side) == (
         new,
         [[1, 0], [0, 1]],
@@ -123,9 +124,9 @@ def journal(folder, key, **by_name):
 
 def test_work_under_another_key_is_discarded(tmp_path):
     first = journal(tmp_path, "run", staged="input")
-    first.checkpoint("staged", lambda: 1, int)
+    first.checkpoint("staged", lambda: 1, int, None)
     file = Location.parse(tmp_path / "work/placed/0.parquet")
-    first.checkpoint("owners", lambda: file.write_text(""), NoneType)
+    first.checkpoint("owners", lambda: file.write_text(""), NoneType, lambda _: {})
     second = journal(tmp_path, "other run", staged="input")
     assert [second.has(name) for name in ("staged", "owners")] == [True, False]
     assert not file.exists()
@@ -133,9 +134,9 @@ def test_work_under_another_key_is_discarded(tmp_path):
 
 def test_a_file_that_vanishes_under_a_running_job_stops_it(tmp_path):
     kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/staged/0.parquet")
-    kept.checkpoint("staged", lambda: file.write_text("rows"), NoneType)
+    kept.checkpoint("staged", lambda: file.write_text("rows"), NoneType, lambda _: {})
     with pytest.raises(GraphpipeError, match=r"staged/0\.parquet was deleted or cut short"):
-        kept.checkpoint("counted", file.remove, NoneType)
+        kept.checkpoint("counted", file.remove, NoneType, lambda _: {})
 
 
 def test_an_entry_cannot_call_a_function(tmp_path):

@@ -6,7 +6,6 @@ import torch
 from pyspark.ml.linalg import Vectors
 
 from graphpipe import InputError
-from graphpipe.blocks import packed
 from graphpipe.pipeline import stages
 from graphpipe.settings.models import NodeSource
 from graphpipe.sources.features import with_usual_columns
@@ -24,7 +23,6 @@ def members(run, split):
 
 
 def test_every_row_lines_up_whatever_the_order_of_the_input(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "BLOCK_SIZE", 20_000)
     src, dst = graphs.communities(600, 6000, 20)
     runs = []
     for seed in range(2):
@@ -44,6 +42,7 @@ def test_every_row_lines_up_whatever_the_order_of_the_input(spark, tmp_path, mon
             extra = {"row": rows, "bits": [[r % 2 == 0, True] for r in rows.tolist()]}
             edges = delta(folder / "edges", "append", src=src[rows], dst=dst[rows], **extra)
         attributes = {"features": "age,embedding", "label": "kind", "split": "fold"}
+        attributes |= {"block_edges": 1000}
         attributes |= {"edge_features": ["row", "bits"], "edge_split": "train=0.7,test=0.2"}
         runs.append(
             partition(spark, tmp_path, edges=edges, vertices=vertices, parts=4, **attributes)

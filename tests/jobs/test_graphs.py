@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from chispa import assert_df_equality
 
-from graphpipe.blocks import packed
 from graphpipe.pipeline import stages
 from tests import graphs
 from tests.runs import (
@@ -20,12 +19,11 @@ from tests.runs import (
 
 
 def test_the_arrays_do_not_depend_on_files_plans_or_cores(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "BLOCK_SIZE", 40_000)
     src, dst = graphs.communities()
     one = delta(tmp_path / "one", src=src, dst=dst)
     for rows in np.array_split(np.random.default_rng(0).permutation(len(src)), 7):
         seven = delta(tmp_path / "seven", "append", src=src[rows], dst=dst[rows])
-    options = {"parts": 4, "driver_edges": 10_000, "no_publish": True}
+    options = {"parts": 4, "driver_edges": 10_000, "block_edges": 20_000, "no_publish": True}
     first = partition(spark, tmp_path / "out", edges=one, **options)
     monkeypatch.setattr(type(spark.sparkContext), "defaultParallelism", 1)
     spark.conf.set("spark.sql.adaptive.enabled", True)

@@ -89,10 +89,14 @@ def test_a_resumed_run_outlives_its_input_but_not_its_copy_of_it(spark, tmp_path
     output, work = tmp_path / "out", tmp_path / "work"
     edges = delta(tmp_path / "edges", src=[1, 2, 3, 4], dst=[2, 1, 4, 3])
     settings = {"edges": edges, "run_id": "r", "work_dir": work, "no_publish": True}
-    with monkeypatch.context() as patch:
-        patch.setattr(stages, "encode", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            partition(spark, output, **settings)
+
+    def crash_in(stage):
+        with monkeypatch.context() as patch:
+            patch.setattr(stages, stage, lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                partition(spark, output, **settings)
+
+    crash_in("count_degrees")
     shutil.rmtree(edges)
     shutil.copytree(work, tmp_path / "saved")
     next(work.glob("*/staged/**/*.parquet")).write_bytes(b"PAR1")
@@ -101,6 +105,7 @@ def test_a_resumed_run_outlives_its_input_but_not_its_copy_of_it(spark, tmp_path
             partition(spark, output, **settings)
 
     shutil.copytree(tmp_path / "saved", work, dirs_exist_ok=True)
-    next(work.glob("*/degrees/**/*.parquet")).unlink()
+    crash_in("encode")
+    assert not list(work.glob("*/staged/**/*.parquet"))  # The tally has the edges by now.
     assert_stores(output, partition(spark, output, **settings), [1, 2, 3, 4], [2, 1, 4, 3])
     assert not list(work.iterdir())

@@ -14,9 +14,18 @@ from graphpipe.partitioner import messages, multilevel
 from graphpipe.partitioner.hubs import goes_with_column
 from graphpipe.partitioner.hypergraph import hypergraph
 from graphpipe.partitioner.owners import Owners
+from graphpipe.partitioner.survey import Surveyor
 from tests import graphs
 
 VERTEX = st.integers(0, 3) | st.integers(0, 19)
+
+
+def traffic(src, dst, owner, stored, parts):
+    """Count what each part sends, and what each receives."""
+    routes = [(owner[v], part) for v, part in set(zip(src, stored, strict=True))]
+    routes += [(part, owner[v]) for v, part in set(zip(dst, stored, strict=True))]
+    ends = np.array([route for route in routes if route[0] != route[1]], np.int64).reshape(-1, 2)
+    return [np.bincount(end, minlength=parts).tolist() for end in ends.T]
 
 
 @given(st.lists(st.tuples(VERTEX, VERTEX), max_size=60), st.integers(0, 4))
@@ -31,8 +40,9 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     handles = in_process.by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
     assert state.loads.T.tolist() == [np.bincount(p, minlength=4).tolist() for p in (owner, stored)]
-    expected = in_process.costs(src, dst, owner, stored, 4)["messages"]
-    assert messages._survey(runner, hyper, state, 0.5, None, 0).messages == expected
+    survey = Surveyor.of(runner, graph, hyper).survey(runner, state)
+    assert survey.messages == in_process.costs(src, dst, owner, stored, 4)["messages"]
+    assert survey.traffic.tolist() == traffic(src, dst, owner, stored, 4)
 
 
 def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):

@@ -16,18 +16,18 @@ _NOISE = 1e-12
 
 
 @inline
-def relief(load: np.ndarray, excess: np.ndarray, scales: np.ndarray) -> float:
+def _relief(loads: np.ndarray, v: int, excess: np.ndarray, part: int, scales: np.ndarray) -> float:
     total = 0.0
     for q in range(len(scales)):
-        total += min(load[q], max(excess[q], 0)) * scales[q]
+        total += min(loads[v, q], max(excess[part, q], 0)) * scales[q]
     return total
 
 
 @inline
-def _harm(load: np.ndarray, excess: np.ndarray, scales: np.ndarray) -> float:
+def _harm(loads: np.ndarray, v: int, excess: np.ndarray, part: int, scales: np.ndarray) -> float:
     total = 0.0
     for q in range(len(scales)):
-        total += min(load[q], max(excess[q] + load[q], 0)) * scales[q]
+        total += min(loads[v, q], max(excess[part, q] + loads[v, q], 0)) * scales[q]
     return total
 
 
@@ -37,31 +37,39 @@ def _cost(loss: float, helped: float) -> float:
 
 
 @inline
+def no_offers(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = rows, OFFERS_PER_VERTEX
+    return np.full(shape, ANYWHERE, np.int16), np.full(shape, np.inf, np.float32)
+
+
+@inline
 def rank_targets(
+    v: int,
     part: int,
-    load: np.ndarray,
+    loads: np.ndarray,
     ties: np.ndarray,
     touched: np.ndarray,
     count: int,
     excess: np.ndarray,
     scales: np.ndarray,
+    row: int,
     targets: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    """Fill in a vertex's two cheapest neighbouring targets, and the cost of going anywhere."""
-    stay, freed = ties[part], relief(load, excess[part], scales)
-    costs[2] = _cost(stay, freed)
+    """Fill a `row` with a vertex's two cheapest neighbouring targets, and its cost for any."""
+    stay, freed = ties[part], _relief(loads, v, excess, part, scales)
+    costs[row, 2] = _cost(stay, freed)
     for i in range(count):
         other = touched[i]
         tie, ties[other] = ties[other], 0.0
-        helped = freed - _harm(load, excess[other], scales)
+        helped = freed - _harm(loads, v, excess, other, scales)
         if other != part and helped > _NOISE:
             cost = _cost(stay - tie, helped)
-            if cost < costs[0]:
-                targets[1], costs[1] = targets[0], costs[0]
-                targets[0], costs[0] = other, cost
-            elif cost < costs[1]:
-                targets[1], costs[1] = other, cost
+            if cost < costs[row, 0]:
+                targets[row, 1], costs[row, 1] = targets[row, 0], costs[row, 0]
+                targets[row, 0], costs[row, 0] = other, cost
+            elif cost < costs[row, 1]:
+                targets[row, 1], costs[row, 1] = other, cost
 
 
 @kernel
@@ -70,7 +78,7 @@ def reliefs(
 ) -> np.ndarray:
     result = np.empty(len(own), np.float64)
     for v in range(len(own)):
-        result[v] = relief(loads[v], excess[own[v]], scales)
+        result[v] = _relief(loads, v, excess, own[v], scales)
     return result
 
 
@@ -88,12 +96,11 @@ def offer_moves(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return targets for some rows, with their loss in cut weight per overload removed."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
-    targets = np.full((len(rows), OFFERS_PER_VERTEX), ANYWHERE, np.int64)
-    costs = np.full((len(rows), OFFERS_PER_VERTEX), np.inf, np.float64)
+    targets, costs = no_offers(len(rows))
     for r in range(len(rows)):
         v = rows[r]
         count = connect(indptr[v], indptr[v + 1], columns, weights, ghost_parts, ties, touched)
-        rank_targets(own[v], loads[v], ties, touched, count, excess, scales, targets[r], costs[r])
+        rank_targets(v, own[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs
 
 
@@ -114,15 +121,15 @@ def shortlist(
 
 @inline
 def _roomiest(
-    part: int, load: np.ndarray, excess: np.ndarray, scales: np.ndarray, seed: int
+    part: int, loads: np.ndarray, v: int, excess: np.ndarray, scales: np.ndarray, seed: int
 ) -> int:
     """Probe some parts for the one that this load harms least and then suits best."""
     best, best_harm, best_fill = part, np.inf, np.inf
     for probe in range(min(len(excess), _PROBES)):
         other = probe if len(excess) <= _PROBES else mix(probe, seed) % len(excess)
-        harm, fill = _harm(load, excess[other], scales), 0.0
+        harm, fill = _harm(loads, v, excess, other, scales), 0.0
         for q in range(len(scales)):
-            fill += load[q] * excess[other, q] * scales[q] * scales[q]
+            fill += loads[v, q] * excess[other, q] * scales[q] * scales[q]
         if other != part and (harm < best_harm or (harm == best_harm and fill < best_fill)):
             best, best_harm, best_fill = other, harm, fill
     return best
@@ -141,13 +148,13 @@ def settle(
     """Take offers in order for as long as they help, and return each vertex's new part."""
     excess, result = start.copy(), own.copy()
     for offer in order:
-        v, target = offer // OFFERS_PER_VERTEX, targets[offer]
-        freed = relief(loads[v], excess[own[v]], scales)
+        v, target = offer // OFFERS_PER_VERTEX, int(targets[offer])
+        freed = _relief(loads, v, excess, own[v], scales)
         if result[v] != own[v] or freed == 0:
             continue
         if target == ANYWHERE:
-            target = _roomiest(own[v], loads[v], excess, scales, seed + offer)
-        if target != own[v] and freed - _harm(loads[v], excess[target], scales) > _NOISE:
+            target = _roomiest(own[v], loads, v, excess, scales, seed + offer)
+        if target != own[v] and freed - _harm(loads, v, excess, target, scales) > _NOISE:
             result[v] = target
             for q in range(len(scales)):
                 excess[own[v], q] -= loads[v, q]

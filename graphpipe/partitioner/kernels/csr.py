@@ -3,75 +3,123 @@
 import numpy as np
 
 from graphpipe.arrays.compiled import inline, kernel
-from graphpipe.limits import ID_BITS, ID_MASK
+
+
+@inline
+def _divided(value: int, divisor: int, inverse: float) -> tuple[int, int]:
+    """As `divmod` for a value below 2**48, and several times as fast."""
+    quotient = int((value + 0.5) * inverse)
+    return quotient, value - quotient * divisor
 
 
 @kernel
-def by_home(pairs: np.ndarray, blocks: int) -> np.ndarray:
-    """Return keys that order arcs by their head's block, and then by its position there."""
-    last = 0
-    for pair in pairs:
-        last = max(last, pair & ID_MASK)
-    keys, span = np.empty(len(pairs), np.int64), last // blocks + 1
-    for i in range(len(pairs)):
-        head = np.uint64(pairs[i] & ID_MASK)  # Unsigned division is the quicker.
-        position = np.int64(head // np.uint64(blocks))
-        keys[i] = (np.int64(head) - position * blocks) * span + position
-    return keys
+def by_tail(
+    tails: np.ndarray, heads: np.ndarray, weights: np.ndarray, blocks: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Group arcs by their tail's block. Returns the bounds, and the columns of `Arcs`."""
+    bounds, inverse = np.zeros(blocks + 1, np.int64), 1 / blocks
+    for tail in tails:
+        bounds[_divided(tail, blocks, inverse)[1] + 1] += 1
+    for block in range(blocks):
+        bounds[block + 1] += bounds[block]
+    cursor, rows = bounds.copy(), np.empty(len(tails), np.int32)
+    others, moved = np.empty(len(tails), np.int64), np.empty_like(weights)
+    for i in range(len(tails)):
+        position, home = _divided(tails[i], blocks, inverse)
+        at = np.uint64(cursor[home])
+        cursor[home] += 1
+        rows[at], others[at] = position, heads[i]
+        if len(weights):
+            moved[at] = weights[i]
+    return bounds, rows, others, moved
 
 
 @kernel
-def unpack_arcs(pairs: np.ndarray, blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each arc's row, its head, and the head's block."""
-    rows, homes = np.empty(len(pairs), np.int32), np.empty(len(pairs), np.int32)
-    heads = np.empty(len(pairs), np.int64)
-    for i in range(len(pairs)):
-        rows[i], heads[i] = pairs[i] >> ID_BITS, pairs[i] & ID_MASK
-        homes[i] = np.uint64(heads[i]) % np.uint64(blocks)
-    return rows, heads, homes
+def by_home(heads: np.ndarray, blocks: int) -> tuple[np.ndarray, int]:
+    """Return keys that order dense ids by block, and the bits below that for their position."""
+    last, bits, inverse = 0, 0, 1 / blocks
+    for head in heads:
+        last = max(last, head)
+    while last // blocks >> bits:
+        bits += 1
+    keys = np.empty(len(heads), np.int64)
+    for i in range(len(heads)):
+        position, home = _divided(heads[i], blocks, inverse)
+        keys[i] = home << bits | position
+    return keys, bits
 
 
 @kernel
 def build_csr(
-    rows: np.ndarray, neighbors: np.ndarray, homes: np.ndarray, weights: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Merge arcs, sorted by the neighbour's block and id, into rows.
+    order: np.ndarray,
+    keys: np.ndarray,
+    bits: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    blocks: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Merge arcs into rows, given their `order` by head and the sorted `keys` of `by_home`.
 
-    Returns `indptr`, `columns`, `weights`, the distinct neighbours that columns index, and
-    `block << 32 | row` for each block in which a row has a neighbour.
+    Returns the first six fields of `Csr`. Each loop does little, so that its cache misses overlap.
     """
-    indptr = np.zeros(count + 1, np.int64)
-    last = np.full((count, 2), -1, np.int32)
-    ghosts, touches = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    known = touched = 0
-    for i in range(len(rows)):
-        row = rows[i]
-        if known == 0 or ghosts[known - 1] != neighbors[i]:
-            ghosts[known] = neighbors[i]
-            known += 1
-        if last[row, 0] != known:
-            last[row, 0] = known
-            indptr[row + 1] += 1
-            if last[row, 1] != homes[i]:
-                last[row, 1] = homes[i]
-                touches[touched] = np.int64(homes[i]) << 32 | row
-                touched += 1
+    cursor = np.zeros(count + 1, np.int32)
+    for row in rows:
+        cursor[row + 1] += 1
     for row in range(count):
-        last[row, 0], last[row, 1] = -1, indptr[row] - 1
-        indptr[row + 1] += indptr[row]
-
-    columns, sums = np.empty(indptr[count], np.int32), np.zeros(indptr[count], np.float64)
-    ghost = 0
+        cursor[row + 1] += cursor[row]
+    places = np.empty(len(rows), np.int32)
     for i in range(len(rows)):
-        row = rows[i]
-        if ghosts[ghost] != neighbors[i]:
-            ghost += 1
-        if last[row, 0] != ghost:
-            last[row, 0] = ghost
-            last[row, 1] += 1
-            columns[last[row, 1]] = ghost
-        sums[last[row, 1]] += weights[i]
-    return indptr, columns, sums, ghosts[:known], touches[:touched]
+        places[i] = rows[np.uint64(order[i])]
+    for i in range(len(rows)):
+        row = np.uint32(places[i])
+        places[i] = cursor[row]
+        cursor[row] += 1
+    given = np.empty_like(weights)
+    for i in range(len(weights)):
+        given[np.uint32(places[i])] = weights[np.uint64(order[i])]
+    columns, ghosts = np.empty(len(rows), np.int32), np.empty(len(rows) + 1, np.int64)
+    known, last = 0, -1
+    for i in range(len(rows)):
+        ghosts[known] = keys[i]
+        known += keys[i] != last
+        columns[np.uint32(places[i])], last = known - 1, keys[i]
+    homes = places[:known]
+    for ghost in range(known):
+        homes[ghost] = ghosts[ghost] >> bits
+        ghosts[ghost] = (ghosts[ghost] & (1 << bits) - 1) * blocks + homes[ghost]
+
+    indptr, used, start = np.zeros(count + 1, np.int64), 0, 0
+    for row in range(count):
+        last, total = -1, 0.0
+        for arc in range(start, cursor[row]):
+            is_new, last = columns[arc] != last, columns[arc]
+            used += is_new
+            columns[used - 1] = last
+            if len(given):
+                total = given[arc] + (0.0 if is_new else total)
+                given[used - 1] = total
+        indptr[row + 1], start = used, cursor[row]
+    # The graph is symmetric, so the rows that touch a block are that block's ghosts from here.
+    touched, bounds = np.empty(used, np.int32), np.zeros(blocks + 1, np.int64)
+    for arc in range(used):
+        touched[arc] = homes[np.uint32(columns[arc])]
+    for row in range(count):
+        last = -1
+        for arc in range(indptr[row], indptr[row + 1]):
+            bounds[touched[arc] + 1] += touched[arc] != last
+            last = touched[arc]
+    for block in range(blocks):
+        bounds[block + 1] += bounds[block]
+    send, ends = np.empty(bounds[-1], np.int32), bounds.copy()
+    for row in range(count):
+        last = -1
+        for arc in range(indptr[row], indptr[row + 1]):
+            ends[touched[arc]] += touched[arc] != last
+            last = touched[arc]
+            send[ends[last] - 1] = row
+    merged = given[:used].astype(np.float32)
+    return indptr, columns[:used].copy(), merged, ghosts[:known].copy(), send, bounds
 
 
 @inline

@@ -1,0 +1,125 @@
+"""Count the messages of a state, and tell the movers where their nets' pins are."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
+from graphpipe.blocks.packed import PackedGraph, Vertices
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import Runner
+from graphpipe.partitioner.balance import Overload
+from graphpipe.partitioner.hypergraph import Hypergraph, net_roles
+from graphpipe.partitioner.kernels import nets
+from graphpipe.partitioner.level import Csr
+from graphpipe.partitioner.state import Assignment, Parts, State
+
+
+class Terms(NamedTuple):
+    """How a round values moves. See `nets.Pins`."""
+
+    worth: np.ndarray
+    tolls: np.ndarray
+    homes: Parts | None
+    loyalty: float
+
+
+class Surveyed(NamedTuple):
+    """One block's share of a `Survey`."""
+
+    block: Block
+    own: Assignment
+    lengths: Received[Values]
+    entries: Received[Values]
+    owned: Values
+    roles: int
+    terms: Terms
+
+    @property
+    def passes(self) -> int:
+        return 1
+
+    def pins(self, csr: Csr) -> nets.Pins:
+        worth, tolls, homes, loyalty = self.terms
+        return nets.Pins(
+            indptr=csr.indptr,
+            columns=csr.columns,
+            starts=offsets_of(self.lengths.rows().value),
+            entries=self.entries.rows().value,
+            worth=worth,
+            homes=homes.part if homes else np.zeros(0, np.int16),
+            loyalty=loyalty,
+            tolls=tolls,
+            owned=self.owned.value,
+            own_nets=int(self.lengths.bounds[self.block.number]),
+            roles=self.roles,
+        )
+
+    def offers(
+        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return nets.offer_moves(self.pins(csr), self.own.part, rows, own, csr.loads, *overload)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where every net's pins were in one state, sent to the blocks of its pins."""
+
+    state: State
+    roles: int
+    lengths: Blocks[Received[Values]]
+    entries: Blocks[Received[Values]]
+    owned: Blocks[Values]
+    traffic: np.ndarray
+    """The messages that each part sends, and those that it receives."""
+
+    @property
+    def messages(self) -> int:
+        return int(self.traffic[0].sum())
+
+    def each(self, terms: Terms) -> Surveyed:
+        lists = self.lengths.each, self.entries.each
+        return Surveyed(HERE, self.state.own.each, *lists, self.owned.each, self.roles, terms)
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    nets: Blocks[Csr]
+    sides: Blocks[Values]
+    """Of the nets, by vertex and role."""
+    roles: int
+
+    @classmethod
+    def of(cls, runner: Runner, graph: PackedGraph, hyper: Hypergraph) -> "Surveyor":
+        ends, roles = np.ravel(graph.edge_ends), net_roles(graph).ravel()
+        by_type = np.zeros((len(graph.vertex_counts), roles.max() + 1), np.int8)
+        by_type[ends[::2], roles[::2]] = 1
+        sides = runner.run(_sides, graph.vertices.each, by_type)
+        return cls(hyper.nets, sides, by_type.shape[1])
+
+    def survey(self, runner: Runner, state: State) -> Survey:
+        runner.passes += 1
+        own, pins = state.own.each, state.ghosts.each
+        counted = runner.run(_count_pins, self.nets.each, self.sides.each, own, pins, state.parts)
+        return Survey(state, self.roles, *counted)
+
+
+def _sides(own: Vertices, by_type: np.ndarray) -> Kept[Values]:
+    return Kept(Values(by_type[own.type]))
+
+
+def _count_pins(
+    csr: Csr, sides: Values, own: Assignment, pins: Received[Parts], parts: int
+) -> tuple[Sent[Values], Sent[Values], Kept[Values], Summed[np.ndarray]]:
+    """Send each net's number of entries to its pins' blocks, and the entries."""
+    lengths, entries = nets.survey(csr.indptr, csr.columns, pins.rows().part, parts)
+    lengths, entries, owned, traffic = nets.attribute(
+        lengths, entries, own.part, sides.value, parts
+    )
+    sent = lengths.take(csr.send)
+    bounds = offsets_of(sent)[csr.send_bounds]
+    lists = nets.take_lists(offsets_of(lengths), entries, csr.send, int(bounds[-1]))
+    told = Sent(csr.send_bounds, Values(sent)), Sent(bounds, Values(lists))
+    return *told, Kept(Values(owned)), Summed(traffic)
