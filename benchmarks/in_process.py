@@ -71,7 +71,7 @@ def solve(
     totals = (count, len(src), *(int(flag.sum()) for flag in packing.get("flags", ())))
     split = packing.get("hub_degree") != "off"
     goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, 0)
-    return graph, find_owners(runner, graph, goal, method, lambda _: None, offsets)
+    return graph, find_owners(runner, graph, goal, method, offsets)
 
 
 def costs(src, dst, owner, stored, parts):

@@ -27,3 +27,11 @@ def communities(count=3000, edges=30_000, size=100, seed=0):
     popular = (count ** rng.random(edges)).astype(np.int64) * 7919 % count
     shuffle = rng.permutation(count)
     return shuffle[src], shuffle[np.where(rng.random(edges) < 0.85, near, popular)]
+
+
+def traffic(src, dst, stored, owner, parts):
+    """Count what each part sends, and what each receives."""
+    routes = [(owner[v], part) for v, part in set(zip(src, stored, strict=True))]
+    routes += [(part, owner[v]) for v, part in set(zip(dst, stored, strict=True))]
+    ends = np.array([route for route in routes if route[0] != route[1]], np.int64).reshape(-1, 2)
+    return [np.bincount(end, minlength=parts).tolist() for end in ends.T]

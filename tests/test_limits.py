@@ -101,7 +101,7 @@ def test_a_tag_a_proposal_and_a_nets_entry():
     parts = np.concatenate([np.full(99, LAST_PART), np.arange(127)]).astype(np.int16)
     pins = np.array([0, len(parts)]), np.arange(len(parts), dtype=np.int32), parts
     lengths, entries = nets.survey(*pins, LAST_PART + 1)
-    assert (lengths.item(), entries[0]) == (128, nets.MAX_COUNT << 15 | LAST_PART)
+    assert (lengths.item(), entries[0]) == (128, LAST_PART << 5 | nets.MAX_COUNT)
 
 
 def test_sorting_keys_that_fill_a_word():

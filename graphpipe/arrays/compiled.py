@@ -2,12 +2,15 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,7 +21,7 @@ def _sources_digest() -> str:
     digest = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source = file.read_bytes()
-        if b"@kernel" in source or b"@inline" in source or file.name == "limits.py":
+        if re.search(b"@(kernel|inline|elementwise)", source) or file.name == "limits.py":
             digest.update(source)
     return digest.hexdigest()[:12]
 
@@ -26,6 +29,11 @@ def _sources_digest() -> str:
 def inline(function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(function, error_model="numpy"))
+
+
+def elementwise(function: F) -> F:
+    """Let kernels call a function of whole arrays on single values."""
+    return cast(F, register_jitable(function))
 
 
 def kernel(function: F) -> F:
@@ -57,6 +65,35 @@ def _read_only(value: Any) -> Any:
     view = np.ascontiguousarray(value).view()
     view.flags.writeable = False
     return view
+
+
+instruction: Callable[[Any], Any] = intrinsic
+"""Defines a function for kernels by the machine code that it stands for."""
+AHEAD = 16
+"""How many turns of a loop it takes for a `prefetch` to arrive."""
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: ir.Type) -> Any:
+    """Point to a `kind` at an `instruction`'s first two arguments: a flat array, and a position."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+
+
+@instruction
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Begin to load `array[at]` into the cache. A position that is out of bounds does no harm."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, word = (
+            address(context, builder, signature, arguments, ir.IntType(8)),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(function, [pointer, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), code
 
 
 @inline

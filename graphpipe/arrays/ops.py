@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphpipe.arrays.compiled import kernel, mix
+from graphpipe.arrays.compiled import AHEAD, kernel, mix, prefetch
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
 
 
@@ -96,10 +96,18 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values, and where each value stands among them."""
     require_at_most(len(values), MAX_BLOCK_ROWS, "rows in one block")
     order, ordered = sorted_with_order(values.astype(np.int64))
-    starts = run_starts(ordered)
-    codes = np.empty(len(values), np.int32)
-    codes[order] = np.cumsum(starts, dtype=np.int32) - 1
-    return ordered[starts], codes
+    return _number_runs(order, ordered)
+
+
+@kernel
+def _number_runs(order: np.ndarray, ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    found, codes, count = np.empty_like(ordered), np.empty(len(order), np.int32), 0
+    for i in range(len(order)):
+        prefetch(codes, order[min(i + AHEAD, len(order) - 1)])
+        found[count] = ordered[i]
+        count += i == 0 or ordered[i] != ordered[i - 1]
+        codes[order[i]] = count - 1
+    return found[:count], codes
 
 
 @kernel
@@ -111,6 +119,9 @@ def number_by_appearance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     table, found = np.full(mask + 1, -1, np.int32), np.empty(len(values), np.int64)
     codes, count = np.empty(len(values), np.int32), 0
     for i in range(len(values)):
+        if i + 2 * AHEAD < len(values):
+            prefetch(table, mix(values[i + 2 * AHEAD], 1) & mask)
+            prefetch(found, table[mix(values[i + AHEAD], 1) & mask])
         slot = mix(values[i], 1) & mask
         while table[slot] >= 0 and found[table[slot]] != values[i]:
             slot = (slot + 1) & mask

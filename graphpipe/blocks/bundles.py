@@ -68,14 +68,15 @@ def write_bundle(
     if len(cells):
         first, stop = int(cells.min()) // len(columns), int(cells.max()) // len(columns) + 1
     cells, count = cells - first * len(columns), (stop - first) * len(columns)
-    sizes, data = np.concatenate([p.sizes for p in held]), np.concatenate([p.data for p in held])
+    sizes = np.concatenate([p.sizes for p in held])
+    data = np.concatenate([*(p.data for p in held), np.zeros(SLACK, np.uint8)])
     if np.any(cells[1:] < cells[:-1]):
         data = rearranged(data, sizes, group(cells, count)[0])
     index = np.empty((count, 4), np.int64)
     index[:, 1] = sum_by(cells, sizes, count)
     index[:, 0] = offsets_of(index[:, 1])[:-1]
     index[:, 2] = sum_by(cells, np.concatenate([p.counts for p in held]), count)
-    name_sum, view = _name_sum(folder, name), np.append(data, np.zeros(SLACK, np.uint8)).data
+    name_sum, view = _name_sum(folder, name), data.data
     index[:, 3] = [
         _checksum(view[start : start + size + SLACK], name_sum, number, values)
         for number, (start, size, values, _) in enumerate(index.tolist())

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import cattrs
 import numpy as np
+import xxhash
 
 from graphpipe.blocks import bundles
 from graphpipe.blocks.saving import converter
@@ -32,7 +33,7 @@ _OUTSIDE = "/"
 _SELF_CHECKED = "whole"
 
 Files = dict[str, tuple[int, str]]
-"""The size and the SHA-256 of each file, by its relative path."""
+"""The size and the `checksum` of each file, by its relative path."""
 
 
 class Keys(NamedTuple):
@@ -76,7 +77,7 @@ class Journal:
         keys: Keys,
         written: Location,
         guard: Callable[[], None],
-        checksums: Callable[[list[Location], int], list[str]],
+        checksums: Callable[[list[tuple[Location, bool]], int], list[str]],
     ) -> None:
         """Resume from the entries made under the `keys`, and delete all other work.
 
@@ -209,7 +210,8 @@ class Journal:
         return {_OUTSIDE + path: size for path, size in self._written.files().items()}
 
     def _summed(self, sizes: Mapping[str, int]) -> Files:
-        sums = self._checksums([self._file(path) for path in sizes], sum(sizes.values()))
+        files = [(self._file(path), path[0] != _OUTSIDE) for path in sizes]
+        sums = self._checksums(files, sum(sizes.values()))
         return dict(zip(sizes, zip(sizes.values(), sums, strict=True), strict=True))
 
 
@@ -219,7 +221,13 @@ def _is_data(path: str) -> bool:
     return ownership.is_work(path) and not marks
 
 
-def checksum(file: Location) -> str:
+def checksum(file: Location, is_work: bool) -> str:
+    """A shard has the sum that its manifest wants, and a work file a quicker one."""
     if file.name.endswith(bundles.SUFFIX):
         return _SELF_CHECKED if bundles.is_whole(file) else ""
-    return file.sha256()
+    if not is_work:
+        return file.sha256()
+    digest = xxhash.xxh3_128()
+    for data in file.pieces():
+        digest.update(data)
+    return digest.hexdigest()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphpipe.arrays.compiled import elementwise
 from graphpipe.blocks.exchange import Blocks
 from graphpipe.limits import BLOCK_EDGES, ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
@@ -100,6 +101,7 @@ class PackedGraph:
         return self.edges.count
 
 
+@elementwise
 def dense_id(handles: np.ndarray) -> np.ndarray:
     return handles & ID_MASK
 
@@ -108,10 +110,12 @@ def hash_part(handles: np.ndarray) -> np.ndarray:
     return (handles >> ID_BITS) & PART_MASK
 
 
+@elementwise
 def degree_class(handles: np.ndarray) -> np.ndarray:
     return (handles >> CLASS_SHIFT) & (CLASSES - 1)
 
 
+@elementwise
 def is_hub(handles: np.ndarray) -> np.ndarray:
     return handles >= 1 << HUB_SHIFT
 

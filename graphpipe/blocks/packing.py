@@ -7,15 +7,13 @@ its least. Words that have several fields (see `limits`) take a frame for each f
 Parcels can be laid end to end, so one call unpacks all that a receiver got.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from graphpipe.arrays.compiled import inline, kernel
+from graphpipe.arrays.compiled import address, inline, instruction, kernel
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
 SLACK = 8
@@ -25,34 +23,27 @@ _IN_FIELDS = 255
 _TOP_SHIFT = ID_BITS + PART_BITS
 _PLACES, _MASKS = (0, ID_BITS, _TOP_SHIFT), (ID_MASK, PART_MASK, -1)
 _MOST_HEADER = 40
+_WORD = ir.IntType(64)
 
 
-_instruction: Callable[[Any], Any] = intrinsic
-
-
-def _word_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
-
-
-@_instruction
+@instruction
 def _load(_: Any, data: Any, at: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_word_at(context, builder, signature, arguments), align=1)
+        return builder.load(address(context, builder, signature, arguments, _WORD), align=1)
 
     return types.int64(data, types.int64), code
 
 
-@_instruction
+@instruction
 def _store(_: Any, data: Any, at: Any, word: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _word_at(context, builder, signature, arguments), align=1)
+        builder.store(arguments[2], address(context, builder, signature, arguments, _WORD), align=1)
         return context.get_dummy_value()
 
     return types.void(data, types.int64, types.int64), code
 
 
-@_instruction
+@instruction
 def _bit_length(_: Any, value: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         zeros = builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
@@ -171,7 +162,7 @@ def unpack(
 
 @kernel
 def rearranged(data: np.ndarray, sizes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Put parcels that lie end to end into another order."""
+    """Put parcels that lie end to end into another order. Zeros fill what follows them."""
     starts, result, at = np.empty(len(sizes), np.int64), np.empty(len(data), np.uint8), 0
     for parcel in range(len(sizes)):
         starts[parcel] = at
@@ -181,4 +172,5 @@ def rearranged(data: np.ndarray, sizes: np.ndarray, order: np.ndarray) -> np.nda
         for i in range(sizes[parcel]):
             result[np.uint64(at + i)] = data[np.uint64(starts[parcel] + i)]
         at += sizes[parcel]
+    result[at:] = 0
     return result

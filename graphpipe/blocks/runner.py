@@ -7,7 +7,7 @@ import functools
 import types
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
 from graphpipe.blocks.journal import BLOCKS, Files, Journal, Keys, checksum
@@ -29,12 +29,25 @@ _DRIVER_BYTES = 2**26
 """Reading less than this on the driver is quicker than a job."""
 
 
+class Reporter(Protocol):
+    def __call__(self, detail: str, done: float, until: float | None = None) -> None:
+        """Tell the user what a stage begins to do, and what share of its time is usually `done`.
+
+        If that is mostly one Spark job, `until` has the share at its end.
+        """
+
+
+def silent(detail: str, done: float, until: float | None = None) -> None:
+    pass
+
+
 class Runner:
     """Runs steps in this process. Data stays in memory, unless there is a work `folder`."""
 
     def __init__(self, folder: Location | None = None) -> None:
         self.passes = 0
         """Passes over a level's edges so far, as the partitioner counts them."""
+        self.report: Reporter = silent
         self.journal: Journal | None = None
         self._folder = folder / BLOCKS if folder else None
         self._scopes: list[dict[Hashable, Store]] = [{}]
@@ -111,7 +124,7 @@ class Runner:
         self.journal = Journal(self._folder.parent, keys, written, guard, self._checksums)
         return self.journal
 
-    def _checksums(self, files: list[Location], size: int) -> list[str]:
+    def _checksums(self, files: list[tuple[Location, bool]], size: int) -> list[str]:
         runner = self if size > _DRIVER_BYTES else Runner()
         return runner.run(_checksum, one_each(files)) if files else []
 
@@ -187,8 +200,8 @@ def scoped(work: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], 
     return call
 
 
-def _checksum(file: Location) -> Listed[str]:
-    return Listed(checksum(file))
+def _checksum(file: tuple[Location, bool]) -> Listed[str]:
+    return Listed(checksum(*file))
 
 
 def _stores(holder: object) -> Iterator[Store]:

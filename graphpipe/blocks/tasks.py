@@ -12,6 +12,13 @@ from graphpipe.blocks.exchange import Blocks, Listed, Out, PerBlock, Stored, Sum
 from graphpipe.blocks.stores import Writer, store_of
 from graphpipe.storage.location import Location
 
+_TASK_EDGES = 32_000_000
+
+
+def task_count(blocks: int, cores: int, block_edges: int) -> int:
+    """Share blocks among whole waves of tasks, each with about `_TASK_EDGES` edges at most."""
+    return min(blocks, cores * -(-blocks // (cores * max(_TASK_EDGES // block_edges, 1))))
+
 
 def per_block(value: Any) -> Iterator[PerBlock]:
     if isinstance(value, PerBlock):

@@ -108,6 +108,7 @@ def encode(
 ) -> Encoded:
     numbered = number_densely(runner, work, schema, degrees, options, previous)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
+    runner.report("packing the edges", 0.65, 1)
     edges, notes = _pack_edges(runner, work, schema, degrees, numbered)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:

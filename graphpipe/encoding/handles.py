@@ -88,6 +88,7 @@ def make_handles(
         columns |= _sort_keys(degrees.staged.id_types[name])
         typed.append(frame.select(SLOT, *(column.alias(key) for key, column in columns.items())))
     step = functools.partial(chunks.send_vertices, options.blocks, work.chunk_rows)
+    runner.report("numbering the vertices", 0, 0.35)
     sent, _ = runner.ingest(union(typed), step, chunks.VertexRows, options.blocks)
     number = schema.node_types.index
     extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]

@@ -66,7 +66,7 @@ def _candidate(
 ) -> Candidate:
     runner, work = pipeline.runner, pipeline.work
     goal = dataclasses.replace(pipeline.goal(encoded), parts=parts)
-    owners = find_owners(runner, encoded.graph, goal, method, lambda _: None)
+    owners = find_owners(runner, encoded.graph, goal, method)
     options = ShardOptions(work.folder / SHARDS, parts)
     loads = write_shards(
         runner, work, pipeline.schema, degrees, encoded, owners, nodes, options

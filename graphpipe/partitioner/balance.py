@@ -115,7 +115,8 @@ def rebalance(
             most=-(-settlers * _OFFERS_PER_SETTLER // level.blocks),
             settlers=settlers,
         )
-        offers = runner.run(_offer, HERE, level.csr.each, state.own.each, prices, overload, call)
+        csr = level.without_ghosts if prices.passes else level.csr.only("loads")
+        offers = runner.run(_offer, HERE, csr, state.own.each, prices, overload, call)
         runner.passes += prices.passes
         moves, count = runner.run(
             _settle, HERE, offers.each, overload, level.blocks, derive(seed, turn)
@@ -196,7 +197,7 @@ def fill_empty_parts(runner: Runner, state: State) -> State:
         donors = donors[counts[donors] > 1]
         heirs = np.full(state.parts, -1, np.int16)
         heirs[donors] = empty[: len(donors)]
-        loose = runner.run(_offer_loosest, HERE, state.level.csr.each, state.own.each, heirs)
+        loose = runner.run(_offer_loosest, HERE, state.level.without_arcs, state.own.each, heirs)
         moves = runner.run(_give_loosest, HERE, loose.each, heirs)
         runner.retain(state := move(runner, state, moves))
     return state

@@ -62,8 +62,8 @@ _Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[int]]
 
 @scoped
 def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
-    csr = level.csr.each
-    tags, ghosts, lone = runner.run(_start, HERE, job, csr)
+    csr, brief = level.without_ghosts, level.without_arcs
+    tags, ghosts, lone = runner.run(_start, HERE, job, brief)
     for turn in range(job.rounds if level.arcs else 0):
         resolution = 1 / level.volume
         asked, applications = runner.run(
@@ -71,11 +71,14 @@ def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
         )
         answers = runner.run(_admit, HERE, job, tags.each, applications.each)
         runner.retain(asked, answers)
-        tags, ghosts, lone = runner.run(_learn, HERE, job, turn + 1, csr, asked.each, answers.each)
+        tags, ghosts, lone = runner.run(
+            _learn, HERE, job, turn + 1, brief, asked.each, answers.each
+        )
         runner.retain(tags, ghosts)
         runner.passes += 1
 
     stalled = job.force or lone > level.vertices // 4
+    csr = csr if stalled else brief
     asked, requests = runner.run(_seek_company, HERE, job, stalled, csr, tags.each, ghosts.each)
     leaders = runner.run(_pack, job, requests.each)
     return runner.run(_finish, tags.each, asked.each, leaders.each)

@@ -57,9 +57,9 @@ def contract(
     numbers = runner.run(_number, requests.each, one_each(firsts))
     blocks = block_count(level.arcs, count, block_size)
     parents, ghosts, children = runner.run(
-        _adopt, HERE, level.csr.each, clusters.each, numbers.each, blocks
+        _adopt, HERE, level.without_arcs, clusters.each, numbers.each, blocks
     )
-    arcs = runner.run(_send_arcs, level.csr.each, parents.each, ghosts.each, blocks)
+    arcs = runner.run(_send_arcs, level.without_ghosts, parents.each, ghosts.each, blocks)
     coarse = Level.of(runner.run(_build, HERE, count, children.each, arcs.each))
     runner.passes += 1
     return Contraction(level, coarse, parents, children)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphpipe.arrays.compiled import elementwise
 from graphpipe.blocks.packed import CLASS_SHIFT, dense_id, is_hub
 
 MAX_HUB_SHARE = 0.03
@@ -16,11 +17,13 @@ def automatic_hub_degree(degrees: np.ndarray, vertices: np.ndarray) -> int:
     return max(lowest, _TIMES_MEAN * int(degrees @ vertices) // count, 1)
 
 
+@elementwise
 def is_link(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """An edge between two hubs can be stored in any part."""
     return is_hub(rows) & is_hub(columns) & (rows != columns)
 
 
+@elementwise
 def goes_with_column(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """An edge in a hub's row goes with its other end; between hubs, with the smaller one."""
     row_rank, column_rank = rows >> CLASS_SHIFT, columns >> CLASS_SHIFT

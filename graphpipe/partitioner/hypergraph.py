@@ -24,12 +24,12 @@ from graphpipe.blocks.exchange import (
     send,
 )
 from graphpipe.blocks.lookup import Asked
-from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, dense_id, ids_of, locate
+from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, ids_of, locate
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_BITS, ID_MASK
-from graphpipe.partitioner.finest import Anchored, sampled, send_anchors, vertex_loads
-from graphpipe.partitioner.hubs import goes_with_column, is_link
+from graphpipe.partitioner.finest import Anchored, send_anchors, vertex_loads
+from graphpipe.partitioner.kernels.edges import as_pins
 from graphpipe.partitioner.level import Arcs, Csr, Level, as_level, build_block, send_arcs
 
 _MAX_ROLES = 4
@@ -81,8 +81,11 @@ class _Nets(NamedTuple):
         self, movers: np.ndarray, ids: np.ndarray, roles: np.ndarray
     ) -> tuple[Sent[Arcs], Sent[Arcs]]:
         """Send pins to their movers' blocks, and to their nets'."""
-        home, position = locate(ids, self.blocks)
-        nets = (position * self.per_vertex + roles) * self.blocks + home
+        nets = ids // self.blocks
+        nets *= self.per_vertex - 1
+        nets += roles
+        nets *= self.blocks
+        nets += ids  # So a net lies in its vertex's block, at `position * per_vertex + role`.
         by_mover = send_arcs(movers, nets, None, self.blocks)
         return by_mover, send_arcs(nets, movers, None, self.blocks)
 
@@ -112,12 +115,9 @@ def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
 def _send_edges(
     edges: Edges, edge_type: int, plan: _Nets, block_size: int
 ) -> tuple[Sent[Arcs], Sent[Arcs], Sent[Anchored], Sent[_LinkRequests], Kept[Asked]]:
-    rows, columns = edges.row, edges.column
-    flipped, link = goes_with_column(rows, columns), is_link(rows, columns)
-    anchors = dense_id(np.where(flipped, columns, rows))
-    others, pinned = dense_id(np.where(flipped, rows, columns)), sampled(rows, columns, block_size)
-    mask = pinned & ~link
-    pins = plan.send_pins(anchors[mask], others[mask], plan.roles[edge_type, 1 - flipped[mask]])
+    anchors, others, flipped, link, pinned = as_pins(edges.row, edges.column, block_size)
+    mask, roles = pinned & ~link, plan.roles[edge_type, ::-1].astype(np.int8)
+    pins = plan.send_pins(anchors[mask], others[mask], roles.take(flipped[mask].view(np.int8)))
 
     keys = ((2 * edge_type + flipped[link]) << 1 | pinned[link]) << ID_BITS | others[link]
     first, codes = factorize_pairs(anchors[link], keys)

@@ -8,17 +8,14 @@ from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.messages import refine_messages
-from graphpipe.partitioner.multilevel import Report
 from graphpipe.partitioner.owners import Owners
 from graphpipe.partitioner.state import Assignment, Parts
 
 
 @scoped
-def carry_over(
-    runner: Runner, graph: PackedGraph, goal: Goal, report: Report, earlier: list[np.ndarray]
-) -> Owners:
+def carry_over(runner: Runner, graph: PackedGraph, goal: Goal, earlier: list[np.ndarray]) -> Owners:
     """`earlier` has each node type's offsets in the earlier run."""
-    report("refining the previous run's parts")
+    runner.report("refining the previous run's parts", 0)
     assignment, homes = runner.run(_start, graph.vertices.each, earlier, goal.parts)
     return refine_messages(runner, graph, assignment, goal, homes)
 

@@ -12,6 +12,8 @@ from graphpipe.blocks.records import R, take
 from graphpipe.limits import ID_MASK, MAX_BLOCK_ROWS, require_at_most
 from graphpipe.partitioner.kernels.csr import build_csr, by_home, by_tail, row_sums
 
+TO_GHOSTS = "send", "send_bounds", "loads"
+"""The fields of `Csr` that a step needs to tell the neighbours of its vertices."""
 _NONE = np.zeros(0, np.float32)
 
 
@@ -61,6 +63,16 @@ class Level:
     @property
     def blocks(self) -> int:
         return self.csr.count
+
+    @property
+    def without_arcs(self) -> Csr:
+        """As an argument, gives each block what it needs to tell its neighbours."""
+        return self.csr.only(*TO_GHOSTS, "indptr", "volume")
+
+    @property
+    def without_ghosts(self) -> Csr:
+        """As an argument, gives each block its vertices and arcs."""
+        return self.csr.only("indptr", "columns", "weights", "loads", "volume")
 
     @classmethod
     def of(cls, built: tuple[Blocks[Csr], np.ndarray]) -> "Level":

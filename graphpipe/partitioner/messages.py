@@ -7,6 +7,7 @@ Training waits for the busiest part, so a message costs more if a busy part send
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from graphpipe.partitioner.effort import worthwhile
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hypergraph import Hypergraph, Links, hypergraph
 from graphpipe.partitioner.kernels import nets
-from graphpipe.partitioner.level import Csr
+from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
 from graphpipe.partitioner.survey import Survey, Surveyed, Surveyor, Terms
@@ -45,6 +46,8 @@ _STEEPNESS = 4
 """A part's toll grows with this power of its messages."""
 _MEMORY = 0.7
 """The share of its toll that a part keeps from round to round."""
+_BUILDING = 0.4
+"""The share of the time that goes before the first round."""
 
 
 class _Options(NamedTuple):
@@ -89,7 +92,13 @@ class _Schedule:
 
     @property
     def is_over(self) -> bool:
-        return self._sharpest_rounds >= 2 and not self._gained(2)
+        return self._sharpest_rounds >= 1 and not self._gained(2)
+
+    @property
+    def rounds_left(self) -> int:
+        """At the least."""
+        steps = math.ceil((_SHARPNESS[1] - self._sharpness) / (_HURRY * self._worthwhile))
+        return max(2 - len(self.costs), 0) + steps + 1
 
     def terms(self, homes: Parts | None) -> Terms:
         worth = 1 - (1 - self._sharpness) ** np.arange(nets.MAX_COUNT + 1)
@@ -109,8 +118,10 @@ def refine_messages(
     assignment: Blocks[Assignment],
     goal: Goal,
     homes: Blocks[Parts] | None = None,
+    done: float = 0,
 ) -> Owners:
-    """`homes` has the part, or -1, where each vertex should stay."""
+    """`homes` has the part, or -1, where each vertex should stay. `done` is as in `report`."""
+    runner.report("refining on messages", done)
     hyper, seed = hypergraph(runner, graph), derive(goal.seed, 0)
     level, surveyor = hyper.movers, Surveyor.of(runner, graph, hyper)
     state = _begin(runner, hyper, assignment, goal.parts)
@@ -124,6 +135,8 @@ def refine_messages(
             lowest, best = score, survey
         if schedule.is_over:
             break
+        share = _BUILDING + (1 - _BUILDING) * turn / (turn + schedule.rounds_left + 1)
+        runner.report(f"round {turn + 1}, {survey.messages:,} messages", done + (1 - done) * share)
         state = _play(runner, survey, terms, goal, seed, turn)
         runner.retain(hyper, surveyor, state, best)
 
@@ -137,8 +150,9 @@ def refine_messages(
 def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, turn: int) -> State:
     level, loads = survey.state.level, survey.state.loads
     prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
+    csr = level.csr.only("indptr", "columns", *TO_GHOSTS)
     own, ghosts, loads, options = runner.run(
-        _move, HERE, level.csr.each, survey.each(terms), prices, loads - goal.limits, seed, turn
+        _move, HERE, csr, survey.each(terms), prices, loads - goal.limits, seed, turn
     )
     runner.passes += 1
     moved = State(level, own, ghosts, loads)
@@ -147,7 +161,7 @@ def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, t
 
 def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], parts: int) -> State:
     level = hyper.movers
-    placing = runner.run(_place_links, level.csr.each, assignment.each, hyper.links.each, parts)
+    placing = runner.run(_place_links, level.without_arcs, assignment.each, hyper.links.each, parts)
     return State(level, *placing)
 
 

@@ -16,7 +16,7 @@ from graphpipe.partitioner.incremental import carry_over
 from graphpipe.partitioner.initial import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
 from graphpipe.partitioner.level import Csr
-from graphpipe.partitioner.multilevel import Report, label_propagation
+from graphpipe.partitioner.multilevel import label_propagation
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.state import Assignment, begin
 
@@ -28,7 +28,6 @@ def find_owners(
     graph: PackedGraph,
     goal: Goal,
     method: str,
-    report: Report,
     earlier: list[np.ndarray] | None = None,
 ) -> Owners:
     """`earlier` has the offsets of a run to start from."""
@@ -36,13 +35,14 @@ def find_owners(
         return Owners(runner.run(_assign, graph.vertices.each, method, goal.parts))
     search = functools.partial(carry_over, earlier=earlier) if earlier else label_propagation
     if max(goal.totals[:2]) > goal.driver_edges:
-        return search(runner, graph, goal, report)
+        return search(runner, graph, goal)
     goal = dataclasses.replace(goal, driver_edges=2 * goal.driver_edges)  # An edge is two arcs.
     here = Runner()
+    here.report = runner.report
     if method in DRIVER_METHODS:
         owners = _baseline(here, graph, goal, method)
     else:
-        owners = search(here, graph, goal, report)
+        owners = search(here, graph, goal)
     links = runner.scatter(here.gather(owners.links)) if owners.links else None
     assignment = runner.scatter(here.gather(owners.assignment))
     return dataclasses.replace(owners, assignment=assignment, links=links)

@@ -34,8 +34,8 @@ _PROXY = 10
 """With hubs the cut only stands in for messages, so a round must gain this many times more."""
 _DRIVER_ARC_VISITS = 60_000_000
 _ONE_BLOCK = 2**62
-
-Report = Callable[[str], None]
+_COARSENING, _SOLVING, _REFINING, _ON_MESSAGES = 0.13, 0.52, 0.57, 0.64
+"""When each begins, as a share of the time."""
 
 
 @dataclass(frozen=True)
@@ -46,32 +46,32 @@ class _Solved:
 
 
 @scoped
-def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal, report: Report) -> Owners:
-    finest = runner.checkpoint(
-        "finest", lambda: finest_level(runner, graph, weighted=goal.split_hubs), Level
-    )
-    steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size, report)
+def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal) -> Owners:
+    finest = runner.checkpoint("finest", lambda: _finest(runner, graph, goal), Level)
+    steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size)
     coarsest = steps[-1].coarse if steps else finest
-    solved = runner.checkpoint(
-        "solved", lambda: _solve_on_driver(runner, coarsest, goal, report), _Solved
-    )
+    solved = runner.checkpoint("solved", lambda: _solve_on_driver(runner, coarsest, goal), _Solved)
 
     def improve(level: Level, start: Blocks[Assignment], seed: int) -> Refined | None:
         if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
             return _refined(runner, level, start, goal, seed)
         return None if goal.split_hubs else _refined(runner, level, start, goal, seed)
 
-    solved = _uncoarsen(runner, steps, solved, goal, improve, report)
+    solved = _uncoarsen(runner, steps, solved, goal, improve)
     if goal.split_hubs:
-        report("refining on messages")
         runner.retain(solved)
         runner.checkpoint("finest freed", lambda: None, NoneType)  # The last one holds on to it.
-        owners = refine_messages(runner, graph, solved.assignment, goal)
+        owners = refine_messages(runner, graph, solved.assignment, goal, done=_ON_MESSAGES)
     else:
         state = balance_fully(runner, begin(runner, finest, goal.parts, solved.assignment), goal)
         owners = Owners(state.own, None, heaviest(runner, finest))
     levels = [(vertices, cut / max(finest.volume, 1)) for vertices, cut in solved.cuts]
     return replace(owners, levels=tuple(levels))
+
+
+def _finest(runner: Runner, graph: PackedGraph, goal: Goal) -> Level:
+    runner.report(f"building {graph.blocks:,} blocks", 0, _COARSENING / 2)
+    return finest_level(runner, graph, weighted=goal.split_hubs)
 
 
 def _refined(
@@ -82,8 +82,8 @@ def _refined(
 
 
 @scoped
-def _solve_on_driver(runner: Runner, level: Level, goal: Goal, report: Report) -> _Solved:
-    report(f"solving {level.vertices:,} vertices on the driver")
+def _solve_on_driver(runner: Runner, level: Level, goal: Goal) -> _Solved:
+    runner.report(f"solving {level.vertices:,} vertices on the driver", _SOLVING)
     gathered, ids = gather(runner, level, goal.driver_edges)
     solved = _solve(gathered, goal)
     assignment = scatter(runner, level, ids, solved.assignment)
@@ -103,15 +103,15 @@ def _solve(level: Level, goal: Goal) -> _Solved:
         return refine(runner, level, start, goal, seed, worthwhile(level), rounds(level))
 
     runner = Runner()
-    steps = _coarsen(runner, level, goal, None, _ONE_BLOCK, lambda _: None)
+    steps = _coarsen(runner, level, goal, None, _ONE_BLOCK)
     coarsest = steps[-1].coarse if steps else level
     first = initial_assignment(runner, coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
     solved = _Solved(first.assignment, [(coarsest.vertices, first.cut)])
-    return _uncoarsen(runner, steps, solved, goal, improve, lambda _: None)
+    return _uncoarsen(runner, steps, solved, goal, improve)
 
 
 def _coarsen(
-    runner: Runner, level: Level, goal: Goal, budget: int | None, block_size: int, report: Report
+    runner: Runner, level: Level, goal: Goal, budget: int | None, block_size: int
 ) -> list[Contraction]:
     """Contract until the level fits the `budget`, or is as small as it usefully gets.
 
@@ -133,7 +133,7 @@ def _coarsen(
         caps = np.append(np.maximum(caps, 1).astype(np.int64), longest)
         seed = derive(goal.seed, len(steps), level.vertices)
         job = Clustering(caps, seed, _CLUSTER_ROUNDS, stalled)
-        make = functools.partial(_contracted, runner, level, job, block_size, report)
+        make = functools.partial(_contracted, runner, level, job, block_size, len(steps))
         steps.append(runner.checkpoint(f"coarsened {len(steps)}", make, Contraction))
         stalled = steps[-1].coarse.vertices > _STALLED * level.vertices
         level = steps[-1].coarse
@@ -141,9 +141,10 @@ def _coarsen(
 
 @scoped
 def _contracted(
-    runner: Runner, level: Level, job: Clustering, block_size: int, report: Report
+    runner: Runner, level: Level, job: Clustering, block_size: int, depth: int
 ) -> Contraction:
-    report(f"coarsening {level.vertices:,} vertices, {level.arcs // 2:,} edges")
+    done = _SOLVING - (_SOLVING - _COARSENING) / 3**depth
+    runner.report(f"coarsening {level.vertices:,} vertices, {level.arcs // 2:,} edges", done)
     return contract(runner, level, cluster(runner, level, job), block_size)
 
 
@@ -153,11 +154,11 @@ def _uncoarsen(
     solved: _Solved,
     goal: Goal,
     improve: Callable[[Level, Blocks[Assignment], int], Refined | None],
-    report: Report,
 ) -> _Solved:
     def finer(depth: int, coarse: _Solved) -> _Solved:
         step = steps[depth]
-        report(f"refining {step.fine.vertices:,} vertices")
+        done = _REFINING + (_ON_MESSAGES - _REFINING) / 3**depth
+        runner.report(f"refining {step.fine.vertices:,} vertices", done)
         projected = project(runner, step, coarse.assignment)
         runner.free(coarse, step.coarse, step.parents, step.children)
         refined = improve(step.fine, projected, derive(goal.seed, depth, step.fine.vertices))

@@ -25,7 +25,7 @@ class Owners:
 
 
 def heaviest(runner: Runner, level: Level) -> tuple[int, int]:
-    return max(runner.run(_heaviest, HERE, level.csr.each))
+    return max(runner.run(_heaviest, HERE, level.csr.only("loads")))
 
 
 def _heaviest(block: Block, csr: Csr) -> Listed[tuple[int, int]]:

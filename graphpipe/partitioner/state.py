@@ -51,7 +51,7 @@ def placed(csr: Csr, own: Assignment, parts: int) -> Placed:
 
 
 def begin(runner: Runner, level: Level, parts: int, assignment: Blocks[Assignment]) -> State:
-    return State(level, *runner.run(_begin, level.csr.each, assignment.each, parts))
+    return State(level, *runner.run(_begin, level.without_arcs, assignment.each, parts))
 
 
 def _begin(csr: Csr, own: Assignment, parts: int) -> Placed:
@@ -65,7 +65,8 @@ def send_moves(ids: np.ndarray, targets: np.ndarray, blocks: int) -> Sent[Moves]
 
 def move(runner: Runner, state: State, moves: Blocks[Received[Moves]]) -> State:
     level = state.level
-    return State(level, *runner.run(_move, level.csr.each, state.own.each, moves.each, state.parts))
+    moved = runner.run(_move, level.without_arcs, state.own.each, moves.each, state.parts)
+    return State(level, *moved)
 
 
 def _move(csr: Csr, own: Assignment, inbox: Received[Moves], parts: int) -> Placed:

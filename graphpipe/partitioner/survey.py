@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import offsets_of
 from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
 from graphpipe.blocks.packed import PackedGraph, Vertices
 from graphpipe.blocks.records import Values
@@ -13,7 +12,7 @@ from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.balance import Overload
 from graphpipe.partitioner.hypergraph import Hypergraph, net_roles
 from graphpipe.partitioner.kernels import nets
-from graphpipe.partitioner.level import Csr
+from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.state import Assignment, Parts, State
 
 
@@ -46,7 +45,7 @@ class Surveyed(NamedTuple):
         return nets.Pins(
             indptr=csr.indptr,
             columns=csr.columns,
-            starts=offsets_of(self.lengths.rows().value),
+            lengths=self.lengths.rows().value,
             entries=self.entries.rows().value,
             worth=worth,
             homes=homes.part if homes else np.zeros(0, np.int16),
@@ -102,7 +101,8 @@ class Surveyor:
     def survey(self, runner: Runner, state: State) -> Survey:
         runner.passes += 1
         own, pins = state.own.each, state.ghosts.each
-        counted = runner.run(_count_pins, self.nets.each, self.sides.each, own, pins, state.parts)
+        csr = self.nets.only("indptr", "columns", *TO_GHOSTS)
+        counted = runner.run(_count_pins, csr, self.sides.each, own, pins, state.parts)
         return Survey(state, self.roles, *counted)
 
 
@@ -118,8 +118,6 @@ def _count_pins(
     lengths, entries, owned, traffic = nets.attribute(
         lengths, entries, own.part, sides.value, parts
     )
-    sent = lengths.take(csr.send)
-    bounds = offsets_of(sent)[csr.send_bounds]
-    lists = nets.take_lists(offsets_of(lengths), entries, csr.send, int(bounds[-1]))
+    sent, lists, bounds = nets.take_lists(lengths, entries, csr.send, csr.send_bounds)
     told = Sent(csr.send_bounds, Values(sent)), Sent(bounds, Values(lists))
     return *told, Kept(Values(owned)), Summed(traffic)

@@ -34,6 +34,7 @@ from graphpipe.sources.features import ValueOptions
 from graphpipe.sources.inputs import Inputs, with_frames
 from graphpipe.sources.stage import Staged, StageOptions, stage_inputs
 from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.session import tasks_done
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import DegreeOptions, Degrees, count_degrees
 from graphpipe.storage.location import Location
@@ -68,7 +69,8 @@ class Pipeline:
         kind: type[T],
         written: Callable[[T], Files] = lambda _: {},
     ) -> T:
-        with self.progress.stage(name):
+        self.runner.report = self.progress.report
+        with self.progress.stage(name, lambda: tasks_done(self.work.spark)):
             if self.runner.journal and self.runner.journal.has(name):
                 self.progress.report("kept from earlier work")
             return self.runner.checkpoint(name, work, kind, written)
@@ -93,6 +95,7 @@ class Pipeline:
         options = StageOptions(self.settings.null_endpoints, self._values, self.settings.seed)
 
         def work() -> Staged:
+            self.runner.report("copying the input", 0, 0.9)
             inputs = with_frames(self.work.spark, self.schema, self.inputs)
             return stage_inputs(self.work, self.schema, inputs, options)
 
@@ -166,8 +169,7 @@ class Pipeline:
 
         def work() -> Cut:
             start = previous.offsets if previous and previous.is_a_start else None
-            method, report = self.settings.method, self.progress.report
-            owners = find_owners(runner, graph, goal, method, report, start)
+            owners = find_owners(runner, graph, goal, self.settings.method, start)
             return Cut(owners, hash_cut(runner, graph), runner.passes)
 
         return self._run("partition", work, Cut)

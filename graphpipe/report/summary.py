@@ -40,6 +40,8 @@ def summary(outcome: Outcome) -> str:
         ratio = f"{ours / theirs:.3f}" if theirs else "-"
         lines.append(f"  {key.replace('_', ' '):10}{ours:>16,}{theirs:>16,}{ratio:>8}")
     times = ", ".join(f"{stage} {took:.1f}" for stage, took in outcome.seconds.items())
+    if "max_part_messages" in metrics:
+        lines.append(f"  {'busiest part':12}{metrics['max_part_messages']:>14,}")
     lines += [
         f"  imbalance   vertices {metrics['vertex_imbalance']:.3f}, "
         f"edges {metrics['edge_imbalance']:.3f}",
@@ -91,6 +93,12 @@ def publication(output: Location, run_id: str, latest: str | None) -> str:
     if latest == run_id:
         return f"Run {run_id} is published, and is LATEST."
     return f"Run {run_id} is published, but LATEST is {latest}, which stands for a later time."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def aligned(cells: list[list[str]], text_columns: int) -> str:

@@ -65,6 +65,7 @@ def write_edges(
     to: Destination,
 ) -> WrittenEdges:
     routed = route_edges(runner, graph, numbering, links)
+    runner.report("sorting the edges", 0.58, 0.77)
     runner.retain(edges := sort_pieces(runner, graph, routed))
     if to.edge_rows:
         folders = [to.edge_rows[edge_type] for edge_type in routed.piece_types]
@@ -72,6 +73,7 @@ def write_edges(
     runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges))
     inbox = _Inbox(sent.rows.each, sent.entries.each, sent.mirrors.each, sent.hub_pieces.each)
     shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends)
+    runner.report("writing the edges", 0.85, 0.9)
     written, files = runner.run(_write, HERE, inbox, shape, to), []
     for own in np.split(np.array(written), numbering.offsets.parts):
         files.append({name: record for records in own for name, record in records.items()})

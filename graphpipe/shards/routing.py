@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphpipe.arrays.compiled import kernel
 from graphpipe.arrays.ops import offsets_of
 from graphpipe.blocks.exchange import (
     HERE,
@@ -66,6 +67,7 @@ class _Chunk(NamedTuple):
 def route_edges(
     runner: Runner, graph: PackedGraph, numbering: Numbering, links: Blocks[Parts] | None
 ) -> Routed:
+    runner.report("finding the ends of each edge", 0.04, 0.2)
     addresses, types = look_up(runner, graph, numbering.addresses), graph.chunk_types
     chunk = _Chunk(graph.edges.each, one_each(types), addresses.each, links.each if links else None)
     piece_bytes = graph.block_size * EDGE_BYTES // _PIECES_PER_BLOCK
@@ -78,26 +80,41 @@ def route_edges(
         samples[edge_type].append(sample)
     splitters = [sampling.splitters(own) for sampling, own in zip(samplings, samples, strict=True)]
     first_pieces = offsets_of([sampling.ranges for sampling in samplings])
+    runner.report("sending the edges to their parts", 0.3, 0.58)
     edges, cut = runner.run(_route, chunk, splitters, first_pieces, numbering.offsets.parts)
     return Routed(edges, first_pieces, cut)
 
 
 def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
     """Return the sort keys of some edges, and the part that stores each of those that are cut."""
-    edges, (rows, columns) = chunk.edges, chunk.addresses.of(picked)
-    row_owner, column_owner = rows >> ID_BITS, columns >> ID_BITS
-    flipped = goes_with_column(edges.row[picked], edges.column[picked])
-    part = np.where(flipped, column_owner, row_owner)
+    edges, placed = chunk.edges, np.full(len(chunk.edges.row), -1, np.int16)
     if chunk.links is not None:
-        placed = np.full(len(edges.row), -1, np.int16)
         placed[is_link(edges.row, edges.column)] = chunk.links.part
-        part = np.where(placed[picked] < 0, part, placed[picked])
-    keys = np.empty((len(part), 3), np.int64)
-    keys[:, 0] = part << PART_SHIFT | (row_owner != part) * MIRROR | rows & ID_MASK
-    keys[:, 1] = (column_owner != part) * MIRROR | columns & ID_MASK
     # Repeats that carry nothing are interchangeable, so any order lets them span pieces.
-    keys[:, 2] = (np.arange(len(edges.row)) if edges.order is None else edges.order)[picked]
-    return keys, part[row_owner != column_owner]
+    ties = np.arange(len(placed)) if edges.order is None else edges.order
+    own = (column[picked] for column in (edges.row, edges.column, placed, ties))
+    return _keys_of(*chunk.addresses.of(picked), *own)
+
+
+@kernel
+def _keys_of(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    row_handles: np.ndarray,
+    column_handles: np.ndarray,
+    placed: np.ndarray,
+    ties: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    keys, cut, count = np.empty((len(rows), 3), np.int64), np.empty(len(rows), np.int16), 0
+    for i in range(len(rows)):
+        row_owner, column_owner = rows[i] >> ID_BITS, columns[i] >> ID_BITS
+        part = column_owner if goes_with_column(row_handles[i], column_handles[i]) else row_owner
+        part = part if placed[i] < 0 else placed[i]
+        keys[i, 0] = part << PART_SHIFT | (row_owner != part) * MIRROR | rows[i] & ID_MASK
+        keys[i, 1] = (column_owner != part) * MIRROR | columns[i] & ID_MASK
+        keys[i, 2], cut[count] = ties[i], part
+        count += row_owner != column_owner
+    return keys, cut[:count]
 
 
 def _sample(block: Block, chunk: _Chunk, samplings: list[Sampling]) -> Listed[np.ndarray]:

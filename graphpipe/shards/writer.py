@@ -72,8 +72,10 @@ def write_shards(
     folders = [frame.folder for frame in edge_rows]
     to = Destination(options.folder, schema.node_types, encoded.edge_attributes, folders)
 
+    runner.report("numbering the vertices by part", 0)
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     edges = write_edges(runner, graph, numbering, owners.links, to)
+    runner.report("writing the vertices", 0.9)
     written = write_nodes(runner, work, schema, degrees, graph, numbering, nodes, to.folder)
     files = [own | more for own, more in zip(edges.files, written.files, strict=True)]
     sent, received = edges.counts.flows[:: 1 if schema.direction == "in" else -1]

@@ -18,11 +18,9 @@ from pyspark.sql import DataFrame, SparkSession
 from graphpipe.blocks.exchange import Blocks, Stored
 from graphpipe.blocks.runner import Runner, T
 from graphpipe.blocks.stores import Writer, store_of
-from graphpipe.blocks.tasks import Report, Task
+from graphpipe.blocks.tasks import Report, Task, task_count
 from graphpipe.storage.location import Location
 
-_TASK_EDGES = 32_000_000
-"""A task takes blocks of about this many edges, or fewer if cores would be idle."""
 _FLAT_REDUCE_TASKS = 64
 _PICKLED = "pickled binary"
 
@@ -34,7 +32,7 @@ Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
 class SparkRunner(Runner):
     def __init__(self, spark: SparkSession, folder: Location, block_edges: int = 1) -> None:
         super().__init__(folder)
-        self._spark, self._task_blocks = spark, max(_TASK_EDGES // block_edges, 1)
+        self._spark, self._block_edges = spark, block_edges
         self.on_driver = False
         """Set for a graph so small that starting a job would take longer than any step."""
 
@@ -42,7 +40,7 @@ class SparkRunner(Runner):
         if self.on_driver:
             return super()._execute(task)
         cores = self._spark.sparkContext.defaultParallelism
-        tasks = min(task.blocks, cores * math.ceil(task.blocks / (cores * self._task_blocks)))
+        tasks = task_count(task.blocks, cores, self._block_edges)
         job = functools.partial(_run, task, tasks)
         reports = self._spark.range(0, tasks, 1, tasks).mapInArrow(job, _PICKLED)
         if tasks > _FLAT_REDUCE_TASKS:

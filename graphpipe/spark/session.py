@@ -23,6 +23,8 @@ from graphpipe.spark.signals import stoppable
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 _LOCAL_MEMORY = "3g"
+_COLLECTOR = "-XX:+UseParallelGC -XX:NewRatio=7"
+"""Garbage fills the young generation, however large that is, so it gets an eighth of the heap."""
 _THREADS = 4
 _REUSED_BYTES = str(2**29)
 """Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
@@ -81,7 +83,7 @@ def _prepare_local_launch(s3: bool) -> None:
         *("--conf", "spark.python.unix.domain.socket.enabled=true"),
         *("--conf", "spark.python.daemon.module=graphpipe.spark.daemon"),
         *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
-        *("--driver-java-options", f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging}"),
+        *("--driver-java-options", f"{_COLLECTOR} -Dlog4j2.configurationFile={logging}"),
     ]
     if jars := missing_jars(s3):
         arguments += ["--driver-class-path", os.pathsep.join(map(str, jars))]
@@ -133,6 +135,14 @@ def borrowed(spark: SparkSession) -> Iterator[None]:
         for number, rdd in dict(spark._jsc.getPersistentRDDs()).items():
             if number not in cached and (rdd.name() or "").startswith("Delta"):
                 rdd.unpersist(False)  # Delta caches the state of each table that it opens.
+
+
+def tasks_done(spark: SparkSession) -> float | None:
+    """Return the share of the running Spark stages' tasks that have finished."""
+    tracker = spark.sparkContext.statusTracker()
+    stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+    tasks = sum(stage.numTasks for stage in stages)
+    return sum(stage.numCompletedTasks for stage in stages) / tasks if tasks else None
 
 
 @contextlib.contextmanager

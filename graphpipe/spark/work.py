@@ -133,9 +133,8 @@ class Work:
 
     def size_shuffles(self, rows: int) -> None:
         """Give shuffles enough partitions for this many rows, in whole waves of tasks."""
-        cores = self.spark.sparkContext.defaultParallelism
-        waves = max(1, -(-rows // (_ROWS_PER_TASK * cores)))
-        self.spark.conf.set("spark.sql.shuffle.partitions", waves * cores)
+        waves = max(1, -(-rows // (_ROWS_PER_TASK * self.cores)))
+        self.spark.conf.set("spark.sql.shuffle.partitions", waves * self.cores)
 
     def expect_rows_of(self, rows: DataFrame) -> None:
         if "array<" in _ddl(rows):
@@ -144,6 +143,10 @@ class Work:
     def _expect_arrays(self) -> None:
         """Parquet is read in batches of rows, and the usual 4,096 arrays can fill the heap."""
         self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
+
+    @property
+    def cores(self) -> int:
+        return self.spark.sparkContext.defaultParallelism
 
     @property
     def tasks(self) -> int:

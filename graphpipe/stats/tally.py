@@ -122,10 +122,12 @@ def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids
     buckets = 1 + sizes // (bucket_ids * _ID_BYTES)
     buckets += buckets % 2 * (buckets > 1)
     bucket_types = np.repeat(np.arange(len(types)), buckets).tolist()
+    runner.report("sending ids to their buckets", 0, 0.7)
     first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
     senders = _Senders(
         [t.ends for t in tables], np.searchsorted(chunk_tables, range(len(tables) + 1))
     )
+    runner.report("counting them", 0.7, 0.95)
     from_first, from_second, found = runner.run(
         _count, HERE, one_each(bucket_types), types, senders, first.each, second.each
     )

@@ -46,7 +46,7 @@ def attempt(runner):
     edges = graphs.communities(1000, 10_000)
     pack = functools.partial(in_process.pack, runner, *edges, 1000, 4, block_size=40_000)
     graph = runner.checkpoint("packed", pack, PackedGraph)
-    owners = label_propagation(runner, graph, GOAL, lambda _: None)
+    owners = label_propagation(runner, graph, GOAL)
     return in_process.by_vertex(owners.assignment, "part").tolist(), runner.passes
 
 

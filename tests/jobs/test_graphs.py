@@ -34,7 +34,20 @@ def test_the_arrays_do_not_depend_on_files_plans_or_cores(spark, tmp_path, monke
     assert first.run_id != second.run_id
     assert checksums(first) == checksums(second)
     assert first.manifest["metrics"]["passes"] > 10
+    assert first.manifest["metrics"]["blocks"] > 1
     assert_stores(tmp_path / "out", first, src, dst)
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_what_each_part_sends_and_receives(spark, tmp_path, direction):
+    src, dst = graphs.communities(600, 6000)
+    edges, output = delta(tmp_path / "edges", src=src, dst=dst), tmp_path / "out"
+    run = partition(spark, output, edges=edges, parts=3, hub_degree=12, direction=direction)
+    owner = table(output, "vertices/node").set_index("id").part.sort_index()
+    flows = graphs.traffic(*np.array(stored_edges(output, run.run_id)).T, owner, 3)
+    parts = table(output, "parts").sort_values("part")
+    assert [parts.messages_sent.tolist(), parts.messages_received.tolist()] == flows
+    assert run.manifest["metrics"]["max_part_messages"] == np.max(flows)
 
 
 def test_extreme_ids_mixed_widths_and_odd_names(spark, tmp_path, monkeypatch):

@@ -20,14 +20,6 @@ from tests import graphs
 VERTEX = st.integers(0, 3) | st.integers(0, 19)
 
 
-def traffic(src, dst, owner, stored, parts):
-    """Count what each part sends, and what each receives."""
-    routes = [(owner[v], part) for v, part in set(zip(src, stored, strict=True))]
-    routes += [(part, owner[v]) for v, part in set(zip(dst, stored, strict=True))]
-    ends = np.array([route for route in routes if route[0] != route[1]], np.int64).reshape(-1, 2)
-    return [np.bincount(end, minlength=parts).tolist() for end in ends.T]
-
-
 @given(st.lists(st.tuples(VERTEX, VERTEX), max_size=60), st.integers(0, 4))
 def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     runner, (src, dst) = Runner(), np.array(edges, np.int64).reshape(-1, 2).T
@@ -42,14 +34,16 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     assert state.loads.T.tolist() == [np.bincount(p, minlength=4).tolist() for p in (owner, stored)]
     survey = Surveyor.of(runner, graph, hyper).survey(runner, state)
     assert survey.messages == in_process.costs(src, dst, owner, stored, 4)["messages"]
-    assert survey.traffic.tolist() == traffic(src, dst, owner, stored, 4)
+    assert survey.traffic.tolist() == graphs.traffic(src, dst, stored, owner, 4)
 
 
 def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):
     edges = pq.read_table(datasets / "email-Enron/edges.parquet")
     ids, (src, dst) = np.unique([edges["src"], edges["dst"]], return_inverse=True)
     refined = in_process.outcome(src, dst, len(ids), 8)[1]
-    monkeypatch.setattr(multilevel, "refine_messages", lambda _, __, owners, *___: Owners(owners))
+    monkeypatch.setattr(
+        multilevel, "refine_messages", lambda _, __, owners, *___, done: Owners(owners)
+    )
     assert refined["messages"] < 0.9 * in_process.outcome(src, dst, len(ids), 8)[1]["messages"]
     assert max(refined["vertex_imbalance"], refined["edge_imbalance"]) <= 1.05
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from benchmarks import in_process
 from graphpipe.blocks.runner import Runner
-from graphpipe.partitioner import multilevel
+from graphpipe.partitioner import balance, multilevel
 from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import contract
 from graphpipe.partitioner.finest import finest_level
@@ -73,6 +73,15 @@ def test_the_driver_never_holds_more_than_its_limit(edges, monkeypatch):
     monkeypatch.setattr(multilevel, "_solve", spy)
     in_process.solve(*edges, int(edges[0].max()) + 1, 8, driver_edges=200, block_size=50_000)
     assert 0 < max(seen) <= 200
+
+
+def test_many_settlers_and_a_small_driver_cost_no_quality(monkeypatch):
+    src, dst = graphs.communities()
+    usual = in_process.outcome(src, dst, 3000, 6)[1]
+    monkeypatch.setattr(balance, "_OFFERS_PER_SETTLER", 100)
+    costs = in_process.outcome(src, dst, 3000, 6, driver_edges=300, block_size=4000)[1]
+    assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
+    assert costs["messages"] <= 1.1 * usual["messages"]
 
 
 def test_the_cut_agrees_with_networkx_and_is_near_the_planted_one():

@@ -43,7 +43,8 @@ def test_a_cluster_that_loses_an_executor_gives_local_modes_shards(undisturbed, 
         submit = [SPARK / "bin/spark-submit", "--master", url, "--conf", "spark.ui.enabled=false"]
         with started(log, [*submit, *job, "--output", tmp_path / "cluster"]) as process:
             wait_for(log, "partition: coarsening", process)
-            (executor,) = workers[0].children()
+            children = workers[0].children()  # The shell that launched it may have left a zombie.
+            (executor,) = [child for child in children if child.status() != "zombie"]
             executor.kill()
             assert process.wait(600) == 0, log.read_text()
     assert "Lost executor" in log.read_text()

@@ -1,67 +1,29 @@
 """A run from S3 to S3, against SeaweedFS on loopback."""
 
-import contextlib
-import json
 import os
-import shutil
-import socket
-import time
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 from deltalake import DeltaTable, write_deltalake
-from pyarrow import fs
 
 import graphpipe
+from benchmarks.seaweed import KEY, SECRET, WEED, serving
 from graphpipe.cli import main
 from graphpipe.storage.location import Location
 from graphpipe.training import write_results
-from tests.processes import GRAPHPIPE, ROOT, finished, started, wait_for
+from tests.processes import GRAPHPIPE, finished, started, wait_for
 from tests.proxy import FailingProxy
 from tests.runs import checksums, delta, partition
 
-KEY, SECRET = "the-test-key", "the-test-secret"
-WEED = shutil.which("weed", path=os.pathsep.join([str(ROOT / ".venv-s3/bin"), os.environ["PATH"]]))
 pytestmark = pytest.mark.skipif(not WEED, reason="SeaweedFS's weed is not installed")
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]
 
 
 @pytest.fixture(scope="module")
 def variables(tmp_path_factory):
-    """Start a server with the bucket `lake`, and give the variables that reach it."""
-    folder = tmp_path_factory.mktemp("s3")
-    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
-    names = [f"{s}.port{p}" for s in ("master", "volume", "filer", "s3") for p in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [WEED, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
-    command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
-    command += ["-volume.max=100", "-master.volumeSizeLimitMB=256"]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    with started(folder / "log", [*command, *(f"-{name}={port}" for name, port in ports.items())]):
-        keys = {"access_key": KEY, "secret_key": SECRET, "region": "us-east-1"}
-        store = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True, **keys)
-        for _ in range(120):
-            with contextlib.suppress(OSError):
-                store.create_dir("lake")
-                break
-            time.sleep(0.5)
-        else:
-            pytest.fail((folder / "log").read_text())
-        yield {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+    with serving(tmp_path_factory.mktemp("s3")) as store:
+        yield store.variables
 
 
 @pytest.fixture(autouse=True)

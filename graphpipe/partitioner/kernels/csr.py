@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphpipe.arrays.compiled import inline, kernel
+from graphpipe.arrays.compiled import AHEAD, inline, kernel, prefetch
 
 
 @inline
@@ -68,8 +68,9 @@ def build_csr(
         cursor[row + 1] += 1
     for row in range(count):
         cursor[row + 1] += cursor[row]
-    places = np.empty(len(rows), np.int32)
+    places, end = np.empty(len(rows), np.int32), len(rows) - 1
     for i in range(len(rows)):
+        prefetch(rows, order[min(i + 2 * AHEAD, end)])
         places[i] = rows[np.uint64(order[i])]
     for i in range(len(rows)):
         row = np.uint32(places[i])
@@ -77,10 +78,13 @@ def build_csr(
         cursor[row] += 1
     given = np.empty_like(weights)
     for i in range(len(weights)):
+        prefetch(given, places[min(i + AHEAD, end)])
+        prefetch(weights, order[min(i + AHEAD, end)])
         given[np.uint32(places[i])] = weights[np.uint64(order[i])]
     columns, ghosts = np.empty(len(rows), np.int32), np.empty(len(rows) + 1, np.int64)
     known, last = 0, -1
     for i in range(len(rows)):
+        prefetch(columns, places[min(i + 2 * AHEAD, end)])
         ghosts[known] = keys[i]
         known += keys[i] != last
         columns[np.uint32(places[i])], last = known - 1, keys[i]
@@ -103,6 +107,7 @@ def build_csr(
     # The graph is symmetric, so the rows that touch a block are that block's ghosts from here.
     touched, bounds = np.empty(used, np.int32), np.zeros(blocks + 1, np.int64)
     for arc in range(used):
+        prefetch(homes, columns[min(arc + 2 * AHEAD, end)])
         touched[arc] = homes[np.uint32(columns[arc])]
     for row in range(count):
         last = -1
@@ -154,6 +159,7 @@ def sum_by_label(
         slots[arc - start] = labels[columns[arc]]
     used = 0
     for arc in range(start, stop):
+        prefetch(labels, columns[min(arc + stop - start, len(columns) - 1)])
         label = slots[arc - start]
         slot = ((label * 0x2545F4914F6CDD1D) >> 36) & mask
         while keys[slot] != label and keys[slot] != -1:

@@ -1,7 +1,8 @@
 """Score moves by their change in messages.
 
-A net's *entries* say which parts its pins are in: `count << 15 | part`, with counts capped.
-As movers get them, the owner's comes first, with the net's side above its count.
+A net's *entries* say which parts its pins are in: `part << 5 | count`, with counts capped. As
+movers get them, the owner's comes first, with the net's side above its count. Most nets lie in one
+part, which their movers know, so their one entry travels in place of their number of entries.
 
 A net's *side* is that of its owner in its messages: 0 if it sends them, 1 if it receives them.
 A message costs 1, plus its sender's toll on side 0 and its receiver's on side 1.
@@ -11,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.compiled import inline, kernel, mix
-from graphpipe.limits import PART_BITS, PART_MASK
+from graphpipe.arrays.compiled import AHEAD, inline, kernel, mix, prefetch
 from graphpipe.partitioner.kernels.balance import no_offers, rank_targets
 
 MAX_COUNT = 15
@@ -20,7 +20,11 @@ _WIDEST = 128
 """A net in more parts than this guides no move, so that time does not grow with parts."""
 _ENTRENCHED = 8
 """Nor does one with this many pins in every part, which no move can take out of any."""
-_SIDE_SHIFT = PART_BITS + MAX_COUNT.bit_length()
+_SIDE_SHIFT, _PART_SHIFT = 4, 5
+_INSIDE = 160
+"""Stands for no entries, and is added to the entry of a net that lies in one part."""
+_SETTLED = 1.0
+"""A mover that would lose this many messages anywhere else is not worth scoring."""
 _OPTIONS = 4
 _TOUCH = 1e-7
 _MARGIN = 1e-3
@@ -39,7 +43,7 @@ class Pins(NamedTuple):
     indptr: np.ndarray
     columns: np.ndarray
     """Each mover's nets."""
-    starts: np.ndarray
+    lengths: np.ndarray
     """Of each net's entries."""
     entries: np.ndarray
     worth: np.ndarray
@@ -69,12 +73,13 @@ def survey(
             continue
         spread = 0
         for pin in range(indptr[net], indptr[net + 1]):
+            prefetch(ghost_parts, columns[min(pin + 2 * AHEAD, len(columns) - 1)])
             part = ghost_parts[columns[pin]]
             touched[spread] = part
             spread += counts[part] == 0
             counts[part] += 1
         for i in range(spread):
-            entries[used + i] = min(counts[touched[i]], MAX_COUNT) << PART_BITS | touched[i]
+            entries[used + i] = touched[i] << _PART_SHIFT | min(counts[touched[i]], MAX_COUNT)
             counts[touched[i]] = 0
         lengths[net] = spread
         used += spread
@@ -94,67 +99,127 @@ def attribute(
             side, spread, mirrors = np.int64(sides[v, role]), lengths[net], 0
             everywhere = spread == parts
             for i in range(start, start + spread):
-                part = entries[i] & PART_MASK
-                everywhere &= entries[i] >> PART_BITS >= _ENTRENCHED
+                part = entries[i] >> _PART_SHIFT
+                everywhere &= entries[i] & MAX_COUNT >= _ENTRENCHED
                 if part == owners[v]:
                     lists[used] = entries[i] | side << _SIDE_SHIFT
-                    owned[v, side] += spread - (entries[i] >> PART_BITS == 1)
+                    owned[v, side] += spread - (entries[i] & MAX_COUNT == 1)
                     traffic[side, part] += spread - 1
                 else:
                     mirrors += 1
                     lists[used + mirrors] = entries[i]
                     traffic[1 - side, part] += 1
-            if spread <= _WIDEST and not everywhere:
+            if spread == 1:
+                shown[net] = _INSIDE + lists[used] % (1 << _PART_SHIFT)
+            elif spread <= _WIDEST and not everywhere:
                 shown[net] = spread
                 used += spread
             net, start = net + 1, start + spread
     return shown, lists[:used], owned, traffic
 
 
+@inline
+def _spans(lengths: np.ndarray) -> np.ndarray:
+    """Put where each net's entries start above its length."""
+    spans, start = np.empty(len(lengths), np.int64), 0
+    for net, length in enumerate(lengths):
+        spans[net] = start << 8 | length
+        start += length if length < _INSIDE else 0
+    return spans
+
+
 @kernel
-def take_lists(starts: np.ndarray, entries: np.ndarray, rows: np.ndarray, total: int) -> np.ndarray:
-    taken, used = np.empty(total, np.int32), 0
-    for row in rows:
-        for i in range(starts[row], starts[row + 1]):
-            taken[used] = entries[i]
-            used += 1
-    return taken
+def take_lists(
+    lengths: np.ndarray, entries: np.ndarray, rows: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the lengths and entries of some nets, and where the `bounds` fall among those."""
+    spans, taken, ends = _spans(lengths), np.empty(len(rows), np.uint8), np.zeros_like(bounds)
+    listed, count = np.empty(len(rows) + 1, np.int64), 0
+    for group in range(len(bounds) - 1):
+        total = ends[group]
+        for i in range(bounds[group], bounds[group + 1]):
+            taken[i] = listed[count] = spans[rows[i]]
+            count += taken[i] < _INSIDE
+            total += taken[i] * (taken[i] < _INSIDE)
+        ends[group + 1] = total
+    lists, used = np.empty(ends[-1], np.int32), 0
+    for span in listed[:count]:
+        for i in range(span & 255):
+            lists[used + i] = entries[(span >> 8) + i]
+        used += span & 255
+    return taken, lists, ends
 
 
 @inline
-def _connect(pins: Pins, v: int, surveyed: int, ties: np.ndarray, touched: np.ndarray) -> int:
-    """Like `moves.connect`. The mover itself was counted in the part `surveyed`."""
-    indptr, columns, starts, entries, worth, homes, loyalty, tolls, owned, own_nets, roles = pins
+def _locate(pins: Pins, rows: np.ndarray) -> np.ndarray:
+    """Return the span of each pin of some movers. On their own, the cache misses overlap."""
+    indptr, columns, spans = pins.indptr, pins.columns, _spans(pins.lengths)
+    located, count = np.zeros(len(columns) + AHEAD, np.int64), 0
+    for v in rows:
+        for pin in range(indptr[v], indptr[v + 1]):
+            located[count] = columns[pin]
+            count += 1
+    for i in range(count):
+        prefetch(spans, located[i + AHEAD])
+        located[i] = spans[located[i]]
+    return located
+
+
+@inline
+def _connect(
+    pins: Pins,
+    v: int,
+    surveyed: int,
+    located: np.ndarray,
+    at: int,
+    ties: np.ndarray,
+    touched: np.ndarray,
+) -> int:
+    """Like `moves.connect`. The mover was counted in `surveyed`, and its pins are located `at`."""
+    indptr, columns, _, entries, worth, homes, loyalty, tolls, owned, own_nets, roles = pins
     count = sends = receives = 0
-    first, last = own_nets + v * roles, -1
+    first, last, inside = own_nets + v * roles, -1, 0.0
     if v < len(owned):
         sends, receives, last = owned[v, 0], owned[v, 1], first + roles
     if v < len(homes) and homes[v] >= 0:
         touched[0], ties[homes[v]], count = homes[v], loyalty + _TOUCH, 1
     for pin in range(indptr[v], indptr[v + 1]):
-        net = columns[pin]
-        start, stop = starts[net], starts[net + 1]
-        if start == stop:
+        start, length = located[at] >> 8, located[at] & 255
+        prefetch(entries, located[at + AHEAD // 2] >> 8)
+        at += 1
+        if not length:
             continue
-        side, is_own = entries[start] >> _SIDE_SHIFT, first <= net < last
-        fixed = 1.0
-        if not is_own:
-            fixed += tolls[side, entries[start] & PART_MASK]
-            sends, receives = sends + side, receives + 1 - side
-        mirror = np.uint64(1 - side)
-        for i in range(np.uint64(start), np.uint64(stop)):
-            part = entries[i] & PART_MASK
-            others = np.uint64((entries[i] >> PART_BITS & MAX_COUNT) - (part == surveyed))
+        lead = length if length >= _INSIDE else entries[start]
+        side, is_own = lead >> _SIDE_SHIFT & 1, first <= columns[pin] < last
+        sends, receives = sends + side * (1 - is_own), receives + (1 - side) * (1 - is_own)
+        if length >= _INSIDE:
+            inside += worth[(lead & MAX_COUNT) - 1]
+            continue
+        fixed, mirror = 1.0 if is_own else 1 + tolls[side, lead >> _PART_SHIFT], np.uint64(1 - side)
+        for i in range(np.uint64(start), np.uint64(start + length)):
+            part = np.uint32(entries[i] >> _PART_SHIFT)
+            others = np.uint64((entries[i] & MAX_COUNT) - (part == surveyed))
             price = fixed + (tolls[0, part] + tolls[1, part] if is_own else tolls[mirror, part])
             touched[np.uint64(count)] = part
             count += ties[part] == 0
             ties[part] += worth[others] * price + _TOUCH
     if ties[surveyed] == 0:
         touched[count], count = surveyed, count + 1
+    ties[surveyed] += inside * (1 + tolls[0, surveyed] + tolls[1, surveyed])
     for i in range(count):
         part = touched[i]
         ties[part] -= sends * tolls[0, part] + receives * tolls[1, part]
     return count
+
+
+@inline
+def _hold(located: np.ndarray, start: int, stop: int, worth: np.ndarray, price: float) -> float:
+    """Return the least that some pins lose in another part, if no message is above this `price`."""
+    held = 0.0
+    for pin in range(start, stop):
+        length = located[pin] & 255
+        held += worth[(length - 1) & MAX_COUNT] if length >= _INSIDE else -price * (length > 0)
+    return held
 
 
 @kernel
@@ -176,14 +241,26 @@ def choose_parts(
     ties, touched = np.zeros(len(prices), np.float64), np.empty(len(prices) + 1, np.int64)
     options = np.full((len(own), _OPTIONS), -1, np.int16)
     values, scores = np.zeros((len(own), _OPTIONS), np.float32), np.empty(len(prices), np.float64)
-    friction = _FRICTION * pins.tolls.max()
+    toll, spreads = pins.tolls.max(), np.empty(loads.shape[1], np.float64)
+    for q in range(len(spreads)):
+        spreads[q] = prices[:, q].max() - prices[:, q].min()
+    rows, acting = np.empty(len(own), np.int64), 0
     for v in range(len(own)):
-        if (mix(ids[v], seed + turn // 2) + turn) % 2:
+        rows[acting] = v
+        acting += (mix(ids[v], seed + turn // 2) + turn + 1) % 2
+    located, stop = _locate(pins, rows[:acting]), 0
+    for v in rows[:acting]:
+        at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
+        owns = pins.owned[v, 0] + pins.owned[v, 1] if v < len(pins.owned) else 0
+        lure = owns * toll + (
+            pins.loyalty if v < len(pins.homes) and pins.homes[v] != own[v] else 0
+        )
+        for q in range(len(spreads)):
+            lure += spreads[q] * loads[v, q]
+        if _hold(located, at, stop, pins.worth, 1 + 2 * toll) > lure + _SETTLED:
             continue
-        count = _connect(pins, v, own[v], ties, touched)
-        drag = _MARGIN
-        if v < len(pins.owned):
-            drag += friction * (pins.owned[v, 0] + pins.owned[v, 1])
+        count = _connect(pins, v, own[v], located, at, ties, touched)
+        drag = _MARGIN + _FRICTION * toll * owns
         for i in range(count):
             part = touched[i]
             scores[i] = ties[part]
@@ -244,7 +321,9 @@ def offer_moves(
     """Return targets for some rows, with their cost in messages per overload removed."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
     targets, costs = no_offers(len(rows))
+    located, at = _locate(pins, rows), 0
     for r, v in enumerate(rows):
-        count = _connect(pins, v, surveyed[v], ties, touched)
+        count = _connect(pins, v, surveyed[v], located, at, ties, touched)
+        at += pins.indptr[v + 1] - pins.indptr[v]
         rank_targets(v, own[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs

@@ -1,0 +1,63 @@
+"""Turn a chunk's edges, given as handles, into the arcs or the pins that the search sees."""
+
+import numpy as np
+
+from graphpipe.arrays.compiled import inline, kernel, mix
+from graphpipe.blocks.packed import CLASSES, CLASSES_PER_DOUBLING, degree_class, dense_id, is_hub
+from graphpipe.partitioner.hubs import goes_with_column, is_link
+
+_DEGREES = 2.0 ** (np.arange(CLASSES) / CLASSES_PER_DOUBLING)
+_PULL = np.ceil(1024 * _DEGREES**-0.5).astype(np.float32)
+"""The more neighbours share a vertex's mirror, the less one of its edges costs to cut."""
+_ROWS_PER_BLOCK = 16
+
+
+@inline
+def _is_sampled(row: np.ndarray, column: np.ndarray, block_size: int) -> bool:
+    """Thin out the edges of vertices with very many, so that a row fits a block.
+
+    Only the search for owners sees the sample. Loads and shards count every edge.
+    """
+    share = block_size // _ROWS_PER_BLOCK / _DEGREES[max(degree_class(row), degree_class(column))]
+    if share > 1:
+        return True
+    return bool(mix(mix(int(dense_id(row)), 0) + mix(int(dense_id(column)), 0), 0) / 2**62 < share)
+
+
+@kernel
+def as_arcs(
+    rows: np.ndarray, columns: np.ndarray, weighted: bool, block_size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the tails, heads and weights, and the vertex that each edge must stay with."""
+    tails, heads = np.empty(2 * len(rows), np.int64), np.empty(2 * len(rows), np.int64)
+    weights, anchors, count = np.ones(2 * len(rows), np.float32), np.empty_like(rows), 0
+    for edge in range(len(rows)):
+        row, column = rows[edge], columns[edge]
+        anchors[edge] = dense_id(column if goes_with_column(row, column) else row)
+        tails[count] = heads[count + 1] = dense_id(row)
+        heads[count] = tails[count + 1] = dense_id(column)
+        if weighted:
+            pulls = _PULL[degree_class(row)], _PULL[degree_class(column)]
+            weight = 2 * min(pulls) if is_hub(row) | is_hub(column) else pulls[0] + pulls[1]
+            weights[count] = weights[count + 1] = weight
+        count += 2 * ((row != column) & _is_sampled(row, column, block_size))
+    return tails[:count], heads[:count], weights[:count], anchors
+
+
+@kernel
+def as_pins(
+    rows: np.ndarray, columns: np.ndarray, block_size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the end that each edge starts with, the other, and three marks.
+
+    They say whether the first is the column, whether it is a link, and whether it is sampled.
+    """
+    anchors, others = np.empty_like(rows), np.empty_like(rows)
+    flipped, link, pinned = np.empty((3, len(rows)), np.bool_)
+    for edge in range(len(rows)):
+        row, column = rows[edge], columns[edge]
+        flipped[edge], link[edge] = goes_with_column(row, column), is_link(row, column)
+        anchors[edge] = dense_id(column if flipped[edge] else row)
+        others[edge] = dense_id(row if flipped[edge] else column)
+        pinned[edge] = _is_sampled(row, column, block_size)
+    return anchors, others, flipped, link, pinned
