@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -38,7 +39,7 @@ class Measured:
     """The peak of the whole process tree, less pages mapped from files."""
     timeline: list[tuple[float, float]]
     disk_bytes: int
-    """The peak size of the watched folder."""
+    """The most that the log's disk gained."""
 
 
 def generated(folder: Path, shape: str, edges: int) -> Path:
@@ -76,9 +77,10 @@ def folder_bytes(folder: Path) -> int:
     return total
 
 
-def measure(command: list[object], log: Path, watched: Path | None = None) -> Measured:
+def measure(command: list[object], log: Path) -> Measured:
     log.parent.mkdir(parents=True, exist_ok=True)
     start, driver, timeline, disk = time.monotonic(), 0.0, [], 0
+    used = shutil.disk_usage(log.parent).used
     with log.open("w") as file:
         process = psutil.Popen(list(map(str, command)), stdout=file, stderr=subprocess.STDOUT)
         while process.poll() is None:
@@ -86,9 +88,8 @@ def measure(command: list[object], log: Path, watched: Path | None = None) -> Me
                 driver = max(driver, process.memory_info().rss / 2**20)
                 tree = [process, *process.children(recursive=True)]
                 timeline.append((time.time(), sum(map(_private_mib, tree))))
-            if watched and len(timeline) % 8 == 0:
-                disk = max(disk, folder_bytes(watched))
-            time.sleep(0.25)
+            disk = max(disk, shutil.disk_usage(log.parent).used - used)
+            time.sleep(0.5)
     if process.returncode:
         sys.exit(f"{log.read_text()[-3000:]}\nExit status {process.returncode}; see {log}.")
     peak = max(mib for _, mib in timeline)

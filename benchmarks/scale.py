@@ -1,18 +1,24 @@
 """Time and memory by stage, beside a shuffle and METIS: python benchmarks/scale.py [EDGES ...]
 
 The shuffle reads the table, regroups it by target, sorts it and writes it. METIS gets the table
-as a symmetric graph, in one process that writes nothing; it needs integer ids.
+as a symmetric graph, in one process that writes nothing; it needs integer ids. Other options go
+to the job, and GRAPHPIPE_MASTER sets its cores.
 """
 
 import argparse
+import csv
+import dataclasses
+import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import folder_bytes, generated, measure, partition_command
-from plots import plot_scale
+from measure import Measured, folder_bytes, generated, measure, partition_command
+from seaweed import serving
 
 import graphpipe
+from graphpipe.report.estimate import Estimate, Job
 
 _SHUFFLE = """
 import sys
@@ -41,17 +47,47 @@ pymetis.part_graph(int(sys.argv[2]), adjacency, recursive=False)
 """
 
 
-def report(table: Path, folder: Path, args: argparse.Namespace) -> tuple[int, dict[str, float]]:
-    """Print a table, and return the edges and the seconds of each row."""
-    output, log, times = folder / "out", folder / "log", {}
-    command = partition_command(table, output, args.parts, "--driver-edges", args.driver_edges)
-    run = measure(command, log, output / "_work")
+def run_job(table: Path, folder: Path, args: argparse.Namespace) -> tuple[Measured, int | None]:
+    """Also return the store's requests."""
+    command = partition_command(table, folder / "out", args.parts, *args.options)
+    if not args.store:
+        return measure(command, folder / "log"), None
+    with tempfile.TemporaryDirectory() as data, serving(Path(data)) as store:
+        os.environ.update(store.variables)
+        run = measure([*command, "--work-dir", "s3://lake/work"], folder / "log")
+        return run, store.requests()
+
+
+def record(file: Path, name: str, manifest: dict, run: Measured, requests: int | None) -> None:
+    """Add a row for costs.py."""
+    metrics, settings = manifest["metrics"], manifest["settings"]
+    files = [item for part in manifest["files"].values() for item in part.items()]
+    cores = re.search(r"\d+", os.environ.get("GRAPHPIPE_MASTER", ""))
+    job = Job(
+        edges=metrics["edges"],
+        vertices=metrics["vertices"],
+        feature_bytes=sum(known["size"] for path, known in files if "/features/" in path),
+        cores=int(cores[0]) if cores else os.cpu_count(),
+        block_edges=settings["block_edges"],
+        driver_edges=settings["driver_edges"],
+    )
+    costs = Estimate(round(run.seconds), round(run.total_mib * 2**20), run.disk_bytes, requests)
+    row = {"graph": name, **dataclasses.asdict(job), **costs._asdict()}
+    with file.open("a") as rows:
+        writer = csv.writer(rows, lineterminator="\n")
+        writer.writerows([row.values()] if rows.tell() else [row, row.values()])
+
+
+def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
+    output, log = folder / "out", folder / "log"
+    run, requests = run_job(table, folder, args)
     manifest = graphpipe.open(output).manifest
+    if args.record:
+        record(args.record, table.name, manifest, run, requests)
     edges, stages = manifest["metrics"]["edges"], manifest["stage_seconds"]
     print(f"\n{edges:,} edges\n\n| Stage | Seconds | Per million | Peak MiB |\n|---|--:|--:|--:|")
 
     def row(name: str, seconds: float, mib: float) -> None:
-        times[name] = seconds
         print(f"| {name} | {seconds:.0f} | {seconds / edges * 1e6:.2f} | {mib:.0f} |", flush=True)
 
     start = (output / "shards" / manifest["run_id"] / "manifest.json").stat().st_mtime
@@ -70,8 +106,8 @@ def report(table: Path, folder: Path, args: argparse.Namespace) -> tuple[int, di
         other = measure([sys.executable, "-c", *arguments], log)
         row(name, other.seconds, other.total_mib)
     work, kept = run.disk_bytes / edges, folder_bytes(output) / edges
-    print(f"\nBytes per edge: {work:.0f} in the work folder at its peak, {kept:.1f} in the output.")
-    return edges, times
+    print(f"\nBytes per edge: {work:.0f} on the disk at its peak, {kept:.1f} in the output.")
+    print(manifest["metrics"], f"{requests:,} requests" if requests else "")
 
 
 def main() -> None:
@@ -81,11 +117,12 @@ def main() -> None:
     )
     parser.add_argument("--shape", choices=["web", "ring", "star"], default="web")
     parser.add_argument("--parts", type=int, default=32)
-    parser.add_argument("--driver-edges", type=int, default=1_000_000)
+    parser.add_argument("--store", action="store_true", help="put the work folder on SeaweedFS")
+    parser.add_argument("--record", type=Path, metavar="CSV", help="add the runs, for costs.py")
     parser.add_argument("--alone", action="store_true", help="leave out the shuffle and METIS")
-    parser.add_argument("--plot", type=Path, help="an image to write")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep tables and runs here")
-    args, results = parser.parse_args(), []
+    args, options = parser.parse_known_args()
+    args.options = options
     for graph in args.graphs:
         with tempfile.TemporaryDirectory() as name:
             folder = args.keep / Path(graph).name if args.keep else Path(name)
@@ -94,9 +131,7 @@ def main() -> None:
                 if graph.isdecimal()
                 else Path(graph).absolute()
             )
-            results.append(report(table, folder, args))
-    if args.plot:
-        plot_scale(results, args.plot)
+            report(table, folder, args)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 from collections.abc import Mapping
 
 from pyspark.sql import SparkSession
 
 from graphpipe.analytics.staged import score
+from graphpipe.blocks.runner import silent
 from graphpipe.encoding.encode import Encoded, encode
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.layout import SHARDS
@@ -17,6 +19,7 @@ from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import Pipeline
 from graphpipe.report.costs import Candidate, Plan
+from graphpipe.report.estimate import Job
 from graphpipe.settings.models import Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.shards.writer import ShardOptions, write_shards
@@ -36,6 +39,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
         runner, work, schema = pipeline.runner, pipeline.work, pipeline.schema
         degrees = pipeline.degrees(pipeline.stage())
         nodes = pipeline.node_attributes(degrees)
+        runner.report = silent  # A stage here has many runs.
         on = "auto" if settings.hub_degree == "off" else settings.hub_degree
         for stage, hub_degree in zip(_STAGES[3:], (on, "off"), strict=True):
             with progress.stage(stage):
@@ -53,7 +57,17 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                     candidates.append(_candidate(pipeline, degrees, encoded, nodes, parts, method))
                 runner.free(encoded)
     candidates.sort(key=lambda c: (c.parts, c.method, c.hubs))
-    return Plan(options, encoded.totals[0], encoded.totals[1], candidates)
+    cores = options.cores or work.cores
+    return Plan(options, _job(settings, encoded, nodes, cores), candidates)
+
+
+def _job(
+    settings: Settings, encoded: Encoded, nodes: Mapping[str, NodeAttributes], cores: int
+) -> Job:
+    graph, (vertices, edges) = encoded.graph, encoded.totals[:2]
+    widths = [*graph.extra_bytes, *(node.stored.row_bytes for node in nodes.values())]
+    features = sum(map(operator.mul, [*graph.edge_counts, *graph.vertex_counts], widths))
+    return Job(edges, vertices, features, cores, settings.block_edges, settings.driver_edges)
 
 
 def _candidate(

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import ByteSize
 
-from graphpipe.report.summary import aligned
+from graphpipe.report.estimate import MEASURED_CORES, MEASURED_EDGES, Job
+from graphpipe.report.summary import aligned, duration
 from graphpipe.settings.plan import PlanOptions
 
 
@@ -25,8 +26,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Plan:
     options: PlanOptions
-    vertices: int
-    edges: int
+    job: Job
     candidates: list[Candidate]
 
     def recommended(self) -> Candidate | None:
@@ -51,17 +51,19 @@ class Plan:
         }
 
     def as_json(self) -> str:
-        best, size = self.recommended(), {"vertices": self.vertices, "edges": self.edges}
+        best, job = self.recommended(), self.job
         rows = [asdict(candidate) | self.network(candidate) for candidate in self.candidates]
+        cost = {"cores": job.cores, **job.estimate()._asdict(), "extrapolated": job.is_extrapolated}
+        whole = {"vertices": job.vertices, "edges": job.edges, "job": cost}
         return json.dumps(
-            size | {"recommended_parts": best and best.parts, "candidates": rows}, indent=1
+            whole | {"recommended_parts": best and best.parts, "candidates": rows}, indent=1
         )
 
     def as_text(self) -> str:
         titles = ["parts", "method", "hubs", "cut edges", "cut", "messages", "vertex imbalance"]
         titles += ["edge imbalance", "largest shard"]
         titles += [f"time {model.replace('_', ' ')}" for model in self.network(self.candidates[0])]
-        lines = [f"{self.vertices:,} vertices and {self.edges:,} edges"]
+        lines = [f"{self.job.vertices:,} vertices and {self.job.edges:,} edges"]
         lines.append(aligned([titles, *map(self._cells, self.candidates)], text_columns=3))
         if best := self.recommended():
             lines.append(
@@ -69,14 +71,32 @@ class Plan:
             )
         elif self.options.trainer_memory:
             lines.append("None of these part counts fits a trainer. Plan for more parts.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._cost()])
+
+    def _cost(self) -> list[str]:
+        seconds, memory, disk, requests = self.job.estimate()
+        lines = [
+            f"On {self.job.cores:,} cores the job should take about {duration(seconds)}, "
+            f"{_size(memory)} of memory and {_size(disk)} of disk.",
+            f"A work folder on an object store would get about {float(f'{requests:.2g}'):,.0f} "
+            "requests.",
+        ]
+        beyond = (
+            f"That is extrapolated from runs of up to {MEASURED_EDGES:,} edges on "
+            f"{MEASURED_CORES} cores."
+        )
+        return [*lines, beyond] if self.job.is_extrapolated else lines
 
     def _cells(self, c: Candidate) -> list[str]:
         verdicts = {None: "", True: ", fits", False: ", too slow"}
         return [
             *(f"{c.parts:,}", c.method, "on" if c.hubs else "off", f"{c.cut_edges:,}"),
-            *(f"{c.cut_edges / max(self.edges, 1):.1%}", f"{c.messages:,}"),
+            *(f"{c.cut_edges / max(self.job.edges, 1):.1%}", f"{c.messages:,}"),
             *(f"{c.vertex_imbalance:.3f}", f"{c.edge_imbalance:.3f}"),
-            ByteSize(c.largest_shard_bytes).human_readable(decimal=True, separator=" "),
+            _size(c.largest_shard_bytes),
             *(f"{t['seconds']:.4g} s{verdicts[t['fits']]}" for t in self.network(c).values()),
         ]
+
+
+def _size(count: int) -> str:
+    return ByteSize(count).human_readable(decimal=True, separator=" ")

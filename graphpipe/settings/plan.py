@@ -33,6 +33,7 @@ class PlanOptions(Model):
     ] = option(
         "2,4,8,16", "LIST", "The part counts to compare.", min_length=1, validate_default=True
     )
+    cores: int | None = option(None, "N", "Those that the job will have; by default Spark's.", ge=1)
     trainer_memory: Size | None = option(None, "SIZE", "What a trainer can spare, such as 16GB.")
     message_bytes: Size | None = option(None, "SIZE", "The size of one message.")
     steps: int | None = option(None, "N", "The rounds of aggregation in a job.", ge=1)

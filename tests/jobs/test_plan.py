@@ -1,10 +1,12 @@
 import json
+import re
 
 import pytest
 
 from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.report.costs import Candidate, Plan
+from graphpipe.report.estimate import Job
 from graphpipe.settings.config import validated
 from graphpipe.settings.plan import PlanOptions
 from tests import graphs
@@ -14,8 +16,13 @@ from tests.runs import delta, partition, table
 def test_the_figures_equal_those_of_real_runs(spark, tmp_path, capsys):
     src, dst = graphs.communities(600, 6000)
     edges = delta(tmp_path / "edges", src=src, dst=dst)
-    assert main(["plan", "--edges", edges, "--parts", "2,3", "--seed", "5", "--json"]) == 0
-    rows = json.loads(capsys.readouterr().out)["candidates"]
+    assert (
+        main(["plan", "--edges", edges, "--parts", "2,3", "--seed", "5", "--cores", "8", "--json"])
+        == 0
+    )
+    rows = (printed := json.loads(capsys.readouterr().out))["candidates"]
+    cost = Job(6000, 600, 0, 8, 4_000_000, 5_000_000).estimate()._asdict()
+    assert printed["job"] == cost | {"cores": 8, "extrapolated": True}
     planned = {(row.pop("parts"), row.pop("method"), row.pop("hubs")): row for row in rows}
     assert len(planned) == 8
     for parts, method, hubs in [(2, "hash", False), (3, "label-propagation", True)]:
@@ -31,7 +38,9 @@ def plan(**options):
         Candidate(parts, "label-propagation", True, 1_100_000_000, 10**8, 1, 1, 32 * 10**9 // parts)
         for parts in (2, 4, 8)
     ]
-    return Plan(validated(PlanOptions, options), 10**8, 2 * 10**9, candidates)
+    return Plan(
+        validated(PlanOptions, options), Job(2 * 10**9, 10**8, 0, 2, 4 * 10**6, 10**6), candidates
+    )
 
 
 @pytest.mark.parametrize("bandwidth", ["200GB/s", "200 GB", "1600Gb/s", "1.6Tbps"])
@@ -47,6 +56,12 @@ def test_network_time_under_both_models(bandwidth):
 def test_the_fewest_parts_that_fit_are_recommended():
     assert "Recommended: --parts 4" in plan(trainer_memory="8GB").as_text()
     assert "None of these" in plan(trainer_memory="1GiB").as_text()
+
+
+def test_the_cost_of_the_job_is_printed_and_marked_if_extrapolated():
+    text = plan().as_text()
+    assert re.search(r"On 2 cores the job should take about [\d.]+ (min|h), [\d.]+ GB of", text)
+    assert "extrapolated from runs of up to 1,000,000,000 edges" in text
 
 
 @pytest.mark.parametrize("options", [{"window": "1m"}, {"parts": "2,x"}, {"trainer_memory": "big"}])

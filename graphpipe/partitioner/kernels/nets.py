@@ -257,6 +257,8 @@ def choose_parts(
         )
         for q in range(len(spreads)):
             lure += spreads[q] * loads[v, q]
+            if len(pins.homes) and excess[own[v], q] > 0:  # Earlier parts can be far off balance.
+                lure = np.inf
         if _hold(located, at, stop, pins.worth, 1 + 2 * toll) > lure + _SETTLED:
             continue
         count = _connect(pins, v, own[v], located, at, ties, touched)
