@@ -7,14 +7,25 @@ by the file that GRAPHPIPE_DAG_CONFIG names, or else by graphpipe_nightly.yaml b
 import hashlib
 import os
 import re
+import string
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG, Asset, BaseHook, Context, chain
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
+from airflow.providers.common.compat.sdk import (
+    DAG,
+    AirflowException,
+    AirflowFailException,
+    AirflowNotFoundException,
+    Asset,
+    BaseHook,
+    Context,
+    chain,
+)
+from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 from pydantic import BaseModel, Field
 
 _FINAL = {"2": "bad options or input", "3": "refused by a gate"}
@@ -41,13 +52,19 @@ def graphpipe_run_id(airflow_run_id: str) -> str:
 
 
 class GraphpipeOperator(SparkSubmitOperator):
-    """Does not retry what would only fail again."""
+    """Runs in graphpipe's environment, and does not retry what would only fail again."""
+
+    def __init__(self, *, bin_folder: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.bin_folder = bin_folder
 
     def execute(self, context: Context) -> None:
         try:
             BaseHook.get_connection(self._conn_id)  # Without one, the provider would assume YARN.
         except AirflowNotFoundException:
             raise AirflowFailException(f"Add the Spark connection {self._conn_id!r}.") from None
+        path = os.environ["PATH"]  # On Kubernetes, `env_vars` would not reach spark-submit.
+        os.environ["PATH"] = os.pathsep.join([self.bin_folder, path])
         try:
             super().execute(context)
         except AirflowException as error:
@@ -55,25 +72,33 @@ class GraphpipeOperator(SparkSubmitOperator):
             if status and status[1] in _FINAL:
                 raise AirflowFailException(f"{_FINAL[status[1]]}; see the log above.") from error
             raise
+        finally:
+            os.environ["PATH"] = path
         for asset in self.outlets:
             run_id = graphpipe_run_id(context["run_id"])
             context["outlet_events"][asset].extra = {"run_id": run_id}
 
 
 def _task(config: Config, job: str, arguments: list[str], **options: Any) -> GraphpipeOperator:
-    folder = config.bin or f"{config.home}/.venv/bin"
     return GraphpipeOperator(
         task_id=job,
         name=f"graphpipe-{job}",
         conn_id=config.connection,
         application=f"{config.home}/jobs/{job}.py",
         application_args=arguments,
-        env_vars={"PATH": os.pathsep.join([folder, os.environ["PATH"]])},
+        bin_folder=config.bin or f"{config.home}/.venv/bin",
         properties_file=config.properties_file,
         retries=config.retries,
         retry_delay=timedelta(minutes=config.retry_minutes),
         **options,
     )
+
+
+def _asset(config: Config) -> Asset:
+    """Airflow 2 calls it a dataset, and knows it by an ASCII URI alone."""
+    if AIRFLOW_V_3_0_PLUS:
+        return Asset(name=config.dag_id, uri=config.output)
+    return Asset(quote(config.output, safe=string.punctuation))
 
 
 def build(config: Config) -> DAG:
@@ -88,12 +113,11 @@ def build(config: Config) -> DAG:
         max_active_runs=1,
         user_defined_macros={"graphpipe_run_id": graphpipe_run_id},
     ) as dag:
-        published = Asset(name=config.dag_id, uri=config.output)
         chain(
             _task(config, "stats", settings),
             _task(config, "partition", [*settings, "--no-publish"]),
             _task(config, "verify", [config.output, *run]),
-            _task(config, "publish", [config.output, *run], outlets=[published]),
+            _task(config, "publish", [config.output, *run], outlets=[_asset(config)]),
             _task(config, "prune", [config.output, "--keep", str(config.keep)]),
         )
     return dag

@@ -108,9 +108,11 @@ def graphframe(
     Vertices have `id`, `user_id`, `node_type`, `part` and `is_hub`. Edges have `src`, `dst`,
     `edge_type` and `part`.
     """
-    from graphpipe.analytics.published import published_graph
-    from graphpipe.spark.session import borrowed
+    from graphpipe.spark.session import borrowed, engine_of
     from graphpipe.storage.location import Location
 
     with borrowed(spark):
+        engine_of(spark).require_graphframes()
+        from graphpipe.analytics.published import published_graph
+
         return published_graph(spark, Location.parse(output), run_id)

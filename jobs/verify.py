@@ -7,5 +7,5 @@ try:
 except ModuleNotFoundError as error:
     sys.exit(f"Error: {error} in {sys.executable}. Install graphpipe there, or set PYSPARK_PYTHON.")
 
-if __name__ == "__main__":
-    sys.exit(main(["verify", *sys.argv[1:]]))
+if __name__ == "__main__" and (status := main(["verify", *sys.argv[1:]])):
+    sys.exit(status)  # A notebook would show even a 0 as a failure.

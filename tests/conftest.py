@@ -1,17 +1,28 @@
+import contextlib
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 from tests import graphs
+from tests.platforms import PLATFORM
 from tests.runs import QUICK_JVM, delta, partition, unpack_release
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 
 
-FIRST = ["test_airflow", "test_s3", "partitioner", "training", "test_cluster", "test_tutorial"]
+FIRST = [
+    "test_airflow",
+    "store_jobs",
+    "storage",
+    "partitioner",
+    "training",
+    "test_cluster",
+    "test_tutorial",
+]
 """The longest groups. One worker compiles the kernels while the other installs Airflow."""
 
 
@@ -19,8 +30,24 @@ def group(item):
     """Tests that share a costly fixture stay in one worker."""
     if "undisturbed" in item.fixturenames:
         return "test_cluster"
+    if item.path.stem == "test_jobs":
+        return "store_jobs"
     folder = item.path.parent.name
-    return folder if folder in ("partitioner", "reading", "training") else item.path.stem
+    return folder if folder in ("partitioner", "reading", "storage", "training") else item.path.stem
+
+
+def pytest_configure(config):
+    """Under Connect the workers share one server, and neither they nor their jobs have Java."""
+    if PLATFORM != "connect":
+        os.environ.pop("SPARK_REMOTE", None)
+    elif not hasattr(config, "workerinput"):
+        from tests.platforms.connect import serving
+
+        config.add_cleanup((stack := contextlib.ExitStack()).close)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["SPARK_REMOTE"] = stack.enter_context(serving(folder))
+        os.environ["SERVER_JAVA_HOME"] = os.environ.get("JAVA_HOME", "")
+        os.environ["JAVA_HOME"] = str(folder / "no-java")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,6 +55,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [*FIRST, group(item)].index(group(item)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+        if (mark := item.get_closest_marker("classic")) and PLATFORM == "connect":
+            item.add_marker(pytest.mark.skip(reason=f"Connect has no {mark.args[0]}"))
 
 
 @pytest.fixture(scope="session")
@@ -40,8 +69,9 @@ def spark(tmp_path_factory):
     os.environ["PYSPARK_SUBMIT_ARGS"] = arguments
     os.environ["JAVA_TOOL_OPTIONS"] = QUICK_JVM
     session = start_session()
-    os.environ.clear()
-    os.environ.update(before)
+    if PLATFORM != "connect":  # There pyspark goes by a variable that it has just set.
+        os.environ.clear()
+        os.environ.update(before)
     session.conf.set("spark.sql.shuffle.partitions", 2)
     # Compiling a query takes longer than running it. Jobs in their own processes still compile.
     session.conf.set("spark.sql.codegen.wholeStage", False)

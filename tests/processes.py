@@ -14,12 +14,27 @@ from tests.runs import QUICK_JVM
 
 ROOT, SPARK = Path(__file__).parents[1], Path(pyspark.__file__).parent
 GRAPHPIPE = [sys.executable, "-m", "graphpipe"]
-ENVIRONMENT = os.environ | {
+_OWN = {
     "SPARK_HOME": str(SPARK),
     "SPARK_LOCAL_IP": "127.0.0.1",
     "PYSPARK_PYTHON": sys.executable,
     "JAVA_TOOL_OPTIONS": QUICK_JVM,
 }
+
+
+def java_home():
+    """Under Connect, JAVA_HOME leads nowhere, and only servers get the real one."""
+    return os.environ.get("SERVER_JAVA_HOME", os.environ.get("JAVA_HOME", ""))
+
+
+def environment_with(**changes):
+    """`None` unsets a variable."""
+    changed = os.environ | _OWN | {"SPARK_CONNECT_MODE_ENABLED": None} | changes
+    return {name: value for name, value in changed.items() if value is not None}
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", code, *arguments]
 
 
 def flags(settings):
@@ -32,7 +47,7 @@ def started(log, command, **environment):
     with log.open("w") as file:
         process = psutil.Popen(
             list(map(str, command)),
-            env=ENVIRONMENT | environment,
+            env=environment_with(**environment),
             cwd=log.parent,
             stdout=file,
             stderr=file,

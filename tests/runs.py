@@ -1,12 +1,15 @@
 """Write inputs and read outputs with none of graphpipe's code."""
 
+import contextlib
 import json
 import tarfile
 from collections import Counter
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
 
@@ -26,7 +29,13 @@ def delta(path, mode="error", **columns):
 
 
 def read_delta(path):
-    return DeltaTable(path).to_pyarrow_dataset().to_table()
+    """`to_pyarrow_dataset` fails on a partitioned table with pyarrow 14."""
+    held = DeltaTable(path)
+    if not held.metadata().partition_columns:
+        return held.to_pyarrow_dataset().to_table()
+    files = [str(Path(path, unquote(name))) for name in held.get_add_actions()["path"].to_pylist()]
+    by_run = ds.partitioning(pa.schema({"run_id": pa.string()}), flavor="hive")
+    return ds.dataset(files, pa.schema(held.schema().to_arrow()), partitioning=by_run).to_table()
 
 
 def table(output, name, run_id=None):
@@ -36,6 +45,18 @@ def table(output, name, run_id=None):
 
 def partition(spark, output, **settings):
     return graphpipe.partition(spark, output=output, quiet=True, **{"parts": 2} | settings)
+
+
+@contextlib.contextmanager
+def settings(spark, values):
+    before = {key: spark.conf.get(key, None) for key in values}
+    for key, value in values.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, old in before.items():
+            spark.conf.unset(key) if old is None else spark.conf.set(key, old)
 
 
 def checksums(run):

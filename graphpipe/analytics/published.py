@@ -15,7 +15,7 @@ from graphpipe.format.manifest import read_manifest
 from graphpipe.publish.runs import run_rows
 from graphpipe.reading.published import published_id
 from graphpipe.reading.run_files import RunFiles
-from graphpipe.spark.session import require_graphframes
+from graphpipe.spark.executors import on_executors
 from graphpipe.storage.location import Location
 
 _EDGES = "src long, dst long, edge_type string, part int"
@@ -23,7 +23,6 @@ _WINDOW = 1_000_000
 
 
 def published_graph(spark: SparkSession, output: Location, run_id: str | None) -> GraphFrame:
-    require_graphframes()
     run_id = published_id(output, run_id)
     manifest = read_manifest(output, run_id)
     types = manifest["node_types"]
@@ -41,7 +40,7 @@ def published_graph(spark: SparkSession, output: Location, run_id: str | None) -
         for name, first in firsts.items()
     ]
     parts = spark.range(manifest["parts"], numPartitions=manifest["parts"])
-    edges = parts.mapInArrow(functools.partial(_stored_edges, output, run_id, firsts), _EDGES)
+    edges = on_executors(parts, functools.partial(_stored_edges, output, run_id, firsts), _EDGES)
     return GraphFrame(functools.reduce(DataFrame.unionAll, vertices), edges)
 
 
@@ -63,4 +62,4 @@ def _stored_edges(
                         "edge_type": pa.repeat(name, len(src)),
                         "part": np.full(len(src), part, np.int32),
                     }
-                    yield pa.record_batch(columns)
+                    yield pa.RecordBatch.from_pydict(columns)

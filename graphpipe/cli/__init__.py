@@ -6,14 +6,15 @@ from collections.abc import Collection, Sequence
 
 from graphpipe.errors import GraphpipeError
 from graphpipe.importing.options import ImportOptions
-from graphpipe.settings.models import PLAIN_EDGES, PLAIN_NODES, Model, Settings
+from graphpipe.settings.models import PLAIN_EDGES, PLAIN_NODES, Model, Places, Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.version import __version__
 
 _INTERRUPTED = 130
 _OF_RUNS = {
     *("parts", "method", "assignment", "assignment_where", "previous", "edge_table"),
-    *("run_id", "as_of", "no_publish", *(n for n in Settings.model_fields if n.startswith("max_"))),
+    *("catalog_schema", "run_id", "as_of", "no_publish"),
+    *(n for n in Settings.model_fields if n.startswith("max_")),
 }
 """The flags that mean nothing to a command that makes no run."""
 
@@ -29,6 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return error.exit_status
     except OSError as error:  # Storage that is missing, forbidden or out of reach.
         print(f"Error: {error}", file=sys.stderr, flush=True)
+        return 1
+    except ModuleNotFoundError as error:  # As on a trainer, which has no Spark.
+        remedy = f"Install graphpipe with all its requirements in {sys.executable}."
+        print(f"Error: This command needs {error.name}. {remedy}", file=sys.stderr, flush=True)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -55,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     plan = command("plan", "Compare part counts and methods, and their network time.")
     _add_fields(plan, PlanOptions)
     plan.add_argument("--json", action="store_true")
-    _add_settings(plan, _OF_RUNS)
+    _add_settings(plan, _OF_RUNS | {"tables"})
     importer = command("import", "Turn an edge or vertex list into a Delta table.")
     importer.set_defaults(command="import_")
     importer.add_argument("file", metavar="FILE", help="CSV, TSV, SNAP, Matrix Market or Parquet.")
@@ -82,8 +87,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify = command("verify", "Check a run's files and invariants, without Spark.", folder=True)
     verify.add_argument("--run-id", metavar="ID", help="By default, the latest run.")
+    check = command("check", "Tell in a minute whether this Spark can run the job.")
+    check.add_argument("--config", metavar="FILE", help="The job's YAML, for its folders.")
+    _add_fields(check, Places)
     setup = command("setup", "Add the Delta and GraphFrames jars to this environment's Spark.")
-    setup.add_argument("--s3", action="store_true", help="Also Hadoop's S3 client: 640 MB.")
+    setup.add_argument("--s3", action="store_true", help="Also Hadoop's S3 client: up to 640 MB.")
     return parser
 
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shlex
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from graphpipe.errors import GraphpipeError, InputError
-from graphpipe.format.layout import check_is_output, latest_run_id
+from graphpipe.format.layout import check_is_output, latest_run_id, tables_folder
 from graphpipe.format.manifest import read_manifest, resolve_run_id
 from graphpipe.importing.options import ImportOptions
 from graphpipe.report.summary import left_alone, publication, statistics_summary, summary
-from graphpipe.settings.config import load_settings, validated
-from graphpipe.settings.models import Settings
+from graphpipe.settings.config import load_settings, read_config, validated
+from graphpipe.settings.models import Places, Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.settings.schema import Schema
+from graphpipe.storage import access
 from graphpipe.storage.location import Location
 
 if TYPE_CHECKING:
@@ -27,28 +30,60 @@ _DEMO_PARTS = 8
 
 
 @contextlib.contextmanager
-def _session(*places: object) -> Iterator[SparkSession]:
-    """Stop Spark before anything is printed, so that our lines come last."""
-    from pyspark.sql import SparkSession
+def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkSession]:
+    """Stop Spark before anything is printed, so that our lines come last.
 
-    from graphpipe.spark.session import start_session
+    Python must reach the `folders`. For the `inputs`, Spark is enough.
+    """
+    own, read = ([Location.parse(str(p)) for p in places if p] for places in (folders, inputs))
+    for folder in own:
+        if not folder.kind:
+            folder.store  # noqa: B018  It refuses, with the reason.
+    from graphpipe.spark.session import active_session, start_session
 
-    if (active := SparkSession.getActiveSession()) is not None:
+    if (active := active_session()) is not None:
         yield active  # It belongs to whoever called `main`.
         return
-    locations = [Location.parse(str(place)) for place in places if place]
-    for location in locations:
-        if not location.is_s3:  # Spark's settings may say how to reach that.
-            location.connect()
-    with start_session(s3=any(location.is_s3 for location in locations)) as spark:
+    spark = start_session(s3=any(place.kind == "s3" for place in [*own, *read]))
+    try:
         yield spark
+    finally:
+        spark.stop()
 
 
 def _session_for(settings: Settings) -> contextlib.AbstractContextManager[SparkSession]:
     schema = Schema.of(settings)  # Refuse bad settings before Spark starts.
-    tables = [source.table for source in (*schema.sources, *schema.nodes.values())]
-    owners = [node.assignment for node in schema.nodes.values()]
-    return _session(settings.output, settings.work_dir, *tables, *owners)
+    inputs = [source.table for source in (*schema.sources, *schema.nodes.values())]
+    inputs += [node.assignment for node in schema.nodes.values()]
+    return _session(*_places(settings.output, settings.tables), settings.work_dir, inputs=inputs)
+
+
+def _places(output: str, tables: str | None = None) -> list[object]:
+    """Before Spark has said how to reach a store, only a disk is asked where its tables are."""
+    folder = Location.parse(output)
+    return [folder, tables or (None if folder.root else tables_folder(folder))]
+
+
+@contextlib.contextmanager
+def _writing_to(output: str) -> Iterator[SparkSession]:
+    with _session(*_places(output)) as spark:
+        from graphpipe.publish.apart import claim_tables
+        from graphpipe.spark.session import borrowed
+
+        with borrowed(spark):
+            claim_tables(Location.parse(output))
+            yield spark
+
+
+def _warn_of_catalog(spark: SparkSession, schema: str | None) -> None:
+    from graphpipe.publish.catalog import ends_with_spark
+
+    if schema and ends_with_spark(spark, schema):
+        print(
+            f"Warning: {schema} is in a catalog that ends when this Spark does. Set "
+            "spark.sql.catalogImplementation=hive, or name a schema in another catalog.",
+            file=sys.stderr,
+        )
 
 
 def partition(config: str | None, **options: Any) -> None:
@@ -56,6 +91,7 @@ def partition(config: str | None, **options: Any) -> None:
     with _session_for(settings) as spark:
         from graphpipe.jobs.partition import run_job
 
+        _warn_of_catalog(spark, settings.catalog_schema)
         outcome = run_job(spark, settings)
     print(summary(outcome))
 
@@ -100,9 +136,10 @@ def import_(**given: Any) -> None:
     from graphpipe.spark.session import borrowed
 
     options = validated(ImportOptions, {k: v for k, v in given.items() if v is not None})
-    reader = prepare(options)
+    on_disk = not any(Location.parse(place).root for place in (options.file, options.table))
+    reader = prepare(options) if on_disk else None  # Spark's settings may say how to reach a store.
     with _session(options.file, options.table) as spark, borrowed(spark):
-        said = import_list(spark, reader, options)
+        said = import_list(spark, reader or prepare(options), options)
     print(said)
 
 
@@ -128,10 +165,9 @@ def publish(output: str, run_id: str, force: bool) -> None:
     from graphpipe.publish.review import gates_of, review
     from graphpipe.publish.runs import publish as publish_run
     from graphpipe.reading.published import published_runs
-    from graphpipe.spark.session import borrowed
 
     folder = Location.parse(output)
-    with _session(folder) as spark, borrowed(spark):
+    with _writing_to(output) as spark:
         run_id = resolve_run_id(folder, run_id)
         with Lease(folder, run_id):
             manifest, rows = read_manifest(folder, run_id), published_runs(folder)
@@ -143,7 +179,8 @@ def publish(output: str, run_id: str, force: bool) -> None:
                 failures = review(folder, gates_of(manifest), manifest, rows).failures
             if failures and not force:
                 raise gates.refusal(folder, run_id, failures)
-            latest = publish_run(spark, folder, manifest)
+            _warn_of_catalog(spark, schema := manifest["settings"].get("catalog_schema"))
+            latest = publish_run(spark, folder, manifest, schema)
     warnings = [f"Warning: {warning}" for warning in manifest["warnings"]]
     print("\n".join([*warnings, publication(folder, run_id, latest)]))
 
@@ -158,14 +195,13 @@ def runs(output: str, json: bool) -> None:
 def prune(output: str, keep: int | None, wait_days: float, run_id: str | None, force: bool) -> None:
     from graphpipe.publish.prune import prune as prune_runs
     from graphpipe.publish.prune import prune_run
-    from graphpipe.spark.session import borrowed
 
     if (keep is not None and keep < 1) or not 0 <= wait_days <= timedelta.max.days:
         raise InputError("--keep must be at least 1, and --wait-days at least 0.")
     if force and run_id is None:
         raise InputError("--force goes with --run-id. With --keep, the latest run always stays.")
     folder = Location.parse(output)
-    with _session(folder) as spark, borrowed(spark):
+    with _writing_to(output) as spark:
         check_is_output(folder)
         if keep is None:
             pruned = prune_run(spark, folder, run_id or "", force)
@@ -183,6 +219,10 @@ def verify(output: str, run_id: str | None) -> None:
     from graphpipe.reading.verify import find_faults
 
     folder = Location.parse(output)
+    if folder.root and "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit may hold the keys.
+        from graphpipe.spark.classic import submitted_store_settings
+
+        access.adopt(submitted_store_settings())
     manifest, faults = find_faults(folder, name := resolve_run_id(folder, run_id))
     if faults:
         closing = "Restore these files, or run the job again under a new --run-id."
@@ -191,8 +231,33 @@ def verify(output: str, run_id: str | None) -> None:
     print(f"Run {manifest['run_id']} is whole: {files:,} files in {manifest['parts']:,} parts.")
 
 
+def check(config: str | None, **options: Any) -> None:
+    values = (read_config(config) if config else {}) | {k: v for k, v in options.items() if v}
+    given = validated(Places, {name: values.get(name) for name in Places.model_fields})
+    folders = {f"--{k.replace('_', '-')}": Location.parse(v) for k, v in given if v}
+    failed = False
+
+    def show(verdict: str, subject: str, text: str) -> None:
+        nonlocal failed
+        failed |= verdict == "FAILED"
+        print(f"{verdict:8}{subject:12}{text}", flush=True)
+
+    from graphpipe.jobs.check import check_cluster, check_driver
+
+    show(*check_driver())
+    with _session(inputs=list(folders.values())) as spark:
+        for finding in check_cluster(spark, folders):
+            show(*finding)
+    if failed:
+        raise GraphpipeError("This cluster cannot run the job yet. Mend what has FAILED above.")
+    print("This cluster can run the job.")
+
+
 def setup(s3: bool) -> None:
     from graphpipe.spark.jars import install_jars, require_java
 
+    if os.environ.get("SPARK_REMOTE"):
+        print("SPARK_REMOTE is set, and a Spark Connect server has its own jars. None is added.")
+        return
     require_java()
     print(f"The jars are in {install_jars(s3)}.")

@@ -12,7 +12,9 @@ from graphpipe.format.names import checked_run_id, is_run_id
 from graphpipe.storage.location import Location
 
 SIDES = ("in", "out")
-SHARDS, TABLES = "shards", "tables"
+SHARDS, TABLES, ANALYTICS = "shards", "tables", "analytics"
+TO_TABLES, TO_OUTPUT = "_tables.json", "_output.json"
+"""The `Link`s between an output and the folder of its tables, if they are apart."""
 WORK, ATTEMPTS, LOCKS = "_work", "_attempts", "_locks"
 REPORT = "report.html"
 ARRAY = ".npy"
@@ -142,23 +144,55 @@ def attempt_file(output: Location, run_id: str) -> Location:
     return output / ATTEMPTS / f"{run_id}.json"
 
 
+class Link(NamedTuple):
+    place: str
+    token: str
+    """The same in both directions, wherever either folder is moved to."""
+
+    @classmethod
+    def read(cls, file: Location) -> "Link | None":
+        try:
+            saved = file.read_json()
+            return cls(saved["place"], saved["token"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{file} is damaged. Restore it from a backup.") from None
+
+    def write(self, file: Location) -> None:
+        file.write_json(self._asdict())
+
+
+def tables_folder(output: Location) -> Location:
+    link = Link.read(output / TO_TABLES)
+    return Location.parse(link.place) if link else output / TABLES
+
+
+def tables_lost(output: Location) -> InputError:
+    return InputError(
+        f"The tables of {output} are no longer in {tables_folder(output)}. Restore them, or if "
+        "they have moved, run the job with --tables and their new folder."
+    )
+
+
 def table_folder(output: Location, name: str) -> Location:
-    return output / TABLES / name
+    return tables_folder(output) / name
 
 
-def rows_folder(output: Location, table: str, run_id: str) -> Location:
-    return table_folder(output, table) / f"run_id={checked_run_id(run_id)}"
+def rows_folder(table: Location, run_id: str) -> Location:
+    return table / f"run_id={checked_run_id(run_id)}"
 
 
 def analytics_table(output: Location, name: str, node_type: str) -> Location:
-    return output / "analytics" / name / node_type
+    apart = (output / TO_TABLES).exists()
+    return (tables_folder(output) if apart else output) / ANALYTICS / name / node_type
 
 
 def work_folder(output: Location, work_dir: str | None, name: str) -> Location:
     """Several outputs may share a `work_dir`."""
     if work_dir is None or Location.parse(work_dir) == output / WORK:
         return output / WORK / name
-    suffix = hashlib.sha256(output.spark.encode()).hexdigest()[:8]
+    suffix = hashlib.sha256(output.uri.encode()).hexdigest()[:8]
     return Location.parse(work_dir) / f"{name}-{suffix}"
 
 

@@ -14,7 +14,10 @@ _HEX = "[0-9a-f]{32}"
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TYPE = "[A-Za-z0-9_-]+"
 _DRAFT = rf"\.{_HEX}\.tmp"
-_BY_SPARK = rf"\.?(part-\d+-{_UUID}[-.][\w.]*parquet|_SUCCESS)(\.crc)?"
+_BY_SPARK = (
+    rf"\.?(part-\d+-{_UUID}[-.][\w.]*parquet|_SUCCESS)(\.crc)?"
+    rf"|part-\d+-tid-\d+-{_UUID}[-\w.]*parquet|_(started_|committed_(vacuum)?)\d+"  # Databricks.
+)
 _ARRAYS = "mirrors|hubs|label|indptr|indices|hub_rows|hub_pieces|in_degree|out_degree"
 _IN_TYPE = rf"ids\.parquet|({_ARRAYS})\.npy|{_DRAFT}|(features|splits)/([^/]+\.npy|{_DRAFT})?"
 _IN_RUN = re.compile(

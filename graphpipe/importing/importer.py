@@ -3,8 +3,6 @@
 import shlex
 from collections.abc import Callable
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -17,8 +15,7 @@ from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.text import Lines, read_rows
 from graphpipe.publish.delta import one_writer_of
 from graphpipe.sources.columns import id_column
-from graphpipe.sources.delta import cause
-from graphpipe.spark.failures import raise_if_outage
+from graphpipe.spark.failures import SPARK_ERRORS, cause, is_unreadable, raise_if_outage
 from graphpipe.storage.location import Location
 
 Reader = Callable[[SparkSession], tuple[DataFrame, list[str]]]
@@ -72,14 +69,16 @@ def import_list(spark: SparkSession, reader: Reader, options: ImportOptions) -> 
         writer = rows.write.format("delta").mode(options.mode)
         with one_writer_of(table), table.syncing_new_files():
             writer.option("overwriteSchema", options.mode == "overwrite").save(table.spark)
-    except (PySparkException, Py4JJavaError) as error:
+    except SPARK_ERRORS as error:
         raise_if_outage(error)
         if "DELTA_FAILED_TO_MERGE" in str(error) or "schema mismatch" in str(error):
             raise InputError(f"{table} has other columns or types than {options.file}.") from None
-        if not any(word in str(error) for word in ("FAILED_READ_FILE", "INFER_SCHEMA", "FOOTER")):
+        unread = ("while reading file", "INFER_SCHEMA", "FOOTER")
+        if not (is_unreadable(error) or any(word in str(error) for word in unread)):
             raise
-        reason = cause(error) if isinstance(error, PySparkException) else "it is damaged"
-        raise InputError(f"Cannot read {options.file} whole, in this --format: {reason}.") from None
+        raise InputError(
+            f"Cannot read {options.file} whole, in this --format: {cause(error)}."
+        ) from None
 
     held, ids = spark.read.format("delta").load(table.spark), id_columns(rows.columns)
     vertices = held.select(F.explode(F.array(*ids))).dropna().distinct().count()

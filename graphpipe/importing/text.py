@@ -11,6 +11,7 @@ from graphpipe.errors import InputError
 from graphpipe.importing.columns import id_columns
 from graphpipe.importing.layout import DIGITS, Layout, not_text, shown
 from graphpipe.importing.options import ImportOptions
+from graphpipe.spark import versions
 from graphpipe.storage.location import Location
 
 _NUMBER = r"(?i)^[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)$"
@@ -23,7 +24,7 @@ _STRAY_SHARE = 0.25
 
 def _is_integer(text: Column) -> Column:
     """Only if it comes back as written: `007` and `+7` are not."""
-    return F.coalesce(text.try_cast("long").cast("string") == text, F.lit(False))
+    return F.coalesce(versions.long_or_null(text).cast("string") == text, F.lit(False))
 
 
 def _is_number(text: Column) -> Column:
@@ -49,7 +50,7 @@ class Lines:
 
     def first(self, rows: DataFrame) -> tuple[int, str]:
         """Return the number and the text of the first of some lines."""
-        text = F.make_valid_utf8("line")
+        text = versions.valid_utf8(F.col("line"))
         (start, index), line = rows.select("place", text).orderBy("place").head()  # type: ignore[misc]
         block, within = F.col("place.file_block_start"), F.col("place.col2")
         before = (block < start) | ((block == start) & (within <= index))
@@ -83,7 +84,7 @@ class _Rows:
         like_data = ~data & fits & F.lit(not self.layout.comment_is_sure)
         return {
             "rows": data,
-            "binary": data & ~F.is_valid_utf8("line"),
+            "binary": data & ~versions.is_utf8(line),
             "quotes": data & ~F.col("whole"),
             "width": data & ~fits,
             "empty": data & _any([cell == "" for cell in ids]),
@@ -168,10 +169,10 @@ def _split(lines: Lines, layout: Layout) -> DataFrame:
         F.regexp_extract_all(ended, F.lit(pattern), 1),
         lambda field: F.when(
             field.startswith('"'),
-            F.replace(F.substring(field, 2, F.length(field) - 2), F.lit('""'), F.lit('"')),
+            F.replace(field.substr(F.lit(2), F.length(field) - 2), F.lit('""'), F.lit('"')),
         ).otherwise(field),
     )
-    starts = F.ltrim(line, F.lit(" \t")).startswith(layout.comment)
+    starts = F.regexp_replace(line, "^[ \t]+", "").startswith(layout.comment)
     return lines.frame.where(~at_top & ~line.rlike(f"^{grammar.blank}$")).withColumns(
         {
             "fields": fields,

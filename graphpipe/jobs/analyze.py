@@ -10,6 +10,7 @@ from graphpipe.encoding.encode import number_densely
 from graphpipe.format.layout import analytics_table
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
+from graphpipe.publish.apart import claim_tables
 from graphpipe.publish.delta import one_writer, replace_table
 from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.spark.session import borrowed
@@ -23,6 +24,7 @@ def run_analytics(spark: SparkSession, settings: Settings) -> list[Location]:
     progress, output = Progress(_STAGES), Location.parse(settings.output)
     with borrowed(spark), contextlib.ExitStack() as stack:
         pipeline = open_scratch(spark, stack, settings, progress)
+        claim_tables(output, settings.tables)
         work, degrees = pipeline.work, pipeline.degrees(pipeline.stage())
         with progress.stage("ids"):
             options = pipeline.encode_options

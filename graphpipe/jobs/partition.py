@@ -53,8 +53,9 @@ def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Out
             raise gates.refusal(run.output, run.run_id, run.attempt.failures)
         if not settings.no_publish:
             with progress.stage("publish"):
-                latest = runs.publish(spark, run.output, manifest)
-    return Outcome(run.output, manifest, progress.seconds, run.manifest is not None, latest, left)
+                latest = runs.publish(spark, run.output, manifest, settings.catalog_schema)
+    repeated, schema = run.manifest is not None, settings.catalog_schema
+    return Outcome(run.output, manifest, progress.seconds, repeated, latest, left, schema)
 
 
 def _build(run: Opened, pipeline: Pipeline) -> Built:

@@ -18,7 +18,16 @@ from graphpipe.sources.inputs import Inputs
 from graphpipe.storage.location import Location
 from graphpipe.version import __version__
 
-_NOT_SHAPING = {"output", "run_id", "as_of", "no_publish", "work_dir", *GATES}
+_NOT_SHAPING = {
+    "output",
+    "run_id",
+    "as_of",
+    "no_publish",
+    *GATES,
+    "work_dir",
+    "tables",
+    "catalog_schema",
+}
 _SHAPING_STATISTICS = {
     *("edges", "nodes", "undirected", "direction", "seed"),
     *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),

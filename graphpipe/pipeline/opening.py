@@ -18,7 +18,9 @@ from graphpipe.pipeline import identity
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import STATISTICS, Pipeline
 from graphpipe.publish import attempts
+from graphpipe.publish.apart import claim_tables
 from graphpipe.publish.attempts import Attempt
+from graphpipe.publish.catalog import Catalog
 from graphpipe.publish.delta import one_writer, tables_with_rows
 from graphpipe.publish.lease import Lease
 from graphpipe.reading.published import published_ids
@@ -27,7 +29,9 @@ from graphpipe.settings.schema import Schema
 from graphpipe.sources.copying import freeze_frames
 from graphpipe.sources.inputs import Inputs, open_inputs
 from graphpipe.spark.failures import explained
+from graphpipe.spark.probe import check_executors
 from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.session import engine_of
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 
@@ -69,7 +73,7 @@ class Opened:
 
     @functools.cached_property
     def runner(self) -> SparkRunner:
-        return SparkRunner(self.spark, self.work.folder, self.settings.block_edges)
+        return SparkRunner(self.work)
 
     @functools.cached_property
     def journal(self) -> Journal:
@@ -119,6 +123,13 @@ def open_run(
     spark: SparkSession, stack: contextlib.ExitStack, settings: Settings, statistics: bool = False
 ) -> Opened:
     """With `statistics`, the command stops at those, and other settings do not count."""
+    output, schema = Location.parse(settings.output), Schema.of(settings)
+    if settings.analytics and not statistics:
+        engine_of(spark).require_graphframes()
+    claim_tables(output, settings.tables)
+    if settings.catalog_schema and not statistics:
+        edge_types = [edge.name for edge in schema.edge_types]
+        Catalog(spark, output, settings.catalog_schema, schema.nodes, edge_types).check()
     while True:
         with contextlib.ExitStack() as trial:
             run, chose_start = _identify(spark, trial, settings, statistics)
@@ -130,7 +141,7 @@ def open_run(
 def _begin(run: Opened, chose_start: bool) -> bool:
     """Record the attempt and find its work. Return False if the run must be worked out anew."""
     attempt, output = run.attempt, run.output
-    run.work.check_shared()
+    _check_cluster(run.work, output)
     start = attempt.previous["run_id"] if attempt.previous and chose_start else None
     with one_writer(output) if start else contextlib.nullcontext():  # As `prune` decides.
         if start and not layout.manifest_file(output, start).exists():
@@ -141,6 +152,13 @@ def _begin(run: Opened, chose_start: bool) -> bool:
         attempt.record(output, "running")
         return False
     return True
+
+
+def _check_cluster(work: Work, output: Location) -> None:
+    """A folder within the output is taken to be shared as that is."""
+    apart = [layout.tables_folder(output), work.folder]
+    apart = [folder for folder in apart if not str(folder).startswith(f"{output}/")]
+    check_executors(work.spark, work.cores, [output, *apart])
 
 
 def _identify(
@@ -196,6 +214,8 @@ def open_scratch(
 ) -> Pipeline:
     """Open the inputs for a command that makes no run, and so has no use for owners."""
     with progress.stage("open"):
+        if settings.analytics:
+            engine_of(spark).require_graphframes()
         unowned = {"assignment": None, "assignment_where": None}
         nodes = {name: node.model_copy(update=unowned) for name, node in settings.nodes.items()}
         settings = settings.model_copy(update={"nodes": nodes, "method": "label-propagation"})
@@ -203,7 +223,7 @@ def open_scratch(
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)
     schema = Schema.of(settings, opened=True)
-    runner = SparkRunner(spark, work.folder, settings.block_edges)
+    runner = SparkRunner(work)
     return Pipeline(work, runner, settings, schema, inputs, progress)
 
 
@@ -241,5 +261,5 @@ def _scratch(
     stack.enter_context(Lease(output, name))
     work = Work(spark, layout.work_folder(output, settings.work_dir, name), settings.block_edges)
     stack.enter_context(work.cleared())
-    work.check_shared()
+    check_executors(spark, work.cores, [work.folder])
     return work

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 
 from graphpipe.analytics.staged import AnalyticsOptions, Scores, as_features, score
 from graphpipe.blocks.journal import Files
+from graphpipe.blocks.parquet import CHECKS_PAGES
 from graphpipe.encoding.encode import Encoded, EncodeOptions, encode
 from graphpipe.encoding.handles import Handles
 from graphpipe.encoding.nodes import NodeAttributes, NodeOptions, node_attributes
@@ -34,7 +35,6 @@ from graphpipe.sources.features import ValueOptions
 from graphpipe.sources.inputs import Inputs, with_frames
 from graphpipe.sources.stage import Staged, StageOptions, stage_inputs
 from graphpipe.spark.runner import SparkRunner
-from graphpipe.spark.session import tasks_done
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import DegreeOptions, Degrees, count_degrees
 from graphpipe.storage.location import Location
@@ -69,11 +69,17 @@ class Pipeline:
         kind: type[T],
         written: Callable[[T], Files] = lambda _: {},
     ) -> T:
+        def checked() -> T:
+            result = work()
+            if self.runner.journal and not CHECKS_PAGES:
+                self.runner.journal.audit()
+            return result
+
         self.runner.report = self.progress.report
-        with self.progress.stage(name, lambda: tasks_done(self.work.spark)):
+        with self.progress.stage(name, self.work.engine.tasks_done):
             if self.runner.journal and self.runner.journal.has(name):
                 self.progress.report("kept from earlier work")
-            return self.runner.checkpoint(name, work, kind, written)
+            return self.runner.checkpoint(name, checked, kind, written)
 
     @property
     def _values(self) -> ValueOptions:

@@ -18,6 +18,7 @@ from graphpipe.publish.delta import (
 )
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.shards.writer import Shards
+from graphpipe.spark.executors import frame_of
 from graphpipe.spark.session import side_by_side
 from graphpipe.spark.work import Frame, Work, union
 from graphpipe.stats.columns import degree, total_degree
@@ -84,7 +85,7 @@ def statistics_tables(work: Work, degrees: Degrees) -> dict[str, DataFrame]:
         )
         for (edge_type, side), histogram in profile.sides.items()
     ]
-    histogram = spark.createDataFrame(pa.concat_tables(histograms).combine_chunks()).coalesce(1)
+    histogram = frame_of(spark, pa.concat_tables(histograms))
     return {
         Table.SKEW: small_frame(spark, skew, _SKEW),
         Table.DEGREE_HISTOGRAM: histogram,
@@ -94,7 +95,7 @@ def statistics_tables(work: Work, degrees: Degrees) -> dict[str, DataFrame]:
 
 def _parts_table(spark: SparkSession, columns: Mapping[str, np.ndarray]) -> DataFrame:
     parts = np.arange(len(columns["vertices"]), dtype=np.int32)
-    return spark.createDataFrame(pa.table({"part": parts, **columns})).coalesce(1)
+    return frame_of(spark, pa.table({"part": parts, **columns}))
 
 
 def _with_degrees(rows: DataFrame, schema: Schema, node_type: str, *columns: str) -> DataFrame:

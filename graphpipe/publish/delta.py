@@ -8,22 +8,24 @@ from typing import Any
 
 import pyarrow as pa
 import tenacity
-from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.format.layout import (
+    ANALYTICS,
     BY_TYPE,
     LOCKS,
-    TABLES,
     Table,
     has_commit,
     rows_folder,
     table_folder,
+    tables_folder,
 )
 from graphpipe.format.names import checked_run_id
 from graphpipe.format.ownership import clear_rows
 from graphpipe.publish.lease import Lease
+from graphpipe.spark import sql
+from graphpipe.spark.executors import frame_of
 from graphpipe.storage.location import Location
 
 _WHOLE = [table for table in Table if table not in (Table.RUNS, *BY_TYPE)]
@@ -39,8 +41,8 @@ def read_table(spark: SparkSession, output: Location, name: str) -> DataFrame | 
 
 def table_names(output: Location) -> list[str]:
     names = []
-    for name in (output / TABLES).names():
-        if table_folder(output, name).is_folder():
+    for name in tables_folder(output).names():
+        if name != ANALYTICS and table_folder(output, name).is_folder():
             inside = table_folder(output, name).names()
             names += [name] if "_delta_log" in inside else [f"{name}/{kind}" for kind in inside]
     return names
@@ -48,9 +50,10 @@ def table_names(output: Location) -> list[str]:
 
 def tables_with_rows(output: Location, run_id: str, types: list[str] | None = None) -> list[str]:
     """List our tables that hold files of a run, whose node and edge `types` may be known."""
-    typed = [kind.of(name) for kind in BY_TYPE for name in table_folder(output, kind).names()]
+    folder = tables_folder(output)
+    typed = [kind.of(name) for kind in BY_TYPE for name in (folder / kind).names()]
     names = [*_WHOLE, *(n for n in typed if types is None or n.partition("/")[2] in types)]
-    return [name for name in names if rows_folder(output, name, run_id).exists()]
+    return [name for name in names if rows_folder(folder / name, run_id).exists()]
 
 
 def one_writer(output: Location) -> Lease:
@@ -74,7 +77,7 @@ def one_writer_of(table: Location) -> Iterator[None]:
 def small_frame(
     spark: SparkSession, rows: Iterable[Mapping[str, Any]], schema: pa.Schema
 ) -> DataFrame:
-    return spark.createDataFrame(pa.Table.from_pylist(list(rows), schema)).coalesce(1)
+    return frame_of(spark, pa.Table.from_pylist(list(rows), schema))
 
 
 def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> None:
@@ -102,12 +105,12 @@ def delete_rows(
 ) -> list[Location]:
     """Delete the runs' rows, and then the files that held them. Return any others found there."""
     if has_commit(table := table_folder(output, name)):
-        rows = F.col("run_id").isin(run_ids)
-        _commit(table, lambda: DeltaTable.forPath(spark, table.spark).delete(rows))
-    return [left for run_id in run_ids for left in clear_rows(rows_folder(output, name, run_id))]
+        rows = f"run_id IN ({', '.join(map(sql.literal, run_ids))})"
+        _commit(table, lambda: spark.sql(f"DELETE FROM {sql.delta_at(table)} WHERE {rows}"))
+    return [left for run_id in run_ids for left in clear_rows(rows_folder(table, run_id))]
 
 
-def _commit(table: Location, change: Callable[[], None]) -> None:
+def _commit(table: Location, change: Callable[[], object]) -> None:
     """Commit durably. A writer that takes no turn, such as an earlier release, can conflict."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: bool(_CONFLICT.search(str(error)))),

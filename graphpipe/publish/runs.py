@@ -10,6 +10,7 @@ from graphpipe.errors import InputError
 from graphpipe.format.layout import Table, latest_run_id, set_latest
 from graphpipe.format.manifest import Manifest
 from graphpipe.publish import attempts
+from graphpipe.publish.catalog import Catalog
 from graphpipe.publish.delta import one_writer, read_table, replace_rows, small_frame, table_names
 from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
@@ -31,7 +32,9 @@ _RUNS = pa.schema(
 )
 
 
-def publish(spark: SparkSession, output: Location, manifest: Manifest) -> str:
+def publish(
+    spark: SparkSession, output: Location, manifest: Manifest, catalog_schema: str | None
+) -> str:
     """Return the latest run's id. Safe to repeat from any point at which it was interrupted."""
     with one_writer(output):
         if (run_id := manifest["run_id"]) not in (published := published_ids(output)):
@@ -47,6 +50,9 @@ def publish(spark: SparkSession, output: Location, manifest: Manifest) -> str:
         if latest_run_id(output) != published[0]:
             set_latest(output, published[0])
     attempts.forget(output, run_id)
+    if catalog_schema:
+        types = manifest["node_types"], manifest["edge_types"]
+        Catalog(spark, output, catalog_schema, *types).register()
     return published[0]
 
 

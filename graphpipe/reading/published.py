@@ -5,7 +5,7 @@ from datetime import UTC
 from typing import Any
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import Table, has_commit, table_folder
+from graphpipe.format.layout import TABLES, TO_OUTPUT, Table, has_commit, table_folder, tables_lost
 from graphpipe.storage.delta_log import read_small_table
 from graphpipe.storage.location import Location
 
@@ -15,6 +15,8 @@ _TIMES = ("as_of", "published_at")
 def published_runs(output: Location) -> list[dict[str, Any]]:
     """Return the rows of the table `runs`, newest first."""
     if not has_commit(table := table_folder(output, Table.RUNS)):
+        if table.parent != output / TABLES and not (table.parent / TO_OUTPUT).exists():
+            raise tables_lost(output)
         return []
     rows = [
         row | {name: row[name].replace(tzinfo=UTC) for name in _TIMES}

@@ -31,8 +31,8 @@ def _axes(xlabel: str, ylabel: str = "", left: float = 0.17) -> Axes:
 def _uri(axes: Axes) -> str:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize=9, framealpha=0.7)
-    image, figure = io.BytesIO(), axes.get_figure(root=True)
-    assert figure is not None
+    image, figure = io.BytesIO(), axes.figure
+    assert isinstance(figure, Figure)
     with matplotlib.rc_context(_STYLE):
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from graphpipe.format.layout import TABLES, report_file, run_folder
+from graphpipe.format.layout import report_file, run_folder, tables_folder
 from graphpipe.format.manifest import Manifest
 from graphpipe.storage.location import Location
 
@@ -25,6 +25,7 @@ class Outcome:
     """The latest run afterwards; None if this one was not to be published."""
     left: list[Location]
     """What was found in the work folder, and is not ours."""
+    catalog_schema: str | None
 
 
 def summary(outcome: Outcome) -> str:
@@ -47,7 +48,7 @@ def summary(outcome: Outcome) -> str:
         f"edges {metrics['edge_imbalance']:.3f}",
         f"  seconds     {sum(outcome.seconds.values()):.1f}: {times}",
         f"  shards      {run_folder(outcome.output, run_id)}",
-        f"  tables      {outcome.output / TABLES}",
+        f"  tables      {tables_folder(outcome.output)}",
         f"  report      {report_file(outcome.output, run_id)}",
     ]
     if (moves := manifest["moves"]) and (start := manifest["previous"]):
@@ -57,9 +58,11 @@ def summary(outcome: Outcome) -> str:
             f"({share:.1%}), {moves['added']:,} were added and {moves['removed']:,} removed."
         )
     if manifest["dropped_edges"]:
-        lines.append(f"Dropped {manifest['dropped_edges']:,} edges; see tables/dropped_edges.")
+        lines.append(f"Dropped {manifest['dropped_edges']:,} edges; see the table dropped_edges.")
     lines += [f"Warning: {warning}" for warning in manifest["warnings"]]
     lines += left_alone(outcome.left)
+    if outcome.latest and outcome.catalog_schema:
+        lines.append(f"The tables and their _latest views are in {outcome.catalog_schema}.")
     if outcome.repeated:
         lines.append("This run was already complete, so nothing was recomputed.")
     return "\n".join([*lines, publication(outcome.output, run_id, outcome.latest)])
@@ -73,7 +76,7 @@ def statistics_summary(
     output: Location, run_id: str, profile: Profile | None, warnings: list[str]
 ) -> str:
     if profile is None:
-        return f"Run {run_id} is complete, and its statistics are in {output / TABLES}."
+        return f"Run {run_id} is complete, and its statistics are in {tables_folder(output)}."
     lines = []
     for key, histogram in profile.sides.items():
         lines.append(
@@ -84,7 +87,7 @@ def statistics_summary(
         hot = [f"{key['id']!r} ({key['salts']} salts)" for key in profile.hot[key]]
         lines.append(f"  {len(hot)} hot keys{': ' * bool(hot)}{', '.join(hot[:5])}")
     lines += [f"Warning: {warning}" for warning in warnings]
-    return "\n".join([*lines, f"The tables are in {output / TABLES}, under run_id {run_id}."])
+    return "\n".join([*lines, f"The tables are in {tables_folder(output)}, under run_id {run_id}."])
 
 
 def publication(output: Location, run_id: str, latest: str | None) -> str:

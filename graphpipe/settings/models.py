@@ -42,6 +42,12 @@ def _folder(text: str) -> str:
     return text
 
 
+def _catalog_schema(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)?", text):
+        raise ValueError("give SCHEMA or CATALOG.SCHEMA, in letters, digits, '_' and '-'")
+    return text
+
+
 def _previous(text: str) -> str:
     return text if text == "latest" else checked_run_id(text)
 
@@ -241,6 +247,22 @@ class Settings(Model):
     work_dir: Folder | None = option(
         None, "DIR", "Scratch space that all executors share. By default, _work in the output."
     )
+    tables: Folder | None = option(
+        None,
+        "DIR",
+        "Where the Delta tables live. By default, tables in the output, which remembers.",
+    )
+    catalog_schema: Annotated[str, AfterValidator(_catalog_schema)] | None = option(
+        None, "SCHEMA", "Register the tables there, with views such as vertices_latest."
+    )
+
+
+class Places(Model):
+    """The options of `graphpipe check`."""
+
+    output: Folder | None = option(None, "DIR", "The job's output folder.")
+    work_dir: Folder | None = option(None, "DIR", "Its work folder, if that is apart.")
+    tables: Folder | None = option(None, "DIR", "The folder of its tables, if that is apart.")
 
 
 ANALYTICS = {"pagerank": "pagerank", "components": "component", "distances": "distances"}

@@ -1,13 +1,11 @@
 """Find the user's columns and check their types."""
 
-from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.errors import InputError
-from graphpipe.sources.delta import cause
-from graphpipe.spark.failures import raise_if_outage
+from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 
 _LONG_DIGITS = 18
 _EXAMPLES = 5
@@ -60,8 +58,10 @@ def filtered(frame: DataFrame, condition: str | None, table: str) -> DataFrame:
     if condition is None:
         return frame
     try:
-        return frame.where(condition)
-    except PySparkException as error:
+        kept = frame.where(condition)
+        kept.selectExpr("1").schema  # noqa: B018  Or Connect would find a fault only later.
+        return kept
+    except SPARK_ERRORS as error:
         raise_if_outage(error)
         raise InputError(
             f"The filter {condition!r} does not work on {table}: {cause(error)}. "

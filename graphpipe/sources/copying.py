@@ -4,20 +4,14 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.errors import InputError, VanishedError
-from graphpipe.sources.delta import cause
 from graphpipe.sources.inputs import Input, Inputs
-from graphpipe.spark.failures import is_unreadable, raise_if_outage
+from graphpipe.spark.failures import SPARK_ERRORS, cause, failed_file, is_bad_value, raise_if_outage
 from graphpipe.spark.work import Frame, Measures, Work
-
-_DATA_ERROR = "22"
-"""The class of SQLSTATE for a failed cast, a division by zero and the like."""
 
 
 def copy_inputs(
@@ -27,10 +21,9 @@ def copy_inputs(
         work.expect_rows_of(table.frame)
     try:
         frames = work.write_all(name, [(table.frame, measures[k]) for k, table in tables.items()])
-    except (PySparkException, Py4JJavaError) as error:
+    except SPARK_ERRORS as error:
         raise_if_outage(error)
-        unreadable = "FAILED_READ_FILE" in str(error) and is_unreadable(error)
-        bad = isinstance(error, PySparkException) and (error.getSqlState() or "")[:2] == _DATA_ERROR
+        unreadable, bad = failed_file(error), is_bad_value(error)
         if (unreadable or bad) and len(tables) > 1:  # Find the one to blame.
             for key, table in tables.items():
                 copy_inputs(work, f"{name}/alone", {key: table}, measures)

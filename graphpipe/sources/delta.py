@@ -3,13 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from delta.tables import DeltaTable
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError
-from graphpipe.spark.failures import raise_if_outage
+from graphpipe.spark import sql
+from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.storage.location import Location
+from graphpipe.storage.retries import is_misuse
+
+_LOG = "_delta_log"
 
 
 @dataclass(frozen=True)
@@ -26,54 +29,80 @@ class Pin:
         return self.table_id == other.table_id and len(commits) < 2
 
 
-def cause(error: PySparkException) -> str:
-    """Return Spark's message without its plan or stack."""
-    return str(error).strip().split("\n")[0].split(" SQLSTATE")[0].rstrip(";. ")
-
-
 def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[DataFrame, Pin]:
     location = Location.parse(table)
     by_path = "/" in table or location.is_folder()
-    delta = _at_path(spark, location) if by_path else _in_catalog(spark, table)
+    log = _log_entries(location) if by_path else None
+    in_sql, table_id = _at_path(spark, location, log) if by_path else _in_catalog(spark, table)
     name = str(location) if by_path else table
-    table_id = delta.detail().select("id").collect()[0][0]
-    if version is None and by_path:  # Asking Delta would take a job.
-        log = (re.fullmatch(r"(\d{20})\.json", name) for name in (location / "_delta_log").names())
-        version = max((int(entry[1]) for entry in log if entry), default=None)
+    if version is None and log:  # Asking Delta would take a job.
+        entries = (re.fullmatch(r"(\d{20})\.json", name) for name in log)
+        version = max((int(entry[1]) for entry in entries if entry), default=None)
     if version is None:
-        version = delta.history(1).select("version").collect()[0][0]
+        version = spark.sql(f"DESCRIBE HISTORY {in_sql} LIMIT 1").select("version").collect()[0][0]
     reader = spark.read.format("delta").option("versionAsOf", version)
     try:
         frame = reader.load(location.spark) if by_path else reader.table(table)
         frame.schema  # noqa: B018
-    except PySparkException as error:
+    except SPARK_ERRORS as error:
         raise_if_outage(error)
         raise InputError(
             f"Cannot read version {version} of {name}: {cause(error)}. Choose one that exists."
         ) from None
-    entry = location / f"_delta_log/{version:020}.json"
-    commit = entry.sha256() if by_path and entry.exists() else None
+    entry = location / f"{_LOG}/{version:020}.json"
+    commit = entry.sha256() if log and entry.name in log else None
     return frame, Pin(name, table_id, version, commit)
 
 
-def _at_path(spark: SparkSession, location: Location) -> DeltaTable:
-    if (location / "_delta_log").names():
-        return DeltaTable.forPath(spark, location.spark)
+def _log_entries(table: Location) -> list[str] | None:
+    """Return None if only Spark can look. That is enough for an input."""
+    try:
+        return (table / _LOG).names()
+    except (OSError, InputError) as error:
+        if isinstance(error, OSError) and not is_misuse(error):
+            raise
+        return None
+
+
+def _table_id(spark: SparkSession, in_sql: str) -> str | None:
+    (detail,) = spark.sql(f"DESCRIBE DETAIL {in_sql}").select("format", "id").collect()
+    return detail["id"] if detail["format"] == "delta" else None
+
+
+def _at_path(spark: SparkSession, location: Location, log: list[str] | None) -> tuple[str, str]:
+    """Return its name in SQL, and its id. A Connect server may see a folder that we do not."""
+    in_sql, found = sql.literal(location.spark), "Spark finds no log there."
+    if log != [] or not location.exists():
+        try:
+            if table_id := _table_id(spark, in_sql):
+                return in_sql, table_id
+        except SPARK_ERRORS as error:
+            raise_if_outage(error)
+            found = f"Spark says: {cause(error)}."
+    if log != []:
+        remedy = "Give a Delta table's root folder, on storage that Spark reaches."
+        raise InputError(f"Cannot open {location} as a Delta table. {found} {remedy}")
+    raise _no_table(location)
+
+
+def _no_table(location: Location) -> InputError:
     if location.is_folder():
-        found = f"It holds {_some(location.names())} and no _delta_log."
+        found = f"It holds {_some(location.names())} and no {_LOG}."
     elif location.exists():
         found = "It is a file."
+    elif location.kind == "gcs":  # There the folder above is listed to its full depth.
+        found = "It does not exist."
     else:
         found = f"It does not exist; {location.parent} holds {_some(location.parent.names())}."
     above = location.parent
-    while above.path not in ("", "/") and not (above / "_delta_log").exists():
+    while above.path not in ("", "/") and not (above / _LOG).exists():
         above = above.parent
-    inside = (above / "_delta_log").exists()
+    inside = (above / _LOG).exists()
     remedy = f"Give the table's root, {above}." if inside else "Give a Delta table's root folder."
-    raise InputError(f"{location} is not a Delta table. {found} {remedy}")
+    return InputError(f"{location} is not a Delta table. {found} {remedy}")
 
 
-def _in_catalog(spark: SparkSession, name: str) -> DeltaTable:
+def _in_catalog(spark: SparkSession, name: str) -> tuple[str, str]:
     try:
         entry = spark.catalog.getTable(name)
     except AnalysisException as error:
@@ -85,11 +114,13 @@ def _in_catalog(spark: SparkSession, name: str) -> DeltaTable:
         ) from None
     if entry.isTemporary or entry.tableType == "VIEW":
         raise InputError(f"{name} is a view, which has no version to pin. Give a Delta table.")
+    in_sql = sql.identifier(*filter(None, [entry.catalog, *(entry.namespace or []), entry.name]))
     try:
-        return DeltaTable.forName(spark, name)
+        if table_id := _table_id(spark, in_sql):
+            return in_sql, table_id
     except AnalysisException as error:
         raise_if_outage(error)
-        raise InputError(f"{name} is a table of another format. Convert it to Delta.") from None
+    raise InputError(f"{name} is a table of another format. Convert it to Delta.")
 
 
 def _some(names: list[str]) -> str:

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.format.attributes import SPLIT
+from graphpipe.spark.failures import input_error
 
 CONFLICT = "conflict"
 _COMBINE: dict[str, Callable[[Column, Column], Column]] = {
@@ -32,17 +33,26 @@ def distinct_pairs(edges: DataFrame, merge: str | None) -> DataFrame:
     return pairs.groupBy("src", "dst").agg(*columns, conflict.alias(CONFLICT))
 
 
+def _add_integers(one: Column, other: Column) -> Column:
+    """Outside ANSI mode, as on Spark 3.5, a sum would wrap around in silence."""
+    fault = "--merge sum exceeds a 64-bit integer. Cast that feature to double."
+    return F.coalesce(F.try_add(one, other), input_error(fault))
+
+
 def _merged(field: T.StructField, merge: str) -> Column:
     is_list = isinstance(field.dataType, T.ArrayType)
     element = getattr(field.dataType, "elementType", field.dataType)
     if merge in ("sum", "mean") and not isinstance(element, T.FractionalType):
         element = T.LongType() if merge == "sum" else T.DoubleType()
     row = (F.col(field.name) if is_list else F.array(field.name)).cast(T.ArrayType(element))
+    combine = (
+        _add_integers if isinstance(element, T.LongType) and merge == "sum" else _COMBINE[merge]
+    )
     rows = F.sort_array(F.collect_list(row))  # Floats must be added in a fixed order.
     result = F.aggregate(
         F.slice(rows, 2, F.size(rows)),
         rows[0],
-        lambda a, b: F.zip_with(a, b, lambda x, y: _COMBINE[merge](x, y)),
+        lambda a, b: F.zip_with(a, b, lambda x, y: combine(x, y)),
     )
     if merge == "mean":
         result = F.transform(result, lambda total: (total / F.size(rows)).cast(element))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pyspark.sql import SparkSession
 
 from graphpipe.format.ownership import clear_data
-from graphpipe.spark.session import require_graphframes
+from graphpipe.spark.session import engine_of
 from graphpipe.storage.location import Location
 
 _CHECKPOINT_ROUNDS = "spark.graphx.pregel.checkpointInterval"
@@ -15,7 +15,7 @@ _CHECKPOINT_ROUNDS = "spark.graphx.pregel.checkpointInterval"
 @contextlib.contextmanager
 def checkpointing(spark: SparkSession, folder: Location) -> Iterator[None]:
     """Let GraphFrames cut its lineage in `folder`, and afterwards free what it left cached."""
-    require_graphframes()
+    engine_of(spark).require_graphframes()
     context = spark.sparkContext._jsc.sc()
     cached, before = set(spark._jsc.getPersistentRDDs()), context.checkpointDir()
     rounds = context.conf().get(_CHECKPOINT_ROUNDS, "-1")

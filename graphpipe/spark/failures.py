@@ -5,10 +5,23 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from pyspark.errors import PySparkException
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
 from graphpipe.errors import DamageError, GraphpipeError, InputError, StorageError
+from graphpipe.spark import versions
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import outage
 
+try:
+    from py4j.protocol import Py4JJavaError
+except ModuleNotFoundError:  # A bare Connect client has no JVM to hear from.
+    Py4JJavaError = PySparkException
+
+SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException, Py4JJavaError)
+_NAMED = re.compile(r"\[[A-Z_]+(\.[A-Z_]+)*\] .*")
+_WRAPPER = re.compile(r"\[(TASK_WRITE_FAILED|INTERNAL_ERROR)\]")
 _FULL = re.compile("No space left on device|Disk quota exceeded")
 _OUTAGE = re.compile(
     r".*(Status Code: (5\d\d|429|408)|AWS(ServiceThrottled|Status500|ClientIO|NoResponse)Exception|"
@@ -19,12 +32,36 @@ _UNREADABLE = re.compile(
     "FILE_NOT_EXIST|FileNotFoundException|ChecksumException|ParquetDecodingException|EOFException|"
     "is not a Parquet file|corrupted file|can not read class|uncompress|ZipException"
 )
-_FAILED_FILE = re.compile(r"FAILED_READ_FILE[.\w]*\] Encountered error while reading file (\S+)\. ")
 _OURS = re.compile(r"^graphpipe\.errors\.(\w+): (.*)", re.M)
 
 
 def _text(error: BaseException) -> str:
-    return f"{error}\n{getattr(error, '_stackTrace', None) or ''}"
+    stacks = [getattr(error, name, None) or "" for name in versions.STACK_ATTRIBUTES]
+    return f"{error}\n{''.join(stacks)}"
+
+
+def cause(error: BaseException) -> str:
+    """Return Spark's message without its plan or stack."""
+    text = str(error).strip()
+    if hasattr(error, "java_exception"):  # Its first line says only which call failed.
+        text = text.partition("\n: ")[2] or text
+    named = (line[0] for line in _NAMED.finditer(text) if not _WRAPPER.match(line[0]))
+    return next(named, text).split("\n")[0].split(" SQLSTATE")[0].rstrip(";. ")
+
+
+def failed_file(error: BaseException) -> str | None:
+    """Return the file that Spark found missing or damaged, if that is what went wrong."""
+    found = versions.FAILED_FILE.search(_text(error))
+    return unquote(found[found.lastindex or 0]) if found and is_unreadable(error) else None
+
+
+def input_error(message: str) -> Column:
+    """Fail the query that reaches this, so that `explained` raises an `InputError`."""
+    return F.raise_error(f"\n{InputError.__module__}.{InputError.__name__}: {message}\n")
+
+
+def is_bad_value(error: BaseException) -> bool:
+    return bool(versions.BAD_VALUE.search(_text(error)))
 
 
 def raise_if_outage(error: BaseException) -> None:
@@ -60,8 +97,8 @@ def explained(work: Location | None = None) -> Iterator[None]:
             kinds = {kind.__name__: kind for kind in (DamageError, InputError)}
             raise kinds.get(found[1], GraphpipeError)(found[2]) from error
         raise_if_outage(error)
-        if work and (found := _FAILED_FILE.search(text)) and is_unreadable(error):
-            _, inside, path = unquote(found[1]).partition(f"{work.path}/")
+        if work and (file := failed_file(error)):
+            _, inside, path = file.partition(f"{work.path}/")
             if inside:
                 raise DamageError.of(work / path, "was changed or deleted") from error
         raise

@@ -8,21 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pyspark
-from pyspark.find_spark_home import _find_spark_home
-
 from graphpipe.errors import GraphpipeError
+from graphpipe.spark import versions
 from graphpipe.storage.location import cache_folder
 
-DELTA_VERSION = "4.4.1"
-GRAPHFRAMES_VERSION = "0.12.3"
-_SPARK = ".".join(pyspark.__version__.split(".")[:2])
-PACKAGES = (
-    f"io.delta:delta-spark_{_SPARK}_2.13:{DELTA_VERSION},"
-    f"io.graphframes:graphframes-spark4_2.13:{GRAPHFRAMES_VERSION}"
-)
-S3_PACKAGES = "org.apache.hadoop:hadoop-aws:3.4.2"
-"""It must match Spark's Hadoop. With AWS's SDK it is 640 MB, so it is fetched only on need."""
+_ADDED = "added-by-graphpipe.txt"
+"""Beside Spark's jars: a Delta's coordinates, and then ours. pip leaves them when Spark changes."""
 
 
 def require_java() -> None:
@@ -36,7 +27,14 @@ def require_java() -> None:
 
 
 def _spark_jars() -> Path:
+    from pyspark.find_spark_home import _find_spark_home
+
     return Path(_find_spark_home(), "jars")
+
+
+def _added() -> list[str]:
+    record = _spark_jars() / _ADDED
+    return record.read_text().splitlines() if record.exists() else [versions.jars().delta]
 
 
 def _artifact(jar: str) -> str:
@@ -45,8 +43,11 @@ def _artifact(jar: str) -> str:
 
 def missing_jars(s3: bool = False) -> list[Path]:
     """Return the jars that this Spark lacks. The first call fetches them into a cache."""
+    wanted = versions.jars()
+    if _added()[0] != wanted.delta:
+        raise GraphpipeError(f"{_spark_jars()} has another Spark's Delta. Run `graphpipe setup`.")
     held, jars = {_artifact(jar.name) for jar in _spark_jars().glob("*.jar")}, []
-    for packages in [PACKAGES, *[S3_PACKAGES] * s3]:
+    for packages in [wanted.packages, *[wanted.s3] * s3]:  # With AWS's SDK the second is large.
         coordinates = [package.split(":") for package in packages.split(",")]
         families = [re.match(r"[a-z]+-[a-z]+", artifact) for _, artifact, _ in coordinates]
         if all(f and any(name.startswith(f[0]) for name in held) for f in families):
@@ -92,11 +93,18 @@ def _fetch(packages: str, folder: Path) -> None:
 
 def install_jars(s3: bool) -> Path:
     """Add the missing jars to Spark itself, so that a plain `spark-submit` finds them."""
+    wanted, folder, (delta, *names) = versions.jars(), _spark_jars(), _added()
     try:
-        for jar in missing_jars(s3):
-            shutil.copy(jar, _spark_jars())
+        if delta != wanted.delta:
+            for name in [*names, _ADDED]:
+                (folder / name).unlink(missing_ok=True)
+            names = []
+        if jars := missing_jars(s3):
+            (folder / _ADDED).write_text("\n".join([wanted.delta, *names, *(j.name for j in jars)]))
+        for jar in jars:
+            shutil.copy(jar, folder)
     except PermissionError:
-        packages = f"{PACKAGES},{S3_PACKAGES}" if s3 else PACKAGES
+        packages = f"{wanted.packages},{wanted.s3}" if s3 else wanted.packages
         raise GraphpipeError(
             f"Cannot write to {_spark_jars()}. Pass --packages {packages} to spark-submit instead."
         ) from None

@@ -9,42 +9,42 @@ import pickle
 import sys
 import uuid
 import zipimport
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from graphpipe.blocks.exchange import Blocks, Stored
 from graphpipe.blocks.runner import Runner, T
 from graphpipe.blocks.stores import Writer, store_of
 from graphpipe.blocks.tasks import Report, Task, task_count
+from graphpipe.spark.executors import Batches, on_executors
+from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 
 _FLAT_REDUCE_TASKS = 64
 _PICKLED = "pickled binary"
 
-Batches = Iterable[pa.RecordBatch]
 Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
 """Turns a task's rows into any number of results, each with a small note."""
 
 
 class SparkRunner(Runner):
-    def __init__(self, spark: SparkSession, folder: Location, block_edges: int = 1) -> None:
-        super().__init__(folder)
-        self._spark, self._block_edges = spark, block_edges
+    def __init__(self, work: Work) -> None:
+        super().__init__(work.folder)
+        self._work = work
         self.on_driver = False
         """Set for a graph so small that starting a job would take longer than any step."""
 
     def _execute(self, task: Task) -> Report:
         if self.on_driver:
             return super()._execute(task)
-        cores = self._spark.sparkContext.defaultParallelism
-        tasks = task_count(task.blocks, cores, self._block_edges)
+        tasks = task_count(task.blocks, self._work.cores, self._work.block_edges)
         job = functools.partial(_run, task, tasks)
-        reports = self._spark.range(0, tasks, 1, tasks).mapInArrow(job, _PICKLED)
+        reports = on_executors(self._work.spark.range(0, tasks, 1, tasks), job, _PICKLED)
         if tasks > _FLAT_REDUCE_TASKS:
-            reports = reports.repartition(math.isqrt(tasks)).mapInArrow(_add_up, _PICKLED)
+            reports = on_executors(reports.repartition(math.isqrt(tasks)), _add_up, _PICKLED)
         total: Report = functools.reduce(operator.add, _collected(reports))
         return total
 
@@ -56,7 +56,9 @@ class SparkRunner(Runner):
         Rows that are sent this way have no order, and can get no reply.
         """
         folder = self._new_folder()
-        shares = _collected(rows.mapInArrow(functools.partial(_ingested, step, folder), _PICKLED))
+        shares = _collected(
+            on_executors(rows, functools.partial(_ingested, step, folder), _PICKLED)
+        )
         store = store_of(folder, [written for written, _ in shares], receivers is not None)
         notes = [note for _, own in shares for note in own]
         return self._adopt(Blocks(kind, (store,), receivers)), notes

@@ -5,9 +5,9 @@ import logging
 import signal
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from pyspark import SparkContext
+from graphpipe.spark.engine import Engine
 
 _CANCEL_SECONDS = 10
 
@@ -17,17 +17,18 @@ class _Stop(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def stoppable(context: SparkContext) -> Iterator[None]:
+def stoppable(engine: Engine) -> Iterator[Callable[[], None]]:
     """On SIGTERM or SIGHUP, cancel our Spark jobs, unwind, and exit as a shell would report it.
 
-    A signal that the program handles or ignores itself is left to it.
+    A signal that the program handles or ignores itself is left to it. Yields the function that
+    cancels.
     """
     tag = f"graphpipe-{uuid.uuid4().hex}"
     received: list[int] = []
 
     def cancel() -> None:
         with contextlib.suppress(Exception):  # The JVM may have had the signal too.
-            context.cancelJobsWithTag(tag)
+            engine.cancel(tag)
 
     def stop(number: int, _: object) -> None:
         if not received:  # A second signal must not cut the unwinding short.
@@ -43,15 +44,14 @@ def stoppable(context: SparkContext) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
     numbers = [signal.SIGTERM, signal.SIGHUP] if in_main else []
     numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    context.addJobTag(tag)
     try:
         for number in numbers:
             signal.signal(number, stop)
-        yield
+        with engine.tagged(tag):
+            yield cancel
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
         if received:
             logging.disable(logging.NOTSET)
             raise SystemExit(128 + received[0]) from None
-        context.removeJobTag(tag)

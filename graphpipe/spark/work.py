@@ -4,15 +4,14 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.blocks.packed import chunk_rows
-from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.format.ownership import clear_data, clear_work
+from graphpipe.spark import versions
+from graphpipe.spark.session import engine_of
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import is_misuse
 
 _ROWS_PER_TASK = 2_000_000
 _WIDE_BATCH_ROWS = 256
@@ -37,6 +36,10 @@ class Frame:
 class Work:
     def __init__(self, spark: SparkSession, folder: Location, block_edges: int) -> None:
         self.spark, self.folder, self.chunk_rows = spark, folder, chunk_rows(2 * block_edges)
+        self.block_edges, self.engine = block_edges, engine_of(spark)
+        self.tasks = self.cores
+        """Of a shuffle."""
+        self._version = versions.parsed(spark.version)
 
     @contextlib.contextmanager
     def cleared(self) -> Iterator[None]:
@@ -45,34 +48,6 @@ class Work:
         finally:
             with contextlib.suppress(OSError):  # Never hide the job's own error.
                 clear_work(self.folder)
-
-    def check_shared(self) -> None:
-        """Fail early, and clearly, unless an executor can run our code and see the folder."""
-        marker = self.folder / "marker"
-        try:
-            marker.write_text("", durable=False)
-        except OSError as error:
-            if not is_misuse(error):
-                raise
-            raise InputError(
-                f"Cannot write to {self.folder.parent}: {error}. "
-                "Choose another --output or --work-dir."
-            ) from None
-        try:
-            seen = self.spark.sparkContext.parallelize([marker], 1).map(Location.exists).collect()
-        except Py4JJavaError as error:
-            if "ModuleNotFoundError" not in str(error):
-                raise
-            raise GraphpipeError(
-                "Spark's Python workers cannot import graphpipe or its dependencies. Install it "
-                "on the executors, and point PYSPARK_PYTHON at that environment."
-            ) from None
-        marker.remove()
-        if not seen[0]:
-            raise InputError(
-                f"Executors cannot see {self.folder.parent}. Give --output and --work-dir on "
-                "storage that the whole cluster shares."
-            )
 
     def fresh(self, name: str) -> Location:
         """Return an empty folder. The name starts with one that `format.ownership` lists."""
@@ -107,10 +82,10 @@ class Work:
         layout = {
             "parquet.enable.dictionary": False,
             "parquet.block.size": _ROW_GROUP_BYTES,
-            "parquet.block.row.count.limit": self.chunk_rows,  # Steps read a row group at a time.
+            **versions.parquet_options(self._version, self.chunk_rows),  # Steps read one at a time.
         }
         writer = union(members).write.mode("append").options(**layout)
-        writer.partitionBy([_MEMBER] * several).parquet(folder.spark, compression="lz4_raw")
+        writer.partitionBy([_MEMBER] * several).parquet(folder.spark)
         written, schema = [], _ddl(frames[0][0])
         for number, (_, measures) in enumerate(frames):
             found = {key: int(observations[number].get.get(key) or 0) for key in (_ROWS, *measures)}
@@ -134,7 +109,8 @@ class Work:
     def size_shuffles(self, rows: int) -> None:
         """Give shuffles enough partitions for this many rows, in whole waves of tasks."""
         waves = max(1, -(-rows // (_ROWS_PER_TASK * self.cores)))
-        self.spark.conf.set("spark.sql.shuffle.partitions", waves * self.cores)
+        self.tasks = waves * self.cores
+        self.engine.tune("spark.sql.shuffle.partitions", self.tasks)
 
     def expect_rows_of(self, rows: DataFrame) -> None:
         if "array<" in _ddl(rows):
@@ -142,15 +118,13 @@ class Work:
 
     def _expect_arrays(self) -> None:
         """Parquet is read in batches of rows, and the usual 4,096 arrays can fill the heap."""
-        self.spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
+        self.engine.tune("spark.sql.parquet.columnarReaderBatchSize", _WIDE_BATCH_ROWS)
+        for key, value in versions.settings_for_arrays(self._version).items():
+            self.engine.tune(key, value)
 
     @property
     def cores(self) -> int:
-        return self.spark.sparkContext.defaultParallelism
-
-    @property
-    def tasks(self) -> int:
-        return int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)
+        return self.engine.cores()
 
 
 def _ddl(rows: DataFrame) -> str:

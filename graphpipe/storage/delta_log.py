@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from graphpipe.errors import InputError
-from graphpipe.storage import s3
 from graphpipe.storage.location import Location
+from graphpipe.storage.retries import retried
 
 _LOG = "_delta_log"
 _ENTRY = re.compile(r"\d{20}\.(json|checkpoint.*\.parquet)")
@@ -22,19 +21,20 @@ _ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 
 
 @contextlib.contextmanager
-def log_of(table: Location) -> Iterator[tuple[str, dict[str, str] | None]]:
+def log_of(table: Location) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield the URI and the options with which to read a table's log and commit to it.
 
     `deltalake` decodes a path once too often, and so takes `a%41` for `aA`. Such a table's log
     is reached through a link.
     """
     if not _ESCAPE.search(os.path.realpath(table.path) if table.is_local else table.path):
-        yield str(table), s3.deltalake_options() if table.is_s3 else None
+        uri, options = retried(table.store.for_deltalake, table.path)
+        yield uri, {"allow_unsafe_rename": "true"} if table.is_volume else options  # No links.
     elif table.is_local:
         os.makedirs((table / _LOG).path, exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:
             os.symlink((table / _LOG).path, os.path.join(folder, _LOG))
-            yield folder, None
+            yield folder, {}
     else:
         raise InputError(f"deltalake cannot write to {table}. Choose a name without '%'.")
 
@@ -48,7 +48,7 @@ def read_small_table(table: Location) -> list[dict[str, Any]]:
             if file >= first:
                 with (Location.parse(name) / _LOG / file).create(durable=False) as copy:
                     copy.writelines((table / _LOG / file).pieces())
-        paths = pa.table(DeltaTable(name).get_add_actions())["path"].to_pylist()
+        paths = DeltaTable(name).get_add_actions()["path"].to_pylist()
     rows = []
     for path in paths:
         with (table / unquote(path)).open() as stream:

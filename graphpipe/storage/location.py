@@ -6,55 +6,32 @@ Every call to a store is retried. See `retries`.
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import io
 import json
 import os
 import re
-import shutil
-import tempfile
-import uuid
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import fs
 
-from graphpipe.errors import InputError
-from graphpipe.storage import s3
 from graphpipe.storage.retries import is_misuse, retried
+from graphpipe.storage.stores import kind_of, store_at
+from graphpipe.storage.stores.base import Info, OpenFile, Store
+from graphpipe.storage.stores.disk import Disk
 from graphpipe.storage.uris import split_uri
 
+VOLUMES = "/Volumes/"
 _PIECE_BYTES = 2**24
-
-
-def _filesystem(root: str) -> tuple[fs.FileSystem, str]:
-    """Return the filesystem at `scheme://authority`, and the prefix of its paths."""
-    scheme, _, authority = root.partition("://")
-    try:
-        if scheme in s3.SCHEMES:
-            return s3.filesystem(authority), authority
-        return _connect(root)
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and not is_misuse(error):
-            raise
-        raise InputError(f"Cannot open {root}: {error}. Give a path or a supported URI.") from None
-
-
-@functools.cache
-def _connect(root: str) -> tuple[fs.FileSystem, str]:
-    if not root:
-        return fs.LocalFileSystem(), ""
-    filesystem, prefix = retried(fs.FileSystem.from_uri, f"{root}/")
-    return filesystem, prefix.rstrip("/")
 
 
 class _RetriedFile(io.RawIOBase):
     """Reads by range, so that a failed read can be made again."""
 
-    def __init__(self, file: pa.NativeFile) -> None:
+    def __init__(self, file: OpenFile) -> None:
         self._file, self._position = file, 0
 
     def readable(self) -> bool:
@@ -64,11 +41,11 @@ class _RetriedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size())[whence]
+        self._position = offset + (0, self._position, self._file.size)[whence]
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        left = max(self._file.size() - self._position, 0)
+        left = max(self._file.size - self._position, 0)
         count = left if size < 0 else min(size, left)
         data: bytes = retried(self._file.read_at, count, self._position) if count else b""
         self._position += len(data)
@@ -116,12 +93,23 @@ class Location:
         return self.root + self.path
 
     @property
-    def is_local(self) -> bool:
-        return not self.root
+    def is_volume(self) -> bool:
+        """A Databricks volume is a mounted bucket. On macOS the same path is a disk."""
+        return not self.root and self.path.startswith(VOLUMES) and sys.platform == "linux"
 
     @property
-    def is_s3(self) -> bool:
-        return self.root.partition("://")[0] in s3.SCHEMES
+    def is_local(self) -> bool:
+        """Say if its files can be mapped and synced."""
+        return not (self.root or self.is_volume)
+
+    @property
+    def kind(self) -> str | None:
+        """Such as `disk` or `s3`; None if only Spark can reach it."""
+        return kind_of(self.root)
+
+    @property
+    def store(self) -> Store:
+        return store_at(self.root)
 
     @property
     def name(self) -> str:
@@ -132,55 +120,46 @@ class Location:
         return Location(self.root, self.path.rpartition("/")[0] or "/")
 
     @property
+    def uri(self) -> str:
+        """With Hadoop's scheme, and not percent-encoded."""
+        return re.sub("^gcs:", "gs:", re.sub("^s3:", "s3a:", self.root or "file://")) + self.path
+
+    @property
     def spark(self) -> str:
-        """This location as Spark must be given it: with a scheme, and not percent-encoded."""
-        return re.sub("^s3:", "s3a:", self.root or "file://") + self.path
+        """This location as Spark must be given it. Databricks refuses `file:` before a volume."""
+        return self.path if self.is_volume else self.uri
 
     @property
     def spark_pattern(self) -> str:
         """For Spark's file readers, which take some signs in a path as patterns."""
         return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.spark)
 
-    def connect(self) -> tuple[fs.FileSystem, str]:
-        """Return the filesystem and the path in it. A store that is not supported is refused."""
-        filesystem, prefix = _filesystem(self.root)
-        return filesystem, prefix + self.path
+    def _info(self) -> Info | None:
+        return retried(self.store.info, self.path)
 
-    def _info(self) -> fs.FileInfo:
-        filesystem, path = self.connect()
-        return retried(filesystem.get_file_info, path)
-
-    def listing(self, recursive: bool) -> dict[str, fs.FileInfo]:
+    def listing(self, recursive: bool) -> dict[str, Info]:
         """By the path below this folder. A file, or what does not exist, has nothing below it."""
-        filesystem, path = self.connect()
-        selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
-        try:
-            found = retried(filesystem.get_file_info, selector)
-        except NotADirectoryError:
-            return {}
-        return {info.path.removeprefix(path).strip("/"): info for info in found}
+        return retried(self.store.listing, self.path, recursive)
 
     def exists(self) -> bool:
-        return bool(self._info().type != fs.FileType.NotFound)
+        return self._info() is not None
 
     def is_folder(self) -> bool:
-        return bool(self._info().type == fs.FileType.Directory)
+        return (info := self._info()) is not None and info.is_folder
 
     def size(self) -> int | None:
         """Return a file's size, or None if it does not exist."""
-        size: int | None = self._info().size
-        return size
+        return info.size if (info := self._info()) else None
 
     def modified(self) -> float:
-        if (nanoseconds := self._info().mtime_ns) is None:
+        if (info := self._info()) is None or info.modified is None:
             raise FileNotFoundError(str(self))
-        return float(nanoseconds / 1e9)
+        return info.modified
 
     def files(self) -> dict[str, int]:
         """Return the size of every file below a folder, by its path from there."""
-        return {
-            path: info.size for path, info in self.listing(recursive=True).items() if info.is_file
-        }
+        found = self.listing(recursive=True)
+        return {path: info.size for path, info in found.items() if info.size is not None}
 
     def names(self) -> list[str]:
         """List a folder; one that does not exist is empty."""
@@ -191,8 +170,7 @@ class Location:
         return retried(pa.memory_map, self.path) if self.is_local else self.stream()
 
     def stream(self) -> pa.NativeFile:
-        filesystem, path = self.connect()
-        return pa.PythonFile(_RetriedFile(retried(filesystem.open_input_file, path)), "r")
+        return pa.PythonFile(_RetriedFile(retried(self.store.open, self.path)), "r")
 
     def pieces(self) -> Iterator[bytes]:
         with self.stream() as stream:
@@ -211,37 +189,13 @@ class Location:
 
         One that is not `durable` may come back empty or wrong after a power cut.
         """
-        filesystem, path = self.connect()
-        if filesystem.type_name in ("s3", "gcs"):
-            # An upload shows once it is closed, and Arrow closes it even after an error.
-            with tempfile.NamedTemporaryFile() as spool:
-                with pa.OSFile(spool.name, "wb") as stream:
-                    yield stream
-                retried(self._upload, spool.name)
-            return
-        draft = self.parent / f".{uuid.uuid4().hex}.tmp"
-        try:
-            with retried(draft._begin) as stream:
+        if isinstance(store := self.store, Disk) and self.is_local and durable:
+            with store.create(self.path, _sync) as stream:
                 yield stream
-            if durable and self.is_local:
-                _sync(draft.path)
-            retried(filesystem.move, draft.connect()[1], path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                filesystem.delete_file(draft.connect()[1])
-            raise
-        if durable:
             self.parent.sync_upwards()
-
-    def _begin(self) -> pa.NativeFile:
-        filesystem, path = self.connect()
-        filesystem.create_dir(path.rpartition("/")[0])
-        return filesystem.open_output_stream(path, compression=None)
-
-    def _upload(self, source: str) -> None:
-        filesystem, path = self.connect()
-        with open(source, "rb") as data, filesystem.open_output_stream(path, None) as upload:
-            shutil.copyfileobj(data, upload, _PIECE_BYTES)
+        else:
+            with store.create(self.path) as stream:
+                yield stream
 
     def sync_upwards(self) -> None:
         """Make a file or folder outlast a power cut, with the folders that lead to it.
@@ -264,7 +218,7 @@ class Location:
                 (self / path).sync_upwards()
 
     def read_text(self) -> str:
-        return str(b"".join(self.pieces()), "utf-8")
+        return str(retried(self.store.read, self.path), "utf-8")
 
     def write_text(self, text: str, durable: bool = True) -> None:
         def write() -> None:
@@ -281,6 +235,5 @@ class Location:
 
     def remove(self) -> None:
         """Delete a file, if it exists."""
-        filesystem, path = self.connect()
         with contextlib.suppress(FileNotFoundError):
-            retried(filesystem.delete_file, path)
+            retried(self.store.delete_file, self.path)

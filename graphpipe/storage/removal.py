@@ -5,8 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from pyarrow import fs
-
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import retried
 
@@ -17,7 +15,7 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
     Paths are relative, and a folder's ends with `/`. Links are neither followed nor deleted.
     """
     listed = folder.listing(recursive=True)
-    folders = {path for path, info in listed.items() if info.type == fs.FileType.Directory}
+    folders = {path for path, info in listed.items() if info.is_folder}
     folders |= _above(listed)  # An object store need not list them.
     paths = sorted({*listed, *folders}, key=lambda path: path.split("/"))
     left: list[str] = []
@@ -28,7 +26,7 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
         ):
             left.append(path)
 
-    filesystem, root = folder.connect()
+    store, root = folder.store, folder.path
     if left or _is_link(folder):
         opened = {"", *_above(left)}
         outermost = {path for path in paths if path.rpartition("/")[0] in opened} - {*left, *opened}
@@ -37,7 +35,7 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
         doomed = {root: True} if paths or folder.is_folder() else {}
     for path, is_folder in doomed.items():
         with contextlib.suppress(FileNotFoundError):
-            retried(filesystem.delete_dir if is_folder else filesystem.delete_file, path)
+            retried(store.delete_folder if is_folder else store.delete_file, path)
     return [folder / path for path in left]
 
 
@@ -46,4 +44,4 @@ def _above(paths: Iterable[str]) -> set[str]:
 
 
 def _is_link(entry: Location) -> bool:
-    return entry.is_local and os.path.islink(entry.path)
+    return not entry.root and os.path.islink(entry.path)

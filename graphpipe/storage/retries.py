@@ -19,14 +19,14 @@ BACK_OFF = tenacity.wait_exponential(0.1, max=8) + tenacity.wait_random(0, 0.1)
 _MISUSE = {
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR),
     *(errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL),
+    *(errno.ENOSYS, errno.EOPNOTSUPP, errno.ESPIPE),  # A mount that lacks what we need.
 }
 _EXHAUSTED = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM}
 _MISUSE_WORDS = re.compile(
-    r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|"
-    r"HTTP status (301|400|401|403)|Bucket '.*' not found|Not a valid bucket name|"
-    r"is a directory|[Nn]ot a regular file|non-directory entry exists|to load lib"
+    r"PERMISSION_DENIED|UNAUTHENTICATED|INVALID_ARGUMENT|Could not create a OAuth2|"
+    r"is a directory|[Nn]ot a regular file|non-directory entry exists"
 )
-"""Arrow gives most of a remote store's errors no number."""
+"""Arrow gives most of Google's errors no number, and some of a disk's."""
 
 
 def is_misuse(error: OSError) -> bool:

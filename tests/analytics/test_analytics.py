@@ -10,6 +10,8 @@ from graphpipe.cli import main
 from tests.processes import ROOT
 from tests.runs import assert_whole, delta, partition, read_delta
 
+pytestmark = pytest.mark.classic("analytics")
+
 
 def test_analytics_equal_networkx_on_a_real_graph(spark, datasets, tmp_path, capsys):
     flights = pq.read_table(datasets / "openflights/edges.parquet").to_pydict()

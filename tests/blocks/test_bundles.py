@@ -12,6 +12,7 @@ from graphpipe.blocks.packing import SLACK, pack, unpack
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
 from graphpipe.spark import runner as on_spark
+from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 
 
@@ -103,6 +104,6 @@ def test_a_task_holds_one_bundle_at_a_time(tmp_path, monkeypatch):
 
 def test_the_reports_of_many_tasks_are_added_up_on_executors(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(on_spark, "_FLAT_REDUCE_TASKS", 2)
-    runner = on_spark.SparkRunner(spark, Location.parse(tmp_path), block_edges=10**9)
+    runner = on_spark.SparkRunner(Work(spark, Location.parse(tmp_path), block_edges=10**9))
     all_to_all(runner, 6)
     assert runner.run(lambda n: (Listed(n), Summed(n)), one_each(range(6))) == ([*range(6)], 15)

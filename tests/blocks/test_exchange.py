@@ -16,6 +16,7 @@ from graphpipe.blocks.ranges import Keyed, Sampling, into_ranges, rank
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 from tests.processes import ROOT
 
@@ -25,7 +26,7 @@ KEYS = st.integers(0, 3) | st.integers(0, 2**63 - 1)
 @pytest.fixture(params=["memory", "files", "spark"])
 def runner(request, tmp_path):
     if request.param == "spark":
-        return SparkRunner(request.getfixturevalue("spark"), Location.parse(tmp_path))
+        return SparkRunner(Work(request.getfixturevalue("spark"), Location.parse(tmp_path), 1))
     return Runner(Location.parse(tmp_path) if request.param == "files" else None)
 
 

@@ -24,6 +24,7 @@ def run(*command, **environment):
 
 
 @pytest.mark.slow  # The DAG's test also goes through spark-submit.
+@pytest.mark.classic("launch of Spark")
 def test_plain_spark_submit_runs_the_job(tmp_path):
     edges = delta(tmp_path / "edges", src=[1, 2, 3, 4], dst=[2, 1, 4, 3])
     options = ["--edges", edges, "--output", tmp_path / "out", "--parts", 2, "--run-id", "r"]
@@ -34,6 +35,7 @@ def test_plain_spark_submit_runs_the_job(tmp_path):
     assert (tmp_path / "out/LATEST").read_text() == "r\n"
 
 
+@pytest.mark.classic("launch of Spark")
 def test_a_spark_without_delta_prints_the_remedy(tmp_path):
     home, bare = Path(pyspark.__file__).parent, tmp_path / "spark"
     (bare / "jars").mkdir(parents=True)
@@ -47,6 +49,7 @@ def test_a_spark_without_delta_prints_the_remedy(tmp_path):
     assert "Traceback" not in done.stdout + done.stderr
 
 
+@pytest.mark.classic("launch of Spark")
 def test_no_java_prints_the_remedy(tmp_path):
     done = run(BIN / "graphpipe", "demo", tmp_path, PATH=str(BIN), JAVA_HOME="")
     assert done.returncode == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import ENVIRONMENT, ROOT
+from tests.processes import ROOT, environment_with
 
 STEP = re.compile(r"```(sh|python)\n(.*?)```\n\n```text\n(.*?)```", re.S)
 VARIES = re.compile("  messages|  cut edges|imbalance|owns|layers of")
@@ -26,7 +26,7 @@ def test_each_step_prints_what_the_tutorial_shows(tmp_path, monkeypatch, capsys)
     for language, code, shown in steps:
         if language == "sh":
             command, options = ["bash", "-ec", code], {"stderr": subprocess.STDOUT, "text": True}
-            printed = subprocess.check_output(command, env=ENVIRONMENT | path, **options)
+            printed = subprocess.check_output(command, env=environment_with(**path), **options)
         else:
             exec(code, names)
             printed = capsys.readouterr().out

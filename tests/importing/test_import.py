@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_equals_the_clean_one(read, content, name, opti
         ("n,who,whom\n1,2,3\n", "edges.csv", "--src and --dst"),
         (CLEAN.encode("utf-16"), "edges.csv", "not UTF-8"),
         (CLEAN.encode() + b"Z\xfcrich,1\n", "edges.csv", "Line 7 .* not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "edges.csv.gz", "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "edges.csv.gz", "Cannot read"),
         (CLEAN + "\n4\n", "edges.csv", "Line 8 .* '4', does not have 2 fields"),
         (CLEAN + '4,"5\n', "edges.csv", "Line 7 .* quote"),
         (CLEAN + "4,\n", "edges.csv", "Line 7 .* empty id"),
@@ -88,7 +88,7 @@ def test_ids_and_values_stay_as_written(read):
 
 def test_a_skew_symmetric_matrix_equals_scipys(read, tmp_path):
     _, rows = read(MATRIX.format("skew-symmetric"), "m.mtx")
-    matrix = scipy.io.mmread(tmp_path / "m.mtx", spmatrix=False)
+    matrix = scipy.io.mmread(tmp_path / "m.mtx")
     assert sorted(rows) == sorted(zip(matrix.row + 1, matrix.col + 1, matrix.data, strict=True))
 
 

@@ -9,23 +9,29 @@ from pathlib import Path
 import pytest
 
 import graphpipe
+from tests.platforms import PLATFORM
 from tests.processes import ROOT, finished
 from tests.runs import assert_stores, assert_whole, delta
 
-pytestmark = pytest.mark.ci
+pytestmark = [pytest.mark.ci, pytest.mark.classic("launch of Spark")]
+VERSIONS = ["", "2.11"] if PLATFORM == "4.1" else [""]
+"""Which Airflow runs `spark-submit` has nothing to do with which Spark that starts."""
+EVENTS = ("asset_event", "dataset_event")
 TASKS = ["stats", "partition", "verify", "publish", "prune"]
 
 
-@pytest.fixture(scope="module")
-def airflow(tmp_path_factory):
+@pytest.fixture(scope="module", params=VERSIONS, ids=lambda version: version or "newest")
+def airflow(request, tmp_path_factory):
     """Give a function that runs the DAG for a date, and one that queries Airflow's database."""
     home = tmp_path_factory.mktemp("airflow")
 
-    def run(date, **config):
+    def run(date, master="local[*]", **config):
         usual = {"home": ROOT, "bin": Path(sys.executable).parent, "retry_minutes": 0}
         (home / "dag.yaml").write_text(json.dumps(usual | config, default=str))
         names = {
             "GRAPHPIPE_AIRFLOW_HOME": str(home),
+            "GRAPHPIPE_AIRFLOW": request.param,
+            "GRAPHPIPE_MASTER": master,
             "GRAPHPIPE_DAG_CONFIG": str(home / "dag.yaml"),
         }
         return finished(home / "log", [ROOT / "scripts/airflow", date], **names)
@@ -57,19 +63,31 @@ def test_the_dag_publishes_a_run_and_emits_its_asset(airflow, tmp_path):
     assert published.manifest["as_of"].startswith("2026-03-04")
     assert_whole(output, published)
     assert_stores(output, published, src, dst)
-    ((extra,),) = query("SELECT extra FROM asset_event")
+    ((events,),) = query(
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name IN (?, ?)", *EVENTS
+    )
+    ((extra,),) = query(f"SELECT extra FROM {events}")
     assert json.loads(extra) == {"run_id": published.run_id}
 
 
 @pytest.mark.parametrize("final", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_a_crash_is_retried_and_a_refusal_is_not(airflow, tmp_path, final):
+    """The master is Kubernetes, where the provider would not find our `spark-submit`."""
     (run, query), submit = airflow, tmp_path / "spark-submit"
     submit.write_text(
-        f'#!/bin/sh\ncase "$*" in *partition.py*) exit {final};; esac\n! mkdir "$0.crashed"\n'
+        f'#!/bin/sh\necho "$*"\ncase "$*" in *partition.py*) exit {final};; esac\n'
+        '! mkdir "$0.crashed"\n'
     )
     submit.chmod(0o755)
-    status, log = run(f"2026-04-0{final}", settings="unread", output=tmp_path / "out", bin=tmp_path)
-    assert status == 1, log
+    _, log = run(
+        f"2026-04-0{final}",
+        "k8s://https://127.0.0.1:1",
+        settings="unread",
+        output=tmp_path / "é",
+        bin=tmp_path,
+    )
+    assert "--master k8s://" in log
+    assert "driverEnv.PATH" not in log
     states = tasks(query)
     assert (states["stats"], states["partition"]) == (("success", 2), ("failed", 1))
     assert states["publish"][0] == "upstream_failed"

@@ -5,6 +5,8 @@ import pytest
 from chispa import assert_df_equality
 
 from graphpipe.pipeline import stages
+from graphpipe.spark.versions import INSTALLED
+from graphpipe.spark.work import Work
 from tests import graphs
 from tests.runs import (
     PLAIN,
@@ -25,7 +27,7 @@ def test_the_arrays_do_not_depend_on_files_plans_or_cores(spark, tmp_path, monke
         seven = delta(tmp_path / "seven", "append", src=src[rows], dst=dst[rows])
     options = {"parts": 4, "driver_edges": 10_000, "block_edges": 20_000, "no_publish": True}
     first = partition(spark, tmp_path / "out", edges=one, **options)
-    monkeypatch.setattr(type(spark.sparkContext), "defaultParallelism", 1)
+    monkeypatch.setattr(Work, "cores", 1)
     spark.conf.set("spark.sql.adaptive.enabled", True)
     try:
         second = partition(spark, tmp_path / "out", edges=seven, **options)
@@ -61,6 +63,7 @@ def test_extreme_ids_mixed_widths_and_odd_names(spark, tmp_path, monkeypatch):
     assert set(table(output, "vertices/node").id) == {*src, *dst}
 
 
+@pytest.mark.short
 def test_string_ids_undirected_with_an_edge_table(spark, tmp_path):
     given = [
         ("007", "7"),
@@ -70,7 +73,8 @@ def test_string_ids_undirected_with_an_edge_table(spark, tmp_path):
         ("a b", "a b"),
         ("", "A B"),
     ]
-    edges = spark.createDataFrame(given, "`it's ``a``.b` string, dst string collate UTF8_LCASE")
+    collation = "collate UTF8_LCASE" if INSTALLED >= (4,) else ""
+    edges = spark.createDataFrame(given, f"`it's ``a``.b` string, dst string {collation}")
     run = partition(
         spark, tmp_path, edges=edges, src="it's `a`.b", undirected=True, edge_table=True
     )
@@ -109,6 +113,7 @@ def test_vertices_but_no_edges_in_one_part(spark, tmp_path):
     assert_whole(tmp_path, run)
 
 
+@pytest.mark.short
 def test_typed_graph(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "SMALL_GRAPH", 0)
     rng = np.random.default_rng(0)

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from graphpipe.spark.engine import is_connect
 from tests.runs import assert_stores, assert_whole, delta, partition, table
 
 
 def counting_jobs(spark, output, **settings):
+    if is_connect(spark):  # There the jobs cannot be counted, and the rest is still checked.
+        return partition(spark, output, **settings), 0
     scheduler = spark._jsc.sc().dagScheduler()
     before = scheduler.numTotalJobs()
     run = partition(spark, output, **settings)

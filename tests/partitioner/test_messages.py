@@ -39,7 +39,8 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
 
 def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):
     edges = pq.read_table(datasets / "email-Enron/edges.parquet")
-    ids, (src, dst) = np.unique([edges["src"], edges["dst"]], return_inverse=True)
+    ids, ends = np.unique([edges["src"], edges["dst"]], return_inverse=True)
+    src, dst = ends.reshape(2, -1)
     refined = in_process.outcome(src, dst, len(ids), 8)[1]
     monkeypatch.setattr(
         multilevel, "refine_messages", lambda _, __, owners, *___, done: Owners(owners)

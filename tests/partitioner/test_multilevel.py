@@ -11,6 +11,7 @@ from graphpipe.partitioner.cluster import Clustering, cluster
 from graphpipe.partitioner.contract import contract
 from graphpipe.partitioner.finest import finest_level
 from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 from tests import graphs
 
@@ -44,7 +45,7 @@ def test_contraction_is_the_quotient_graph_and_respects_its_caps():
 def test_both_runners_give_the_same_assignment(spark, tmp_path):
     src, dst = graphs.communities()
     results = []
-    for runner in (Runner(), SparkRunner(spark, Location.parse(tmp_path))):
+    for runner in (Runner(), SparkRunner(Work(spark, Location.parse(tmp_path), 1))):
         _, owners = in_process.solve(
             src, dst, 3000, 6, runner, driver_edges=3000, block_size=20_000
         )

@@ -78,7 +78,7 @@ def test_an_outage_costs_neither_work_nor_pinned_versions(
     before, write_text = damage.files_below(output), Location.write_text
 
     def failing(self, *arguments, **options):
-        if self.name == "marker":
+        if self.name.endswith(".tmp"):
             raise OSError(errno.EIO, "Input/output error")
         write_text(self, *arguments, **options)
 

@@ -10,12 +10,14 @@ from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.pipeline import stages
 from graphpipe.publish.delta import replace_rows
+from graphpipe.spark.engine import is_connect
 from graphpipe.storage.location import Location
 from tests.runs import assert_stores, assert_whole, delta, partition, table
 
 SRC, DST = [1, 2, 3, 4], [2, 1, 4, 3]
 
 
+@pytest.mark.short
 def test_the_life_of_an_output_folder(spark, tmp_path, capsys):
     output, edges = tmp_path / "out", delta(tmp_path / "edges", src=SRC, dst=DST)
     arguments = ["partition", "--edges", edges, "--output", str(output), "--parts", "2"]
@@ -64,6 +66,7 @@ def test_a_repeat_keeps_the_first_attempts_version_and_time(spark, tmp_path, mon
     assert len(table(output, "runs")) == 1
 
 
+@pytest.mark.short
 def test_one_version_of_a_catalog_table_is_read_throughout(spark, tmp_path, monkeypatch):
     spark.sql("""CREATE TABLE links (a LONG, dst LONG) USING delta TBLPROPERTIES
         (delta.enableDeletionVectors = true, delta.columnMapping.mode = 'name')""")
@@ -87,7 +90,8 @@ def test_dataframes_are_known_by_their_rows_and_the_session_is_left_alone(spark,
     edges.count()
 
     def state():
-        return spark.conf.getAll, set(spark._jsc.getPersistentRDDs()), edges.storageLevel
+        cached = None if is_connect(spark) else set(spark._jsc.getPersistentRDDs())
+        return dict(spark.sql("SET").collect()), cached, edges.storageLevel
 
     before = state()
     first = partition(spark, tmp_path, edges=edges)

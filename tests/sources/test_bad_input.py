@@ -3,7 +3,9 @@
 import pytest
 
 from graphpipe.cli import main
-from tests.runs import assert_stores, delta, partition, table
+from graphpipe.sources.delta import pin_table
+from graphpipe.storage.location import Location
+from tests.runs import assert_stores, delta, partition, settings, table
 
 
 @pytest.fixture
@@ -16,6 +18,7 @@ def refused(spark, tmp_path, capsys):
         assert "Traceback" not in error
         for word in words:
             assert word in error[error.index("Error: ") :]
+        assert len(error[error.index("Error: ") :].splitlines()) == 1
         assert not [path for path in output.rglob("*") if path.is_file()]
 
     return check
@@ -35,12 +38,14 @@ def test_bad_edges(refused, tmp_path, columns, words):
     refused(words, delta(tmp_path / "edges", **columns))
 
 
-def test_bad_filters_and_versions(refused, tmp_path):
+@pytest.mark.short
+def test_bad_filters_and_versions(refused, spark, tmp_path):
     edges = delta(tmp_path / "edges", src=[1], dst=[2], note=["x"])
     refused(["no edges and no vertices"], edges, "--where", "src > 5")
     refused(["activ", "src, dst, note"], edges, "--where", "activ")
     refused(["does not work"], edges, "--where", "src >")
-    refused(["CAST_INVALID_INPUT"], edges, "--where", "cast(note as int) > 0")
+    with settings(spark, {"spark.sql.ansi.enabled": True}):
+        refused(["CAST_INVALID_INPUT"], edges, "--where", "cast(note as int) > 0")
     refused(["version 9"], edges, "--edges-version", 9)
 
 
@@ -69,6 +74,20 @@ def test_what_is_not_a_delta_table(refused, spark, tmp_path):
     refused(["another format"], "parquet_edges")
     refused(["neither a folder nor a table", "parquet_edges"], "nothing")
     refused(["neither a folder nor a table"], "x; DROP TABLE parquet_edges")
+
+
+def test_an_input_needs_only_spark_to_reach_it(refused, spark, tmp_path, monkeypatch):
+    def forbidden(self):
+        if "edges" in self.path.removeprefix(str(tmp_path)):
+            raise PermissionError
+        return names(self)
+
+    edges, names = delta(tmp_path / "edges ${a}'", src=[1], dst=[2]), Location.names
+    monkeypatch.setattr(Location, "names", forbidden)
+    delta(edges, "append", src=[3], dst=[4])
+    frame, pin = pin_table(spark, edges, None)
+    assert (frame.count(), pin.version, pin.commit) == (2, 1, None)
+    refused(["Cannot open dbfs:///mnt/e", "No FileSystem for scheme"], "dbfs:/mnt/e")
 
 
 def test_options_drop_bad_edges_and_keep_them_in_a_table(spark, tmp_path):

@@ -36,6 +36,7 @@ def standalone(folder):
 
 
 @pytest.mark.ci
+@pytest.mark.classic("launch of Spark")
 def test_a_cluster_that_loses_an_executor_gives_local_modes_shards(undisturbed, tmp_path):
     settings, expected = undisturbed
     log, job = tmp_path / "job.log", [ROOT / "jobs/partition.py", *flags(settings), "--no-publish"]

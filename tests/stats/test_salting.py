@@ -37,6 +37,7 @@ def records_read_by_join_tasks(spark, frame, name):
     return [m.shuffleReadMetrics().recordsRead() for m in metrics]
 
 
+@pytest.mark.classic("view of the JVM's tasks")
 @pytest.mark.usefixtures("plain_shuffles")
 @pytest.mark.parametrize("src", ["id", "7L"], ids=["distinct edges", "one edge repeated"])
 def test_a_key_with_half_the_edges_overloads_no_task(spark, tmp_path, src):

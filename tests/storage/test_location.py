@@ -11,7 +11,6 @@ from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.publish.lease import Lease
 from graphpipe.shards.files import PartWriter
-from graphpipe.storage import location as storage
 from graphpipe.storage import retries
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
@@ -22,7 +21,7 @@ from graphpipe.storage.removal import remove_where
 )
 def test_a_uri_is_never_taken_for_a_local_folder(tmp_path, monkeypatch, capsys, output):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ARROW_LIBHDFS_DIR", str(tmp_path))  # So that no client looks for a cluster.
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path))  # So that no client looks for a cluster.
     with pytest.raises(InputError, match=output.partition(":")[0].lower()):
         (Location.parse(output) / "LATEST").write_text("r")
     assert main(["verify", output]) == 2
@@ -31,7 +30,13 @@ def test_a_uri_is_never_taken_for_a_local_folder(tmp_path, monkeypatch, capsys, 
 
 @pytest.mark.parametrize(
     ("text", "path"),
-    [("file:/a%20b", "/a b"), ("file:///a#b", "/a#b"), ("/a%41", "/a%41"), ("/x/dbfs:/a", None)],
+    [
+        ("file:/a%20b", "/a b"),
+        ("file:///a#b", "/a#b"),
+        ("/a%41", "/a%41"),
+        ("dbfs:/Volumes/a", "/Volumes/a"),
+        ("/x/dbfs:/a", None),
+    ],
 )
 def test_what_is_a_local_path(text, path):
     assert Location.parse(text) == Location("", path or text)
@@ -61,7 +66,7 @@ class Failing:
 def failing(monkeypatch):
     monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_none())
     store = Failing(0.2)
-    monkeypatch.setattr(storage, "_connect", lambda _: (store, ""))
+    monkeypatch.setattr(Location.parse("/").store, "_filesystem", store)
     return store
 
 

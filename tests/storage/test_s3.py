@@ -1,6 +1,6 @@
 """A run from S3 to S3, against SeaweedFS on loopback."""
 
-import os
+import base64
 
 import numpy as np
 import pyarrow as pa
@@ -9,29 +9,27 @@ import torch
 from deltalake import DeltaTable, write_deltalake
 
 import graphpipe
-from benchmarks.seaweed import KEY, SECRET, WEED, serving
+from benchmarks.seaweed import KEY, SECRET
 from graphpipe.cli import main
+from graphpipe.publish.apart import claim_tables
+from graphpipe.reading.run import files_of
+from graphpipe.storage import access
 from graphpipe.storage.location import Location
+from graphpipe.storage.stores import s3
 from graphpipe.training import write_results
-from tests.processes import GRAPHPIPE, finished, started, wait_for
+from tests.processes import GRAPHPIPE, ROOT, SPARK, finished, started, wait_for
 from tests.proxy import FailingProxy
 from tests.runs import checksums, delta, partition
 
-pytestmark = pytest.mark.skipif(not WEED, reason="SeaweedFS's weed is not installed")
-
 
 @pytest.fixture(scope="module")
-def variables(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("s3")) as store:
-        yield store.variables
+def variables(emulator):
+    return emulator("s3").variables
 
 
 @pytest.fixture(autouse=True)
-def reaching_the_server(variables, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
+def reaching_the_server(no_other_store, reach):
+    reach("s3")
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +43,7 @@ def on_disk(spark, variables, tmp_path_factory):
 
 
 @pytest.mark.ci
+@pytest.mark.classic("launch of Spark")
 def test_a_run_made_on_a_store_that_fails_a_tenth_of_its_calls(
     variables, on_disk, tmp_path, capsys
 ):
@@ -85,17 +84,50 @@ def test_a_run_made_on_a_store_that_fails_a_tenth_of_its_calls(
         graphpipe.open("s3://lake/out", cache=tmp_path / "other").part(0).csr()
 
 
+@pytest.mark.ci
+@pytest.mark.classic("launch of Spark")
+def test_verify_takes_the_keys_that_spark_submit_has(emulator, on_disk, tmp_path):
+    """One of them is in a keystore of Hadoop's."""
+    hadoop, store = dict(emulator("s3").hadoop), f"jceks://file{tmp_path}/keys.jceks"
+    shell = [
+        SPARK / "bin/spark-class",
+        "org.apache.hadoop.security.alias.CredentialShell",
+        "create",
+    ]
+    shell += [key := "fs.s3a.secret.key", "-value", hadoop.pop(key), "-provider", store]
+    assert finished(tmp_path / "log", shell)[0] == 0
+    hadoop["hadoop.security.credential.provider.path"] = store
+    source = files_of(on_disk).output
+    for path in (source / "shards").files():
+        with Location.parse(f"s3://lake/copy/shards/{path}").create() as stream:
+            stream.writelines((source / "shards" / path).pieces())
+    submit = [
+        SPARK / "bin/spark-submit",
+        *(f"--conf=spark.hadoop.{k}={v}" for k, v in hadoop.items()),
+    ]
+    submit += [ROOT / "jobs/verify.py", "s3://lake/copy", "--run-id", on_disk.run_id]
+    unset = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+    status, said = finished(tmp_path / "log", submit, **unset)
+    assert (status, "is whole" in said) == (0, True), said
+
+
+def test_a_bucket_that_does_not_exist_is_bad_input():
+    with pytest.raises(graphpipe.InputError, match=r"Cannot use s3://nothing/out: .*NoSuchBucket"):
+        claim_tables(Location.parse("s3://nothing/out"))
+
+
 def test_a_short_outage_is_waited_out(variables, monkeypatch):
     file = Location.parse("s3://lake/patient")
     with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         for call in (lambda: file.write_text("text"), file.read_text, file.parent.names):
-            proxy.fail_next(7)  # Arrow gives up after 3.
+            proxy.fail_next(7)
             call()
         assert (file.read_text(), proxy.failed) == ("text", 21)
 
 
 @pytest.mark.slow
+@pytest.mark.classic("launch of Spark")
 @pytest.mark.parametrize("moment", ["stage: started", "shards: started"])
 def test_a_long_outage_exits_1_and_costs_no_work(variables, on_disk, tmp_path, moment):
     output, log = f"s3://lake/{moment[:4]}", tmp_path / "log"
@@ -117,16 +149,25 @@ def test_a_long_outage_exits_1_and_costs_no_work(variables, on_disk, tmp_path, m
     assert checksums(graphpipe.open(output)) == checksums(on_disk)
 
 
-def test_a_failed_write_leaves_no_object():
-    def fail():
-        with file.create() as stream:
-            stream.write(b"half")
-            raise KeyboardInterrupt
+def test_a_large_file_goes_in_pieces(monkeypatch):
+    monkeypatch.setattr(s3, "_ONE_REQUEST_BYTES", 1)
+    file, data = Location.parse("s3://lake/large"), np.random.default_rng(0).bytes(20 * 2**20)
+    with file.create() as stream:
+        stream.write(data)
+    assert b"".join(file.pieces()) == data
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-test-slip")
+    with pytest.raises(PermissionError):
+        file.write_text("text")
 
-    file = Location.parse("s3://lake/half")
-    with pytest.raises(KeyboardInterrupt):
-        fail()
-    assert not file.exists()
+
+def test_what_a_customers_key_encrypts_needs_that_key():
+    key, file = base64.b64encode(bytes(32)).decode(), Location.parse("s3://lake/secret")
+    access.adopt({"fs.s3a.encryption.algorithm": "SSE-C", "fs.s3a.encryption.key": key})
+    file.write_text("text")
+    assert (file.read_text(), file.size()) == ("text", 4)
+    access.adopt({})
+    with pytest.raises(PermissionError):
+        file.read_text()
 
 
 def test_wrong_or_misplaced_keys_are_named_and_not_shown(monkeypatch, capsys):

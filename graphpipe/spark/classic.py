@@ -1,0 +1,157 @@
+"""A classic session, whose JVM is beside this process."""
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from graphpipe.errors import GraphpipeError
+from graphpipe.spark import versions
+from graphpipe.spark.engine import Engine
+from graphpipe.spark.jars import missing_jars, require_java
+from graphpipe.storage import access
+
+_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_LOCAL_MEMORY = "3g"
+_COLLECTOR = "-XX:+UseParallelGC -XX:NewRatio=7"
+"""Garbage fills the young generation, however large that is, so it gets an eighth of the heap."""
+_REUSED_BYTES = str(2**29)
+"""Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+_SECRETS = (access.S3_KEY, access.S3_SECRET, access.S3_TOKEN, "fs.s3a.encryption.key")
+
+
+class Classic(Engine):
+    def cores(self) -> int:
+        return self.spark.sparkContext.defaultParallelism
+
+    def tasks_done(self) -> float | None:
+        tracker = self.spark.sparkContext.statusTracker()
+        stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+        tasks = sum(stage.numTasks for stage in stages)
+        return sum(stage.numCompletedTasks for stage in stages) / tasks if tasks else None
+
+    def store_settings(self) -> dict[str, str]:
+        return _wanted(self.spark._jsparkSession.sessionState().newHadoopConf())
+
+    @contextlib.contextmanager
+    def tagged(self, tag: str) -> Iterator[None]:
+        self.spark.sparkContext.addJobTag(tag)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Exception):  # A signal may have ended the JVM.
+                self.spark.sparkContext.removeJobTag(tag)
+
+    def cancel(self, tag: str) -> None:
+        self.spark.sparkContext.cancelJobsWithTag(tag)
+
+    @contextlib.contextmanager
+    def freeing_delta_cache(self) -> Iterator[None]:
+        cached = set(self.spark._jsc.getPersistentRDDs())
+        try:
+            yield
+        finally:
+            for number, rdd in dict(self.spark._jsc.getPersistentRDDs()).items():
+                if number not in cached and (rdd.name() or "").startswith("Delta"):
+                    rdd.unpersist(False)
+
+    def require_graphframes(self) -> None:
+        _require_class("org.graphframes.GraphFrame", "GraphFrames")
+
+
+def submitted_store_settings() -> dict[str, str]:
+    """Return those that `spark-submit` was given, and start no application."""
+    SparkContext._ensure_initialized()
+    jvm = cast(Any, SparkContext._jvm)
+    return _wanted(
+        jvm.org.apache.spark.deploy.SparkHadoopUtil.get().newConfiguration(SparkConf()._jconf)
+    )
+
+
+def _wanted(hadoop: Any) -> dict[str, str]:
+    found = dict(hadoop.getValByRegex(access.WANTED))
+    if hadoop.get("hadoop.security.credential.provider.path"):
+        found |= {key: "".join(hadoop.getPassword(key) or "") for key in _SECRETS}
+    return {key: value.strip() for key, value in found.items() if value.strip()}
+
+
+def start(s3: bool) -> SparkSession:
+    """Join the JVM of `spark-submit`, or start a local one on loopback. Say if it needs `s3`."""
+    if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
+        _prepare_local_launch(s3)
+    SparkContext._ensure_initialized()
+    _require_class("io.delta.tables.DeltaTable", "Delta Lake")
+    conf = SparkConf()
+    if s3:
+        _require_class("org.apache.hadoop.fs.s3a.S3AFileSystem", "S3 client", s3=True)
+        _tell_hadoop_of_s3(conf)
+    if conf.get("spark.master", "local").startswith("local"):
+        for key, value in _LOCAL_DEFAULTS.items():
+            conf.setIfMissing(key, value)
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        conf.setIfMissing(f"spark.executorEnv.{name}", _REUSED_BYTES)
+    extensions = [name for name in conf.get("spark.sql.extensions", "").split(",") if name]
+    if not any("delta" in name.lower() for name in extensions):
+        conf.set("spark.sql.extensions", ",".join([*extensions, _EXTENSION]))
+    conf.setIfMissing("spark.sql.catalog.spark_catalog", _CATALOG)
+    conf.setIfMissing("spark.log.level", "ERROR")
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _tell_hadoop_of_s3(conf: SparkConf) -> None:
+    """Spark copies the keys from the environment by itself, and keeps them out of its logs."""
+    given, endpoint = access.current(), f"spark.hadoop.{access.S3_ENDPOINT}"
+    if address := conf.get(endpoint, None) or given.get(access.S3_ENDPOINT):
+        given[access.S3_ENDPOINT] = address
+        conf.set(endpoint, address).setIfMissing("spark.hadoop.fs.s3a.path.style.access", "true")
+    if region := access.s3_region(given) or (address and access.ANY_REGION):
+        conf.setIfMissing(f"spark.hadoop.{access.S3_REGION}", region)
+
+
+def _prepare_local_launch(s3: bool) -> None:
+    """Memory and jars must be on the JVM's command line; from Python they come too late."""
+    require_java()
+    logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    arguments = [
+        *("--name", "graphpipe", "--master", os.environ.get("GRAPHPIPE_MASTER", "local[*]")),
+        *("--conf", "spark.ui.showConsoleProgress=false"),
+        # Over TCP each task waits 40 ms more.
+        *("--conf", "spark.python.unix.domain.socket.enabled=true"),
+        *("--conf", "spark.python.daemon.module=graphpipe.spark.daemon"),
+        *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
+        *("--driver-java-options", f"{_COLLECTOR} -Dlog4j2.configurationFile={logging}"),
+    ]
+    if jars := missing_jars(s3):
+        arguments += ["--driver-class-path", os.pathsep.join(map(str, jars))]
+    given = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+    os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(arguments)} {given}"
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = os.environ["PYSPARK_DRIVER_PYTHON"] = sys.executable
+
+
+def _require_class(name: str, words: str, s3: bool = False) -> None:
+    jvm = SparkContext._jvm
+    assert jvm is not None
+    try:
+        jvm.Thread.currentThread().getContextClassLoader().loadClass(name)
+    except Py4JJavaError:
+        jars = versions.jars()
+        raise GraphpipeError(
+            f"This Spark has no {words}. Run `graphpipe setup{' --s3' * s3}` once to add it, or "
+            f"pass\n  --packages {jars.s3 if s3 else jars.packages}\nto spark-submit."
+        ) from None

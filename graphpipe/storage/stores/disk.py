@@ -1,0 +1,41 @@
+"""This machine's filesystem, and whatever is mounted in it."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+from pyarrow import fs
+
+from graphpipe.storage.retries import retried
+from graphpipe.storage.stores.arrow import ArrowStore
+
+
+class Disk(ArrowStore):
+    """Files are written once, from start to end, which is all that a mounted bucket allows."""
+
+    def __init__(self) -> None:
+        super().__init__(fs.LocalFileSystem())
+
+    @contextlib.contextmanager
+    def create(
+        self, path: str, sync: Callable[[str], None] | None = None
+    ) -> Iterator[pa.NativeFile]:
+        draft = f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        try:
+            with retried(self._begin, draft) as stream:
+                yield stream
+            if sync:
+                sync(draft)
+            retried(self._filesystem.move, draft, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self.delete_file(draft)
+            raise
+
+    def _begin(self, path: str) -> pa.NativeFile:
+        self._filesystem.create_dir(path.rpartition("/")[0] or "/")
+        return self._filesystem.open_output_stream(path, compression=None)
+
+    def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
+        return path, {}

@@ -1,0 +1,54 @@
+"""Google Cloud Storage, with Google's application default credentials."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from datetime import timedelta
+
+from pyarrow import fs
+
+from graphpipe.storage.access import GCS_ENDPOINT
+from graphpipe.storage.stores.arrow import ArrowStore
+from graphpipe.storage.stores.base import FOLDER, Info, RemoteStore
+
+_PIECE_BYTES = 2**24
+_PATIENCE = timedelta(seconds=5)
+"""Of each call. Google's client would go on for 15 minutes."""
+
+
+class Gcs(ArrowStore, RemoteStore):
+    def __init__(self, root: str, settings: Mapping[str, str]) -> None:
+        self._endpoint = settings.get(GCS_ENDPOINT, "").rstrip("/")
+        scheme, _, host = self._endpoint.rpartition("://")
+        self._anonymous = scheme == "http" or settings.get("fs.gs.auth.type") == "UNAUTHENTICATED"
+        filesystem = fs.GcsFileSystem(
+            anonymous=self._anonymous,
+            scheme=scheme or None,
+            endpoint_override=host or None,
+            retry_time_limit=_PATIENCE,
+        )
+        super().__init__(filesystem, root.partition("://")[2])
+
+    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
+        """Arrow leaves out a folder that has no marker object, so those come from their files."""
+        found = super().listing(path, recursive=True)
+        if recursive:
+            return found
+        return {name.split("/")[0]: FOLDER if "/" in name else own for name, own in found.items()}
+
+    def upload(self, source: str, path: str) -> None:
+        whole = self._bucket + path
+        with open(source, "rb") as data, self._filesystem.open_output_stream(whole, None) as file:
+            shutil.copyfileobj(data, file, _PIECE_BYTES)
+
+    def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
+        options = (
+            {"google_base_url": self._endpoint, "allow_http": "true"} if self._endpoint else {}
+        )
+        if self._anonymous:  # Only such a key keeps a write from asking the machine for a token.
+            key = dict.fromkeys(["private_key", "private_key_id", "client_email"], "")
+            options["google_service_account_key"] = json.dumps(key | {"disable_oauth": True})
+        return f"gs://{self._bucket}{path}", options
+
+
+connect = Gcs

@@ -1,0 +1,110 @@
+"""HDFS, through a client that needs no Java. It also reads the files in HADOOP_CONF_DIR.
+
+Arrow's would not do: it deletes a file before it replaces it, and takes any error for "not found".
+"""
+
+import contextlib
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+
+from hdfs_native import Client, FileStatus
+
+from graphpipe.errors import InputError
+from graphpipe.storage.stores.base import FOLDER, Info, OpenFile, RemoteStore, below
+
+_PIECE_BYTES = 2**24
+_PATIENCE = {"dfs.client.failover.max.attempts": "3"}
+"""Of each call. The client would go on for minutes."""
+_REFUSED = re.compile("AccessControlException|ParentNotDirectory|InvalidPath|SASL|GSSAPI")
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        text = "HDFS: " + " ".join(str(error).splitlines()[:2])
+        if "FileNotFoundException" in text:
+            raise FileNotFoundError(text) from None
+        raise (PermissionError if _REFUSED.search(text) else OSError)(text) from None
+
+
+class Hdfs(RemoteStore):
+    def __init__(self, root: str, settings: Mapping[str, str]) -> None:
+        own = ("dfs.", "hadoop.", "fs.viewfs.", "fs.defaultFS")
+        self._root, self._settings = root, {k: v for k, v in settings.items() if k.startswith(own)}
+        try:
+            named = root if root.partition("://")[2] else None
+            self._client = Client(named, self._settings | _PATIENCE)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"Cannot open {root}: {error}. Write hdfs://host:port/path, or point "
+                "HADOOP_CONF_DIR at the cluster's configuration."
+            ) from None
+
+    def info(self, path: str) -> Info | None:
+        with contextlib.suppress(FileNotFoundError), _as_os_errors():
+            try:
+                return _info(self._client.get_file_info(path or "/"))
+            except RuntimeError as error:
+                if "is not a directory" not in str(error):  # Then a file stands above it.
+                    raise
+        return None
+
+    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
+        """Folders are walked here, so that one that goes meanwhile does not hide the others."""
+        try:
+            with _as_os_errors():
+                entries = [e for e in self._client.list_status(path or "/") if e.path != path]
+        except FileNotFoundError:
+            return {}
+        except PermissionError:
+            if self.info(path):
+                raise
+            return {}
+        found = below(f"{path.rstrip('/')}/", ((entry.path, _info(entry)) for entry in entries))
+        for name in [name for name, own in found.items() if recursive and own.is_folder]:
+            inside = self.listing(f"{path}/{name}", recursive)
+            found |= {f"{name}/{rest}": own for rest, own in inside.items()}
+        return found
+
+    @_as_os_errors()
+    def open(self, path: str) -> OpenFile:
+        file = self._client.read(path)
+        return OpenFile(len(file), _as_os_errors()(lambda count, at: file.read_range(at, count)))
+
+    @_as_os_errors()
+    def read(self, path: str) -> bytes:
+        return self._client.read(path).read()
+
+    @_as_os_errors()
+    def upload(self, source: str, path: str) -> None:
+        draft = f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        try:
+            with open(source, "rb") as data, self._client.create(draft) as file:
+                shutil.copyfileobj(data, file, _PIECE_BYTES)
+            self._client.rename(draft, path, overwrite=True)
+        except BaseException:
+            with contextlib.suppress(RuntimeError, OSError):
+                self._client.delete(draft)
+            raise
+
+    @_as_os_errors()
+    def delete_file(self, path: str) -> None:
+        self._client.delete(path)
+
+    @_as_os_errors()
+    def delete_folder(self, path: str) -> None:
+        self._client.delete(path, recursive=True)
+
+    def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
+        return self._root + path, self._settings
+
+
+def _info(status: FileStatus) -> Info:
+    return FOLDER if status.isdir else Info(False, status.length, status.modification_time / 1000)
+
+
+connect = Hdfs

@@ -1,0 +1,165 @@
+"""S3, and the stores that speak its protocol. Arrow's client cannot encrypt as Spark does."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import botocore
+import botocore.session
+from boto3.exceptions import S3UploadFailedError
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+
+from graphpipe.storage import access
+from graphpipe.storage.retries import TRIES
+from graphpipe.storage.stores.base import (
+    FOLDER,
+    Info,
+    OpenFile,
+    RemoteStore,
+    below,
+    http_error,
+    prefix_of,
+)
+from graphpipe.storage.stores.s3a import S3a
+
+_ONE_REQUEST_BYTES = 2**27
+_CONNECTIONS = 32
+_MAY_PASS = {"RequestTimeout", "ExpiredToken", "Throttling", "KMS.ThrottlingException"}
+
+
+class S3(RemoteStore):
+    def __init__(self, root: str, settings: Mapping[str, str]) -> None:
+        self._bucket = root.partition("://")[2]
+        self._s3a = S3a(settings, self._bucket)
+        self._writing, self._reading = self._s3a.encryption()
+        self._lock, self._renewal = threading.Lock(), 0.0
+        self._clients: dict[int, Any] = {}
+
+    def _client(self, attempts: int) -> Any:
+        with self._lock:
+            if time.monotonic() >= self._renewal:
+                self._session, seconds = self._s3a.identity()
+                self._clients, self._renewal = {}, time.monotonic() + seconds
+            if attempts not in self._clients:
+                self._clients[attempts] = self._new_client(attempts)
+            return self._clients[attempts]
+
+    def _new_client(self, attempts: int) -> Any:
+        s3a = self._s3a
+        signed = not s3a.is_anonymous and self._session.get_credentials()
+        config = Config(
+            signature_version=None if signed else botocore.UNSIGNED,
+            s3={"addressing_style": "path"} if s3a.by_path else None,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            max_pool_connections=_CONNECTIONS,
+            # Stores other than AWS's often lack its newer checksums, and want MD5.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        region = s3a.region or access.ANY_REGION
+        client = self._session.client("s3", region, endpoint_url=s3a.endpoint, config=config)
+        client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+        return client
+
+    @contextlib.contextmanager
+    def _reaching(self, path: str, attempts: int = 1) -> Iterator[Any]:
+        place = f"{path or '/'} in the bucket {self._bucket!r}"
+        try:
+            yield self._client(attempts)
+        except (ClientError, S3UploadFailedError) as failure:
+            answered: Any = failure if isinstance(failure, ClientError) else failure.__context__
+            error = answered.response
+            code, status = error["Error"].get("Code"), error["ResponseMetadata"]["HTTPStatusCode"]
+            status = 500 if code in _MAY_PASS else 400 if code == "NoSuchBucket" else status
+            raise http_error(status, f"S3 refused {place}: {failure}") from None
+        except (ParamValidationError, ValueError) as error:
+            raise PermissionError(f"Cannot ask S3 for {place}: {error}") from None
+        except BotoCoreError as error:
+            raise OSError(f"Cannot reach {place}: {error}") from None
+
+    def _head(self, path: str) -> Info:
+        with self._reaching(path) as client:
+            head = client.head_object(Bucket=self._bucket, Key=path[1:], **self._reading)
+        return Info(False, head["ContentLength"], head["LastModified"].timestamp())
+
+    def info(self, path: str) -> Info | None:
+        if not path:
+            return FOLDER
+        with contextlib.suppress(FileNotFoundError):
+            return self._head(path)
+        with self._reaching(path) as client:
+            page = client.list_objects_v2(Bucket=self._bucket, Prefix=prefix_of(path), MaxKeys=1)
+        return FOLDER if page.get("Contents") else None
+
+    def _objects(self, path: str, **options: str) -> Iterator[tuple[str, Info]]:
+        with self._reaching(path) as client:
+            pages = client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix_of(path), **options):
+                for own in page.get("Contents", []):
+                    yield own["Key"], Info(False, own["Size"], own["LastModified"].timestamp())
+                yield from ((own["Prefix"], FOLDER) for own in page.get("CommonPrefixes", []))
+
+    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
+        return below(
+            prefix_of(path), self._objects(path, **{} if recursive else {"Delimiter": "/"})
+        )
+
+    def open(self, path: str) -> OpenFile:
+        def read_at(count: int, start: int) -> bytes:
+            return self.read(path, Range=f"bytes={start}-{start + count - 1}")
+
+        return OpenFile(self._head(path).size or 0, read_at)
+
+    def read(self, path: str, **options: str) -> bytes:
+        with self._reaching(path) as client:
+            found = client.get_object(Bucket=self._bucket, Key=path[1:], **options, **self._reading)
+            return bytes(found["Body"].read())
+
+    def upload(self, source: str, path: str) -> None:
+        if os.path.getsize(source) > _ONE_REQUEST_BYTES:
+            with self._reaching(path, TRIES) as client:  # Each piece is retried by itself.
+                client.upload_file(source, self._bucket, path[1:], dict(self._writing))
+            return
+        with self._reaching(path) as client, open(source, "rb") as data:
+            client.put_object(Bucket=self._bucket, Key=path[1:], Body=data.read(), **self._writing)
+
+    def delete_file(self, path: str) -> None:
+        with self._reaching(path) as client:
+            client.delete_object(Bucket=self._bucket, Key=path[1:])
+
+    def delete_folder(self, path: str) -> None:
+        """Some stores keep a folder that has no marker until it is deleted by name."""
+        prefix, held = prefix_of(path), {key for key, _ in self._objects(path)}
+        above = {
+            key[: at.end()] for key in held for at in re.compile("/").finditer(key, len(prefix))
+        }
+        keys = [{"Key": key} for key in sorted({prefix, *above, *held}, reverse=True)]
+        for start in range(0, len(keys), 1000):
+            batch = {"Objects": keys[start : start + 1000], "Quiet": True}
+            with self._reaching(path) as client:
+                errors = client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors")
+            if errors:
+                status = 403 if errors[0]["Code"] == "AccessDenied" else 500
+                raise http_error(
+                    status, f"S3 did not delete {errors[0]['Key']}: {errors[0]['Code']}"
+                )
+
+    def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
+        with self._reaching(path):
+            return f"s3://{self._bucket}{path}", self._s3a.deltalake_options(self._session)
+
+
+def _add_md5(request: Any, **_: Any) -> None:
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    del request.headers["Content-MD5"]
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+connect = S3

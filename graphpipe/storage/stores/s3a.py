@@ -1,0 +1,115 @@
+"""Read the identity, region and encryption out of the settings of S3A, Spark's S3 client."""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import boto3
+import botocore.session
+
+from graphpipe.errors import InputError
+from graphpipe.storage import access
+
+_PREFIX = "fs.s3a."
+_ROLE_SECONDS = 600
+"""After this a role is assumed again. Its keys last an hour."""
+_SERVER_SIDE = {"AES256": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse"}
+_OLDER_NAMES = {
+    "server-side-encryption-algorithm": "encryption.algorithm",
+    "server-side-encryption.key": "encryption.key",
+}
+
+
+class S3a:
+    def __init__(self, settings: Mapping[str, str], bucket: str) -> None:
+        """A bucket's own settings win."""
+        self._own: dict[str, str] = {}
+        for prefix in (_PREFIX, f"{_PREFIX}bucket.{bucket}."):
+            own = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+            if "access.key" in own:
+                self._own.pop("session.token", None)  # It belongs to another key.
+            self._own |= {new: own[old] for old, new in _OLDER_NAMES.items() if old in own} | own
+        self._providers = self._own.get("aws.credentials.provider", "")
+        self.is_anonymous = bool(re.fullmatch(r"[\w.]*AnonymousAWS\w*", self._providers))
+        self.by_path = self._own.get("path.style.access") == "true"
+        self.region = access.s3_region({_PREFIX + k: v for k, v in self._own.items()})
+        endpoint = self._url("endpoint")
+        self.endpoint = None if endpoint == "https://s3.amazonaws.com" else endpoint
+
+    def _url(self, key: str) -> str | None:
+        if (endpoint := self._own.get(key)) is None or "://" in endpoint:
+            return endpoint
+        plain = self._own.get("connection.ssl.enabled") == "false"
+        return f"{'http' if plain else 'https'}://{endpoint}"
+
+    def _session(self, providers: str) -> boto3.Session:
+        """Use keys unless the `providers` rule that out. With none, AWS's usual chain applies."""
+        if not providers or re.search("Simple|Temporary|Environment|Default", providers):
+            keys = [self._own.get(key) for key in ("access.key", "secret.key", "session.token")]
+            return boto3.Session(*keys) if all(keys[:2]) else boto3.Session()
+        core = botocore.session.get_session()
+        core.get_component("credential_provider").remove("env")
+        return boto3.Session(botocore_session=core)
+
+    def identity(self) -> tuple[boto3.Session, float]:
+        """Also return the seconds after which to ask again."""
+        own = self._own
+        if "AssumedRoleCredentialProvider" not in self._providers:
+            return self._session(self._providers), math.inf
+        sts = self._session(own.get("assumed.role.credentials.provider", "")).client(
+            "sts",
+            own.get("assumed.role.sts.endpoint.region") or self.region or access.ANY_REGION,
+            endpoint_url=self._url("assumed.role.sts.endpoint"),
+        )
+        given = {
+            "RoleArn": own.get("assumed.role.arn"),
+            "RoleSessionName": own.get("assumed.role.session.name", "graphpipe"),
+            "ExternalId": own.get("assumed.role.external.id"),
+            "Policy": own.get("assumed.role.policy"),
+        }
+        role = sts.assume_role(**{k: v for k, v in given.items() if v})["Credentials"]
+        keys = role["AccessKeyId"], role["SecretAccessKey"], role["SessionToken"]
+        return boto3.Session(*keys), _ROLE_SECONDS
+
+    def encryption(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return boto3's arguments for a write, and those for a read."""
+        own = self._own
+        algorithm, key = own.get("encryption.algorithm"), own.get("encryption.key")
+        if not algorithm:
+            return {}, {}
+        if algorithm == "SSE-C" and key:
+            both = {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": base64.b64decode(key)}
+            return both, both
+        if algorithm not in _SERVER_SIDE:
+            raise InputError(
+                f"Spark encrypts S3 objects with {algorithm}, and graphpipe can do only AES256, "
+                "SSE-KMS, DSSE-KMS, and SSE-C with its key. Choose one of those in "
+                "fs.s3a.encryption.algorithm."
+            )
+        writing = {"ServerSideEncryption": _SERVER_SIDE[algorithm]}
+        if key and "KMS" in algorithm:
+            writing["SSEKMSKeyId"] = key
+        if (context := own.get("encryption.context")) and "KMS" in algorithm:
+            pairs = dict(re.findall(r"\s*([^=,]+?)\s*=\s*([^,]*[^,\s])", context))
+            writing["SSEKMSEncryptionContext"] = base64.b64encode(
+                json.dumps(pairs).encode()
+            ).decode()
+        return writing, {}
+
+    def deltalake_options(self, session: boto3.Session) -> dict[str, str]:
+        (writing, reading), endpoint = self.encryption(), self.endpoint or ""
+        options = {
+            "endpoint_url": endpoint,
+            "region": self.region or (endpoint and access.ANY_REGION),
+            "allow_http": str(endpoint.startswith("http:")).lower(),
+            "server_side_encryption": "sse-c" if reading else writing.get("ServerSideEncryption"),
+            "sse_kms_key_id": writing.get("SSEKMSKeyId"),
+            "sse_customer_key_base64": self._own["encryption.key"] if reading else None,
+        }
+        if found := session.get_credentials():
+            names = "access_key_id", "secret_access_key", "session_token"
+            options |= zip(names, found.get_frozen_credentials(), strict=False)
+        return {f"aws_{name}": value for name, value in options.items() if value}

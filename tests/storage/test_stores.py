@@ -1,0 +1,159 @@
+"""What graphpipe needs of a store, held against each of them."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pyarrow as pa
+import pytest
+import tenacity
+from deltalake import DeltaTable, write_deltalake
+
+from benchmarks.seaweed import free_ports
+from graphpipe.errors import BusyError, StorageError
+from graphpipe.publish.lease import Lease
+from graphpipe.storage import location, retries
+from graphpipe.storage.delta_log import log_of, read_small_table
+from graphpipe.storage.location import Location
+from graphpipe.storage.removal import remove_where
+from graphpipe.storage.stores import gcs, hdfs
+
+REMOTE = ["s3", *(pytest.param(name, marks=pytest.mark.ci) for name in ("gcs", "azure", "hdfs"))]
+
+
+@pytest.fixture(params=["disk", "volume", *REMOTE])
+def folder(request, reach, monkeypatch):
+    if request.param != "volume":
+        return reach(request.param)
+    monkeypatch.setattr(location, "VOLUMES", (own := reach("disk")).path)
+    for module, name in [(os, "fsync"), (pa, "memory_map")]:  # A mounted bucket may lack these.
+        monkeypatch.delattr(module, name)
+    return own
+
+
+def test_a_listing_has_the_folders_that_only_their_files_show(folder):
+    names = ["a/b/c.npy", "a/b-c", "a/d e/é=1%41+", "ab", "empty"]
+    for name in names:
+        (folder / name).write_text(name * (name != "empty"))
+    assert folder.names() == ["a", "ab", "empty"]
+    assert (folder / "a").names() == ["b", "b-c", "d e"]
+    assert folder.files() == {name: len(name.encode()) * (name != "empty") for name in names}
+    assert [(folder / name).is_folder() for name in ("a", "a/b", "ab", "empty")] == [1, 1, 0, 0]
+    assert (folder / "a/d e/é=1%41+").read_text() == "a/d e/é=1%41+"
+    assert (folder / "empty").read_text() == ""
+    assert abs((folder / "ab").modified() - time.time()) < 600
+    for name in ("nothing", "a/nothing/below", "ab/below"):
+        assert not (folder / name).exists()
+        assert (folder / name).names() == []
+    assert (folder / "ab").names() == []
+    for read in ((folder / "nothing").read_text, (folder / "nothing").stream):
+        with pytest.raises(FileNotFoundError):
+            read()
+
+
+def test_a_file_shows_only_once_it_is_whole(folder):
+    data, file = os.urandom(9 * 2**20), folder / "a/file"
+    with file.create() as stream:
+        stream.write(data)
+        assert not file.exists()
+    with file.open() as stream:
+        stream.seek(5_000_000)
+        assert (stream.read(10), stream.size()) == (data[5_000_000:5_000_010], len(data))
+
+    def fail():
+        with file.create() as stream:
+            stream.write(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fail()
+    assert b"".join(file.pieces()) == data
+    assert list(folder.files()) == ["a/file"]
+
+
+def test_a_file_that_is_replaced_is_never_missing_or_mixed(folder):
+    file, texts, done = folder / "LATEST", ["run9", "run10-is-longer"], threading.Event()
+    file.write_text(texts[0])
+
+    def watch():
+        seen = set()
+        while not done.is_set():
+            assert "LATEST" in folder.names()
+            seen.add(file.read_text())
+        return seen
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(watch)
+        try:
+            for turn in range(40):
+                file.write_text(texts[turn % 2])
+        finally:
+            done.set()
+    assert {*texts} >= reader.result() != set()
+    assert file.read_text() == texts[1]
+
+
+def test_a_lease_has_one_holder_at_a_time(folder):
+    with Lease(folder, "r"), pytest.raises(BusyError):
+        Lease(folder, "r").__enter__()
+    (count := folder / "count").write_text("0")
+
+    def add(_):
+        with Lease(folder, "r", brief=True):
+            count.write_text(str(int(count.read_text()) + 1))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(add, range(6)))
+    assert (count.read_text(), list(folder.files())) == ("6", ["count"])
+
+
+def test_only_what_is_chosen_is_deleted(folder):
+    for name in ("a/b/ours", "a/theirs", "c/d/ours", "cd"):
+        (folder / name).write_text("")
+    left = remove_where(folder, lambda path: path.endswith(("/", "ours")))
+    assert left == [folder / "a/theirs", folder / "cd"]
+    assert (sorted(folder.files()), folder.names()) == (["a/theirs", "cd"], ["a", "cd"])
+    (folder / "nothing").remove()
+    assert remove_where(folder, lambda _: True) == []
+    assert not folder.exists()
+
+
+@pytest.mark.ci
+def test_azure_may_keep_a_folder_as_a_blob(reach):
+    folder = reach("azure")
+    for name in ("a", "a/empty"):
+        folder.store._blobs.upload_blob(
+            f"{folder.path[1:]}/{name}", b"", metadata={"hdi_isfolder": "true"}
+        )
+    (folder / "a/file").write_text("text")
+    assert (folder.files(), (folder / "a").names()) == ({"a/file": 4}, ["empty", "file"])
+    assert (folder / "a/empty").is_folder()
+    assert remove_where(folder, lambda _: True) == []
+    assert not folder.exists()
+
+
+def test_deltalake_reaches_the_same_place(folder):
+    if folder.kind == "gcs":
+        pytest.skip("the emulator lacks the XML API, through which deltalake writes")
+    with log_of(folder) as (uri, options):
+        write_deltalake(uri, pa.table({"id": [7]}), storage_options=options)
+        assert DeltaTable(uri, storage_options=options).version() == 0
+    assert read_small_table(folder) == [{"id": 7}]
+
+
+@pytest.mark.parametrize("name", REMOTE)
+def test_a_store_that_is_down_is_not_taken_for_an_empty_one(name, reach, emulator, monkeypatch):
+    folder, nowhere = reach(name), f"127.0.0.1:{free_ports(1)[0]}"
+    for variable, value in emulator(name).variables.items():
+        if value.startswith("http://127.0.0.1"):
+            monkeypatch.setenv(variable, f"http://{nowhere}/test")
+    folder = Location.parse(f"hdfs://{nowhere}/a") if name == "hdfs" else folder
+    monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_none())
+    monkeypatch.setattr(retries, "TRIES", 1)
+    monkeypatch.setattr(gcs, "_PATIENCE", timedelta(seconds=0.1))
+    monkeypatch.setitem(hdfs._PATIENCE, "dfs.client.failover.sleep.max.millis", "10")
+    for call in (folder.exists, folder.names, folder.read_text):
+        with pytest.raises(StorageError):
+            call()
