@@ -22,7 +22,7 @@ _SETTINGS = {
 
 
 @contextlib.contextmanager
-def serving(folder, settings=None, jars=()):
+def serving(folder, settings=None, jars=(), **variables):
     """Yield its URL."""
     (port,), log, logging = free_ports(1), folder / "server.log", folder / "server.properties"
     quiet = (ROOT / "graphpipe/spark/log4j2.properties").read_text()
@@ -33,7 +33,7 @@ def serving(folder, settings=None, jars=()):
     command += ["--driver-memory=3g", f"--driver-class-path={os.pathsep.join(map(str, jars))}"]
     command += [f"--driver-java-options=-Dlog4j2.configurationFile={logging.as_uri()}"]
     command += [f"--conf={k}={v}" for k, v in (_SETTINGS | own | (settings or {})).items()]
-    with started(log, command, JAVA_HOME=java_home(), SPARK_REMOTE=None) as process:
+    with started(log, command, JAVA_HOME=java_home(), SPARK_REMOTE=None, **variables) as process:
         wait_for(log, "Spark Connect server started", process)
         yield f"sc://127.0.0.1:{port}"
 

@@ -42,8 +42,7 @@ def spark_with(folder, place):
 
         jars = [*place.jars, *(missing_jars(s3=True) if place.uri.startswith("s3") else [])]
         keys = {name: value for name, value in place.variables.items() if "_KEY" in name}
-        settings |= {f"spark.executorEnv.{name}": value for name, value in keys.items()}
-        with connect.serving(folder, settings, jars) as url:
+        with connect.serving(folder, settings, jars, **keys) as url:
             yield {"SPARK_REMOTE": url, **keys}  # The server shows no client its own.
     else:
         words = [f"--conf={key}={value}" for key, value in settings.items()]
