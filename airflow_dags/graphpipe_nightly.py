@@ -95,10 +95,9 @@ def _task(config: Config, job: str, arguments: list[str], **options: Any) -> Gra
 
 
 def _asset(config: Config) -> Asset:
-    """Airflow 2 calls it a dataset, and knows it by an ASCII URI alone."""
-    if AIRFLOW_V_3_0_PLUS:
-        return Asset(name=config.dag_id, uri=config.output)
-    return Asset(quote(config.output, safe=string.punctuation))
+    """Airflow takes only ASCII in a URI. Version 2 calls this a dataset, and gives it no name."""
+    uri = quote(config.output, safe=f"{string.punctuation} ")
+    return Asset(name=config.dag_id, uri=uri) if AIRFLOW_V_3_0_PLUS else Asset(uri)
 
 
 def build(config: Config) -> DAG:

@@ -17,7 +17,6 @@ from tests.runs import assert_stores, assert_whole, delta, partition, table
 SRC, DST = [1, 2, 3, 4], [2, 1, 4, 3]
 
 
-@pytest.mark.short
 def test_the_life_of_an_output_folder(spark, tmp_path, capsys):
     output, edges = tmp_path / "out", delta(tmp_path / "edges", src=SRC, dst=DST)
     arguments = ["partition", "--edges", edges, "--output", str(output), "--parts", "2"]

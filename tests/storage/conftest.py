@@ -9,7 +9,7 @@ from graphpipe.storage.location import Location
 from tests.storage.emulators import STORES
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def emulator(tmp_path_factory):
     """Give a function that starts a store by its name, once."""
     running = {}

@@ -57,8 +57,13 @@ def on_disk(spark, tmp_path_factory):
     return edges, checksums(partition(spark, folder / "out", edges=edges, no_publish=True))
 
 
-@pytest.mark.ci
-@pytest.mark.parametrize("name", ["s3", "gcs", "azure", "hdfs"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("s3", marks=pytest.mark.ci),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("gcs", "azure", "hdfs")),
+    ],
+)
 def test_a_job_gives_the_shards_that_it_gives_on_a_disk(name, emulator, on_disk, tmp_path, capsys):
     (edges, expected), place = on_disk, emulator(name)
     if name == "azure" and INSTALLED < (4, 1):
