@@ -1,5 +1,7 @@
 """An Airflow DAG: statistics, partition, verify, publish and prune, for one output folder.
 
+With `refresh`, one task replaces the first two. It renews the latest run's features.
+
 It runs in Airflow's own environment, so it imports neither graphpipe nor Spark. It is configured
 by the file that GRAPHPIPE_DAG_CONFIG names, or else by graphpipe_nightly.yaml beside it.
 """
@@ -40,6 +42,7 @@ class Config(BaseModel, extra="forbid", hide_input_in_errors=True):
     connection: str = "spark_default"
     bin: str | None = None
     properties_file: str | None = None
+    refresh: bool = False
     keep: int = Field(7, ge=1)
     retries: int = Field(2, ge=0)
     retry_minutes: float = Field(5, ge=0)
@@ -103,7 +106,11 @@ def _asset(config: Config) -> Asset:
 def build(config: Config) -> DAG:
     run = ["--run-id", "{{ graphpipe_run_id(run_id) }}"]
     as_of = ["--as-of", "{{ (dag_run.logical_date or dag_run.run_after).isoformat() }}"]
-    settings = ["--config", config.settings, "--output", config.output, *run, *as_of]
+    settings = ["--config", config.settings, *run, *as_of]
+    whole = [*settings, "--output", config.output]
+    making = {"stats": whole, "partition": [*whole, "--no-publish"]}
+    if config.refresh:
+        making = {"refresh": [config.output, "--from", "latest", *settings, "--no-publish"]}
     with DAG(
         config.dag_id,
         schedule=config.schedule,
@@ -113,8 +120,7 @@ def build(config: Config) -> DAG:
         user_defined_macros={"graphpipe_run_id": graphpipe_run_id},
     ) as dag:
         chain(
-            _task(config, "stats", settings),
-            _task(config, "partition", [*settings, "--no-publish"]),
+            *(_task(config, job, arguments) for job, arguments in making.items()),
             _task(config, "verify", [config.output, *run]),
             _task(config, "publish", [config.output, *run], outlets=[_asset(config)]),
             _task(config, "prune", [config.output, "--keep", str(config.keep)]),

@@ -4,4 +4,5 @@ settings: /opt/graphpipe/conf/nightly.yaml    # The job's settings.
 output: s3://graphs/web
 schedule: 0 2 * * *
 connection: spark_default
+refresh: false                                # true renews the features, and keeps the cut.
 keep: 7

@@ -31,7 +31,7 @@ class GCN(nn.Module):
 
 
 def fit(graph: FullGraph, classes: int, epochs: int) -> torch.Tensor:
-    """Return the predictions of the epoch with the best validation accuracy."""
+    """Return the predictions of the epoch with the lowest validation loss."""
     x, y = F.normalize(graph.features(), p=1), graph.labels()
     train, val = graph.mask("train"), graph.mask("val")
     model = GCN(graph, x.shape[1], classes).to(x.device)
@@ -39,16 +39,16 @@ def fit(graph: FullGraph, classes: int, epochs: int) -> torch.Tensor:
     groups = [{"params": [model.first], "weight_decay": 5e-4}, {"params": [model.second]}]
     optimizer = torch.optim.Adam(groups, lr=0.01)
     scale = dist.get_world_size() / common.total(train.sum())  # DDP averages over ranks.
-    best, predictions = -1.0, y
+    lowest, predictions = torch.inf, y
     for _ in range(epochs):
         model.train()
         optimizer.zero_grad()
         (F.cross_entropy(parallel(x)[train], y[train], reduction="sum") * scale).backward()
         optimizer.step()
         with torch.no_grad():
-            guesses = model.eval()(x).argmax(1)
-        if (accuracy := common.share_true(guesses[val] == y[val])) > best:
-            best, predictions = accuracy, guesses
+            scores = model.eval()(x)
+        if (loss := common.total(F.cross_entropy(scores[val], y[val], reduction="sum"))) < lowest:
+            lowest, predictions = loss, scores.argmax(1)
     return predictions
 
 

@@ -15,6 +15,8 @@ BLOCK_EDGES = 4_000_000
 MAX_PARTS = PART_MASK
 MAX_TYPES = 1 << TYPE_BITS
 MAX_SPLITS = 64
+MAX_CLASSES = 100_000
+"""Of a label that is text, and of a feature that is a category."""
 MAX_LANDMARKS = 256
 MAX_EDGES = 1 << (ID_BITS - 2)
 MAX_VERTICES = 1 << (ID_BITS - 3)

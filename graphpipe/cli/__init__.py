@@ -6,8 +6,16 @@ from collections.abc import Collection, Sequence
 
 from graphpipe.errors import GraphpipeError
 from graphpipe.importing.options import ImportOptions
-from graphpipe.settings.models import PLAIN_EDGES, PLAIN_NODES, Model, Places, Settings
+from graphpipe.settings.models import (
+    PLAIN_EDGES,
+    PLAIN_NODES,
+    Model,
+    Places,
+    RefreshSettings,
+    Settings,
+)
 from graphpipe.settings.plan import PlanOptions
+from graphpipe.settings.renewed import OF_THE_CUT
 from graphpipe.version import __version__
 
 _INTERRUPTED = 130
@@ -17,6 +25,7 @@ _OF_RUNS = {
     *(n for n in Settings.model_fields if n.startswith("max_")),
 }
 """The flags that mean nothing to a command that makes no run."""
+_OF_SHARDS = {"output", "tables", "analytics", "landmarks", "pagerank_error"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,6 +64,24 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_settings(command("partition", "Partition a graph from Delta tables into CSR shards."))
     _add_settings(command("stats", "Write the degree and skew tables. It needs no --parts."))
+    refresh = command("refresh", "Give a run today's features, labels and splits.", folder=True)
+    refresh.add_argument(
+        "--from",
+        dest="start",
+        metavar="RUN|latest",
+        required=True,
+        help="The run whose owners, ids and edges stay.",
+    )
+    _add_settings(refresh, OF_THE_CUT, RefreshSettings)
+    assign = command("assign", "Stop at the cut: write a Delta table of id and part.")
+    _add_settings(
+        assign, (_OF_RUNS | _OF_SHARDS) - {"parts", "method", "assignment", "assignment_where"}
+    )
+    assign.add_argument("--output", metavar="TABLE", help="The table: a path, URI or catalog name.")
+    export = command("export", "Write a run for another tool, without Spark.", folder=True)
+    export.add_argument("folder", metavar="FOLDER", help="A new folder: a path or URI.")
+    export.add_argument("--to", choices=["dgl"], required=True, help="dgl also serves GraphStorm.")
+    export.add_argument("--run-id", metavar="ID", help="By default, the latest run.")
     analyze = command("analyze", "Write PageRank, components and distances to Delta tables.")
     _add_settings(analyze, _OF_RUNS | {"hub_degree", "imbalance", "balance", "driver_edges"})
     plan = command("plan", "Compare part counts and methods, and their network time.")
@@ -63,7 +90,11 @@ def _parser() -> argparse.ArgumentParser:
     _add_settings(plan, _OF_RUNS | {"tables"})
     importer = command("import", "Turn an edge or vertex list into a Delta table.")
     importer.set_defaults(command="import_")
-    importer.add_argument("file", metavar="FILE", help="CSV, TSV, SNAP, Matrix Market or Parquet.")
+    importer.add_argument(
+        "file",
+        metavar="FILE",
+        help="Text, Matrix Market or Parquet: a file, an archive, a folder or a quoted pattern.",
+    )
     importer.add_argument("table", metavar="TABLE", help="The Delta table's path or URI.")
     _add_fields(importer, ImportOptions)
     demo = command("demo", "Generate a small graph and partition it.")
@@ -95,12 +126,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
+def _add_settings(
+    parser: argparse.ArgumentParser, without: Collection[str] = (), model: type[Model] = Settings
+) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML with any settings. Flags win.")
     for name, (_, metavar, text) in (PLAIN_EDGES | PLAIN_NODES).items():
         if name not in without:
             parser.add_argument(_flag(name), metavar=metavar, help=text)
-    _add_fields(parser, Settings, without)
+    _add_fields(parser, model, without)
 
 
 def _add_fields(

@@ -53,7 +53,8 @@ def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkS
 
 def _session_for(settings: Settings) -> contextlib.AbstractContextManager[SparkSession]:
     schema = Schema.of(settings)  # Refuse bad settings before Spark starts.
-    inputs = [source.table for source in (*schema.sources, *schema.nodes.values())]
+    edges = [] if schema.keeps_cut else schema.sources
+    inputs = [source.table for source in (*edges, *schema.nodes.values())]
     inputs += [node.assignment for node in schema.nodes.values()]
     return _session(*_places(settings.output, settings.tables), settings.work_dir, inputs=inputs)
 
@@ -94,6 +95,55 @@ def partition(config: str | None, **options: Any) -> None:
         _warn_of_catalog(spark, settings.catalog_schema)
         outcome = run_job(spark, settings)
     print(summary(outcome))
+
+
+def refresh(output: str, start: str, config: str | None, **options: Any) -> None:
+    from graphpipe.jobs.refresh import Request, run_refresh
+
+    layers = read_config(config) if config else {}, options
+    given = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    request = Request(output, start, given)
+    session: contextlib.AbstractContextManager[SparkSession]
+    if Location.parse(output).root:  # Spark's settings may say how to reach the store.
+        places = _places(output, given.get("tables"))
+        session = _session(*places, given.get("work_dir"), inputs=[given.get("vertices")])
+    else:
+        session = _session_for(request.settings(request.base()))
+    with session as spark:
+        outcome = run_refresh(spark, request)
+        _warn_of_catalog(spark, outcome.catalog_schema)
+    print(summary(outcome))
+
+
+def assign(config: str | None, **options: Any) -> None:
+    settings = load_settings(options, config)
+    alone = settings.model_copy(update={"tables": settings.output})  # It has no other tables.
+    with _session_for(alone) as spark:
+        from graphpipe.jobs.assign import run_assign
+
+        table, vertices, warnings = run_assign(spark, settings)
+        if not table.folder:
+            _warn_of_catalog(spark, settings.output.rpartition(".")[0] or "default")
+    done = (
+        f"{table} gives {vertices.sum():,} vertices their parts. Each of the {len(vertices):,} "
+        f"parts owns {vertices.min():,} to {vertices.max():,}."
+    )
+    print("\n".join([*(f"Warning: {warning}" for warning in warnings), done]))
+
+
+def export(output: str, folder: str, to: str, run_id: str | None) -> None:
+    from graphpipe.exports import dgl
+
+    source, target = Location.parse(output), Location.parse(folder)
+    manifest = read_manifest(source, run_id)
+    notes = dgl.export_dgl(source, manifest, target)
+    flags = {
+        "--in-dir": target / dgl.CHUNKED,
+        "--partitions-dir": target / dgl.ASSIGNMENT,
+    }
+    words = shlex.join(str(word) for pair in flags.items() for word in pair)
+    how = f"Give tools/dispatch_data.py of DGL 2.3 or later: {words}"
+    print("\n".join([*notes, f"Run {manifest['run_id']} is in {target}.", how]))
 
 
 def stats(config: str | None, **options: Any) -> None:

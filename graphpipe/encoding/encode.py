@@ -11,6 +11,7 @@ from graphpipe.blocks.runner import scoped
 from graphpipe.encoding import chunks
 from graphpipe.encoding.assignment import check_assignments
 from graphpipe.encoding.chunks import EdgePacker, Note
+from graphpipe.encoding.fitting import with_transforms
 from graphpipe.encoding.handles import HandleOptions, Handles, Numbered, edge_handles, make_handles
 from graphpipe.encoding.previous import Previous
 from graphpipe.errors import InputError
@@ -47,6 +48,7 @@ class Encoded:
     edge_attributes: dict[str, Attributes]
     """By edge type."""
     previous: Previous | None
+    warnings: list[str]
 
 
 def number_densely(
@@ -106,18 +108,19 @@ def encode(
     options: EncodeOptions,
     previous: Previous | None = None,
 ) -> Encoded:
+    sources, warnings = _edge_attributes(work, schema, degrees, previous)
     numbered = number_densely(runner, work, schema, degrees, options, previous)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
-    edges, notes = _pack_edges(runner, work, schema, degrees, numbered)
+    edges, notes = _pack_edges(runner, work, schema, degrees, numbered, sources)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
     if found != Counter(dict(enumerate(edge_counts))):
         raise RuntimeError(f"Packed {found} edges by type, not {edge_counts}")
 
-    number, sources = schema.node_types.index, degrees.staged.edges
-    attributes = {edge.name: sources[edge.source].attributes for edge in schema.edge_types}
+    number = schema.node_types.index
+    attributes = {edge.name: sources[edge.source] for edge in schema.edge_types}
     graph = PackedGraph(
         vertices=numbered.vertices,
         edges=edges,
@@ -128,7 +131,24 @@ def encode(
         extra_bytes=[own.row_bytes for own in attributes.values()],
         block_size=2 * options.block_edges,
     )
-    return Encoded(graph, handles, [totals[0], sum(edge_counts), *totals[2:]], attributes, previous)
+    totals = [totals[0], sum(edge_counts), *totals[2:]]
+    return Encoded(graph, handles, totals, attributes, previous, warnings)
+
+
+def _edge_attributes(
+    work: Work, schema: Schema, degrees: Degrees, previous: Previous | None
+) -> tuple[list[Attributes], list[str]]:
+    """Return them by source, with their transforms fitted, and the warnings."""
+    found, warnings = [], []
+    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
+        attributes = source.attributes
+        if wanted := schema.sources[edge.source].transforms:
+            earlier = previous.transforms.get(edge.name, {}) if previous else {}
+            rows = work.read(source.frame)
+            attributes, more = with_transforms(rows, attributes, wanted, earlier, edge.name)
+            warnings += more
+        found.append(attributes)
+    return found, warnings
 
 
 def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -> EdgePacker:
@@ -142,12 +162,18 @@ def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -
 
 @scoped
 def _pack_edges(
-    runner: SparkRunner, work: Work, schema: Schema, degrees: Degrees, numbered: Numbered
+    runner: SparkRunner,
+    work: Work,
+    schema: Schema,
+    degrees: Degrees,
+    numbered: Numbered,
+    attributes: list[Attributes],
 ) -> tuple[Blocks[Edges], list[Note]]:
     """Bare edges get their handles through the tally. Those with features or splits are joined."""
     bare, made = {}, []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
-        packer, rows = _packer(schema, edge, source.attributes, work.chunk_rows), source.frame.rows
+        packer = _packer(schema, edge, attributes[edge.source], work.chunk_rows)
+        rows = source.frame.rows
         if rows and source.attributes.row_bytes:
             work.size_shuffles(rows * (1 + source.attributes.row_bytes // 64))
             joined = edge_handles(work, degrees, numbered.handles, edge)

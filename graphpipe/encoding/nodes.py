@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from graphpipe.encoding.fitting import Transforms, with_transforms
 from graphpipe.format.attributes import SPLIT, Attributes
 from graphpipe.settings.schema import Schema
 from graphpipe.sources import features, surprises
@@ -37,13 +38,20 @@ class NodeAttributes:
         label = dataclasses.replace(label, classes=classes, num_classes=len(classes))
         return dataclasses.replace(self, stored=dataclasses.replace(self.stored, label=label))
 
+    def transformed(self, schema: Schema, name: str, earlier: Transforms) -> "NodeAttributes":
+        if self.frame is None:
+            return self
+        wanted = schema.nodes[name].transforms
+        stored, warnings = with_transforms(self.frame, self.stored, wanted, earlier, name)
+        return NodeAttributes(stored, self.frame, self.warnings + warnings)
+
 
 def node_attributes(
     work: Work, schema: Schema, degrees: Degrees, node_type: str, options: NodeOptions
 ) -> NodeAttributes:
     """Needs the degrees, which tell what vertices there are beyond those in the table."""
     source, staged = schema.nodes[node_type], degrees.staged
-    if not (source.features or source.label or source.split):
+    if not source.has_attributes:
         return NodeAttributes(Attributes(), None)
     everyone = work.read(degrees.frames[node_type])
     frame, title = everyone.select("id"), node_type
@@ -53,11 +61,25 @@ def node_attributes(
             added = everyone.where(F.col(LISTED) == 0).select("id")
             frame = frame.unionByName(added, allowMissingColumns=True)
             title += ", with the vertices added from edges,"
+    return checked_attributes(frame, schema, node_type, title, options)
+
+
+def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str, seed: int) -> DataFrame:
+    ratios = schema.nodes[node_type].split
+    if not isinstance(ratios, dict) or schema.splits_when_staged(node_type):
+        return frame
+    return frame.withColumn(SPLIT, hashed_split(ratios, seed, F.col("id")))
+
+
+def checked_attributes(
+    frame: DataFrame, schema: Schema, node_type: str, title: str, options: NodeOptions
+) -> NodeAttributes:
+    if not (source := schema.nodes[node_type]).has_attributes:
+        return NodeAttributes(Attributes(), None)
     frame, widths = features.completed(frame, source, title, options.values.fill_value)
     frame, warnings = surprises.non_finite(frame, source, title, options.values)
     splits = split_names(frame, source, title)
-    if isinstance(source.split, dict) and not schema.splits_when_staged(node_type):
-        frame = frame.withColumn(SPLIT, hashed_split(source.split, options.seed, F.col("id")))
+    frame = with_drawn_split(frame, schema, node_type, options.seed)
     warnings += surprises.of_labels(frame, splits, title)
     warnings += surprises.of_split_names(frame, splits, title)
     frame = features.with_missing_labels(frame)

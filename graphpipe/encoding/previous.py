@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import functions as F
 
+from graphpipe.encoding.fitting import transforms_in
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import read_manifest
+from graphpipe.format.transforms import Transform
 from graphpipe.publish.delta import read_table
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stats.degrees import Degrees
@@ -29,11 +31,14 @@ class Previous:
     is_a_start: bool
     classes: dict[str, list[str] | None]
     """By node type: the names of its label's classes."""
+    transforms: dict[str, dict[str, Transform]]
+    """By node or edge type, then feature."""
 
 
 def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) -> Previous:
     """Copy its vertices, so that it may be pruned while this run goes on."""
-    types, frames, offsets, known = read_manifest(output, run_id)["node_types"], {}, [], 0
+    manifest = read_manifest(output, run_id)
+    types, frames, offsets, known = manifest["node_types"], {}, [], 0
     work.size_shuffles(2 * (vertices := sum(frame.rows for frame in degrees.frames.values())))
     for name, frame in degrees.frames.items():
         present, table = work.read(frame).select("id"), Table.VERTICES.of(name)
@@ -50,4 +55,6 @@ def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) 
             )
         known += present.join(work.read(frames[name]).hint("shuffle_hash"), "id", "semi").count()
     classes = {name: label["classes"] for name, node in types.items() if (label := node["label"])}
-    return Previous(run_id, frames, offsets, known, known >= _LEAST_KNOWN * vertices, classes)
+    fitted = {n: transforms_in(own) for n, own in [*types.items(), *manifest["edge_types"].items()]}
+    is_a_start = known >= _LEAST_KNOWN * vertices
+    return Previous(run_id, frames, offsets, known, is_a_start, classes, fitted)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from graphpipe.format.layout import TypePaths
 from graphpipe.format.manifest import ArrayEntry, LabelEntry, TypeEntry
+from graphpipe.format.transforms import Transform
 
 SPLIT = "split"
 LABEL = "label"
@@ -36,19 +37,27 @@ class Values:
     shape: tuple[int, ...] = ()
     classes: list[str] | None = None
     num_classes: int | None = None
+    transform: Transform | None = None
 
     def to_numpy(self, array: pa.Array) -> np.ndarray:
         if self.classes is not None:
             return codes(array, self.classes).astype(self.dtype)
+        if self.transform and self.transform.categories is not None:
+            return (codes(array, self.transform.categories) + 1).astype(self.dtype)
         flat = array.flatten() if self.shape else array
-        values: np.ndarray = flat.to_numpy(zero_copy_only=False).astype(self.dtype, copy=False)
-        return values.reshape(len(array), *self.shape)
+        values: np.ndarray = flat.to_numpy(zero_copy_only=False).reshape(len(array), *self.shape)
+        return (
+            self.transform.stored(values)
+            if self.transform
+            else values.astype(self.dtype, copy=False)
+        )
 
     def path(self, paths: TypePaths) -> str:
         return paths.label if self.name is None else paths.feature(self.name)
 
     def describe(self) -> ArrayEntry:
-        return {"dtype": self.dtype, "shape": list(self.shape)}
+        entry: ArrayEntry = {"dtype": self.dtype, "shape": list(self.shape)}
+        return {**entry, "transform": self.transform.describe()} if self.transform else entry
 
 
 @dataclass(frozen=True)

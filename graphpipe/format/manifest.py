@@ -4,7 +4,7 @@ It is a `TypedDict` because users index it. docs/output.md explains the keys.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, Required, cast
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,9 +15,8 @@ from graphpipe.format import layout
 from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import CHECKSUM, is_intact, seal
 
-FORMAT_VERSION = 1
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
-"""Each turns a manifest of its version into one of the next. Every earlier version needs one."""
+FORMAT_VERSION = 2
+"""The newest that is read. It is version 1 with scaled features, so that needs no migration."""
 
 
 class FileRecord(TypedDict):
@@ -29,9 +28,18 @@ FileRecords = dict[str, FileRecord]
 """By the path within a part's folder."""
 
 
+class TransformEntry(TypedDict, total=False):
+    steps: Required[list[str]]
+    categories: list[str]
+    mean: list[float]
+    std: list[float]
+    scale: float
+
+
 class ArrayEntry(TypedDict):
     dtype: str
     shape: list[int]
+    transform: NotRequired[TransformEntry]
 
 
 class LabelEntry(ArrayEntry):
@@ -83,8 +91,13 @@ class Start(TypedDict):
     fingerprint: str
 
 
+class Refreshed(TypedDict):
+    unknown_rows: int
+    kept_vertices: int
+
+
 class Manifest(TypedDict, total=False):
-    """The job writes every key. A reader insists on those that it cannot do without."""
+    """A job writes every key that applies. A reader insists on those that it cannot do without."""
 
     format_version: Required[int]
     run_id: Required[str]
@@ -97,6 +110,7 @@ class Manifest(TypedDict, total=False):
     settings: dict[str, Any]
     inputs: dict[str, dict[str, Any]]
     previous: Start | None
+    refreshed: Refreshed
     stage_seconds: dict[str, float]
     hash_cut: Costs
     dropped_edges: int
@@ -117,6 +131,12 @@ class Manifest(TypedDict, total=False):
 @functools.cache
 def _validator() -> TypeAdapter[Manifest]:
     return TypeAdapter(Manifest)
+
+
+def version_for(*groups: Mapping[str, TypeEntry]) -> int:
+    """Return the lowest whose readers understand these types. Version 1 knows of no scale."""
+    features = [f for types in groups for own in types.values() for f in own["features"].values()]
+    return 2 if any("scale" in feature.get("transform", ()) for feature in features) else 1
 
 
 def write_manifest(output: Location, manifest: Manifest) -> Manifest:
@@ -141,7 +161,7 @@ def resolve_run_id(output: Location, run_id: str | None) -> str:
 
 
 def read_manifest(output: Location, run_id: str | None = None) -> Manifest:
-    """Read a manifest in today's format. Keys that this release does not know are kept."""
+    """Keys that this release does not know are kept."""
     return read_checked(output, resolve_run_id(output, run_id))[0]
 
 
@@ -153,9 +173,9 @@ def read_checked(output: Location, run_id: str) -> tuple[Manifest, bool]:
         version = int(saved["format_version"])
         unsealed = saved.get("graphpipe_version") == "0.1.0" and CHECKSUM not in saved
         as_written = unsealed or is_intact(saved)
+        if version < 1:
+            raise ValueError(f"format version {version}")
         if version <= FORMAT_VERSION:
-            for old in range(version, FORMAT_VERSION):
-                saved = MIGRATIONS[old](saved) | {"format_version": old + 1}
             _validator().validate_python(saved, strict=True)
             return cast(Manifest, saved), as_written
     except ValidationError as error:

@@ -31,7 +31,7 @@ _WORK_FILE = re.compile(
 _STAGE_FOLDERS = {
     *("addresses", "analytics", "answers", "assignments", "blocks", "checkpoints", "chunks"),
     *("clean", "degrees", "dropped", "edge-rows", "given", "handles", "known", "marked", "moves"),
-    *("placed", "plan", "previous", "scores", "staged", "tallies", "vertex-mail"),
+    *("matched", "placed", "plan", "previous", "scores", "staged", "tallies", "vertex-mail"),
 }
 """Those of every release."""
 JOURNAL = "_journal"

@@ -1,153 +1,189 @@
 """Settle how a text file is laid out, from its first lines. What is ambiguous is refused."""
 
-import codecs
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
-from graphpipe.errors import InputError, StorageError
-from graphpipe.importing.columns import leading_ids, name_columns, named_ids
+from graphpipe.errors import InputError
+from graphpipe.importing import directions, headers
+from graphpipe.importing.columns import id_columns, name_columns, named_ids, roles
+from graphpipe.importing.directions import plain
+from graphpipe.importing.fields import Grammar
+from graphpipe.importing.files import Source
+from graphpipe.importing.lines import Line, head, not_text, shown
 from graphpipe.importing.options import ImportOptions
-from graphpipe.storage.location import Location
 
-_HEAD_BYTES = 2**20
 _HEAD_ROWS = 1000
 _USUAL = {",": "','", ";": "';'", "\t": "tab", "|": "'|'"}
-DIGITS = r"[-+]?[0-9]+"
-
-Line = tuple[int, str]
-"""Its number, from 1, and its text."""
-
-
-@dataclass(frozen=True)
-class Grammar:
-    """Patterns that mean the same to Python and to Spark. They read a line plus a separator."""
-
-    separator: str
-
-    @property
-    def field(self) -> str:
-        quoted = r'"(?:[^"]++|"")*+"'
-        if self.separator == " ":
-            return rf'[ \t]*+({quoted}|[^" \t][^ \t]*+)[ \t]++'
-        end, pad = re.escape(self.separator), " *+" if "\t" in self.separator else r"[ \t]*+"
-        return rf'{pad}({quoted}|(?!").*?){pad}{end}'
-
-    @property
-    def blank(self) -> str:
-        """Spreadsheets save an empty row as its separators."""
-        return rf'(?:\s|""|{re.escape(self.separator)})*+'
-
-    def split(self, line: str) -> list[str] | None:
-        """Return None if a quote is out of place."""
-        text, fields, position = line + self.separator, [], 0
-        while found := re.compile(self.field).match(text, position):
-            quoted = found[1].startswith('"')
-            fields.append(found[1][1:-1].replace('""', '"') if quoted else found[1])
-            position = found.end()
-        return fields if position == len(text) else None
+_PERCENT_COMMENT = re.compile(r"%(\s|$|%|a?sym\b|bip\b)")
+"""An id that is percent-encoded starts with the same sign."""
+_KONECT = re.compile(r"%\s*(a?sym|bip)\b")
+_EXCELS_SEPARATOR = re.compile(r'"?sep=([^"])"?')
+_REMARKS = {
+    r"^%\s*sym\b|\bundirected\b": "is undirected. Partition it with --undirected",
+    r"^%\s*bip\b": "is bipartite, so its two sides' ids may overlap. Give them two node types",
+}
 
 
 @dataclass(frozen=True)
 class Layout:
+    source: Source
     grammar: Grammar
     names: list[str]
+    left_out: list[str]
     skip: int
     """The lines up to and with the header."""
     header: list[str] | None
     comment: str
     comment_is_sure: bool
+    notes: list[str]
+
+    def of_part(self, source: Source, options: ImportOptions) -> "Layout":
+        """Another part may repeat the header, in any order, or have none."""
+        if source == self.source:
+            return self
+        top = _Top.of(source, options, self.comment)
+        rows = top.rows(self.grammar, headers.TITLE_ROWS)
+        own = replace(self, source=source, skip=top.skip)
+        known = [plain(name) for name in self.header or []]
+        for number, fields in rows if known else []:
+            names = [plain(name) for name in fields]
+            is_top = number == rows[0][0] or number == self.skip
+            if is_top and names == known:
+                return replace(own, skip=number)
+            if is_top and sorted(names) == sorted(set(known)):
+                return replace(own, skip=number, names=[self.names[known.index(n)] for n in names])
+        if not rows or len(first := rows[0][1]) != len(self.names):
+            return own  # Checking the lines will name this one.
+        ids = [first[self.names.index(name)] for name in id_columns(self.names)]
+        if known:
+            goes_on = all(map(headers.is_digits, ids)) and not options.skip
+        else:
+            goes_on = options.header is False or not named_ids(first, options)
+        if goes_on:
+            return own
+        raise InputError(
+            f"{source} starts with {shown(top.lines[0][1])}, but {self.source} has "
+            f"{'the header ' + ', '.join(known) if known else 'no header'}. Give all parts the "
+            "same header, or choose like ones with a pattern such as 'edges-*.csv'."
+        )
 
 
-def head(file: Location) -> list[Line]:
-    compression = "gzip" if file.name.lower().endswith(".gz") else None
-    try:
-        with pa.input_stream(file.stream(), compression) as stream:
-            data = stream.read(_HEAD_BYTES)
-        lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
-        if len(data) == _HEAD_BYTES:
-            lines.pop()  # It may be cut short.
-        numbered = [(number, line.decode()) for number, line in enumerate(lines, 1)]
-    except UnicodeDecodeError as error:
-        raise not_text(file, lines.index(error.object) + 1) from None
-    except StorageError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error}") from None
-    if with_nul := [number for number, line in numbered if "\0" in line]:
-        raise not_text(file, with_nul[0])
-    return numbered
+@dataclass(frozen=True)
+class _Top:
+    lines: list[Line]
+    """The first that are neither skipped, blank nor comments."""
+    comments: list[str]
+    """Those above them."""
+    comment: str
+    skip: int
+    separator: str | None
+    """If the user or the file says."""
+
+    @classmethod
+    def of(cls, source: Source, options: ImportOptions, comment: str | None) -> "_Top":
+        skip, separator = options.skip, options.separator
+        lines = [own for own in head(source, options.encoding)[skip:] if own[1].strip(" \t,;|")]
+        if lines and (said := _EXCELS_SEPARATOR.fullmatch(lines[0][1])):
+            skip, separator = lines.pop(0)[0], separator or said[1]
+        if comment is None:
+            comment = "%" if lines and _PERCENT_COMMENT.match(lines[0][1]) else "#"
+        if lines and comment == "%" and _KONECT.match(lines[0][1]):  # It mixes tabs and spaces.
+            separator = separator or " "
+        data = [own for own in lines if not (comment and own[1].lstrip(" \t").startswith(comment))]
+        if binary := [number for number, line in data if "\0" in line]:
+            raise not_text(source, binary[0], options.encoding)
+        above = [line for number, line in lines if not data or number < data[0][0]]
+        if not data and any("\0" in line for line in above):
+            raise not_text(source, lines[0][0], options.encoding)
+        return cls(data[:_HEAD_ROWS], above, comment, skip, separator)
+
+    def rows(self, grammar: Grammar, count: int = _HEAD_ROWS) -> list[headers.Row]:
+        lines = [
+            own for own in self.lines if own[1].replace('""', "").strip(" \t" + grammar.separator)
+        ]
+        split = grammar.rows([line for _, line in lines[:count]])
+        return [(number, fields) for (number, _), fields in zip(lines, split, strict=False)]
 
 
-def not_text(file: Location, line: int) -> InputError:
-    return InputError(
-        f"Line {line:,} of {file} is not UTF-8 text. Save the file as UTF-8; a gzip file's name "
-        "must end in .gz."
+def text_layout(sources: list[Source], options: ImportOptions) -> Layout:
+    """Go by the first part that has more than a header."""
+    tops = ((own, _Top.of(own, options, options.comment)) for own in sources)
+    source, top = first = next(tops)
+    if len(top.lines) < 2:
+        source, top = next((own for own in tops if len(own[1].lines) > 1), first)
+    grammar = Grammar(top.separator or _separator(source, top.lines, options))
+    if not (rows := top.rows(grammar)):
+        raise InputError(f"The first MiB of {source} has no line of data.")
+    rows, skip, notes = headers.below_title(source, rows, options), top.skip, []
+    number, fields = rows[0]
+    if not fields or (len(fields) < len(roles(options)) and not named_ids(fields, options)):
+        raise InputError(
+            f"Line {number} of {source}, {shown(dict(top.lines)[number])}, does not split into two "
+            f"ids at {_words(grammar.separator)}. Give the right --separator or --comment, --skip "
+            "a title, or pass --vertices for a vertex list."
+        )
+    if not top.separator:
+        notes.append(f"Fields are separated by {_words(grammar.separator)}.")
+    if header := fields if headers.has_header(source, rows, options) else None:
+        skip, rows = number, rows[1:]
+        notes.append(f"Line {number} is the header.")
+    body = [row for _, row in rows if len(row) == len(fields)]
+    columns = [[row[n] for row in body] for n in range(len(fields))]
+    names = header or _commented_ends(top, grammar, len(fields), options)
+    naming = name_columns(source, names, columns, options)
+    notes += naming.notes
+    if not (any(names) or options.columns) and headers.may_number_rows(columns):
+        notes.append(
+            "If the first column only numbers the rows, pass --src column_2 --dst column_3."
+        )
+    for pattern, remark in _REMARKS.items():
+        if any(re.search(pattern, line, re.I) for line in top.comments):
+            notes.append(f"The file says that the graph {remark}.")
+    sure = options.comment is not None
+    return Layout(
+        source, grammar, naming.names, naming.left_out, skip, header, top.comment, sure, notes
     )
 
 
-def shown(line: str) -> str:
-    return repr(line if len(line) <= 80 else line[:77] + "...")
+def _words(separator: str) -> str:
+    return (_USUAL | {" ": "space"}).get(separator, repr(separator))
 
 
-def text_layout(file: Location, options: ImportOptions) -> Layout:
-    comment = "#" if options.comment is None else options.comment
-    lines = [
-        (number, line)
-        for number, line in head(file)[options.skip :]
-        if line.strip(" \t,;") and not (comment and line.lstrip(" \t").startswith(comment))
-    ][:_HEAD_ROWS]
-    if not lines:
-        raise InputError(f"The first MiB of {file} has no whole line of data.")
-    grammar = Grammar(options.separator or _default_separator(file, lines))
-    rows = [(number, grammar.split(line) or []) for number, line in lines]
-    (number, first), fewest = rows[0], len(leading_ids(options))
-    for later, fields in rows[1:10] if options.header is not False and not options.columns else []:
-        if named_ids(fields, options) and len(fields) >= fewest and not named_ids(first, options):
-            raise InputError(
-                f"The header of {file} seems to be line {later}. Pass --skip {later - 1}."
-            )
-    if not first or (len(first) < fewest and not named_ids(first, options)):
-        raise InputError(
-            f"Line {number} of {file}, {shown(lines[0][1])}, does not split into two ids at "
-            f"{_USUAL.get(grammar.separator, repr(grammar.separator))}. Give the right "
-            "--separator, --skip a title, or pass --vertices for a vertex list."
-        )
-    header = first if _has_header(file, rows, options) else None
-    names = name_columns(header, len(first), options)
-    skip = number if header else options.skip
-    return Layout(grammar, names, skip, header, comment, options.comment is not None)
+def _commented_ends(top: _Top, grammar: Grammar, width: int, options: ImportOptions) -> list[str]:
+    """SNAP and NumPy write the header as a comment. Take just the names of the ends from it."""
+    last = [line.lstrip(" \t" + top.comment) for line in top.comments[-1:]]
+    for names in grammar.rows(last):
+        unasked = not (options.src or options.dst or options.id)
+        if len(names) == width and unasked and (choice := named_ids(names, options)):
+            ends = [n for role, n in choice.positions.items() if role != "id"]
+            return [name if n in ends else "" for n, name in enumerate(names)]
+    return [""] * width
 
 
-def _default_separator(file: Location, lines: list[Line]) -> str:
-    """Go by the name, and refuse if most lines also hold another of the usual separators."""
+def _separator(source: Source, lines: list[Line], options: ImportOptions) -> str:
+    """Go by a header that names the ends, or else by the file's name and by exclusion."""
     bare = [re.sub(r'"[^"]*"', "", line).strip() for _, line in lines]
     common = [sign for sign in _USUAL if 2 * sum(sign in line for line in bare) > len(bare)]
-    kind = file.name.lower().removesuffix(".gz").rpartition(".")[2]
-    separator = {"csv": ",", "tsv": "\t"}.get(kind, "\t" if "\t" in common else " ")
-    others = [sign for sign in common if sign != separator]
-    if others and not (separator == "\t" and separator in common):
-        raise InputError(
-            f"The lines of {file} hold {_USUAL[others[0]]}, as in {shown(lines[-1][1])}. If that "
-            f"is between the fields, pass --separator {_USUAL[others[0]]}; if not, --separator "
-            f"{_USUAL.get(separator, 'space')}."
-        )
-    return separator
-
-
-def _has_header(file: Location, rows: list[tuple[int, list[str]]], options: ImportOptions) -> bool:
-    if options.header is not None:
-        return options.header
-    (number, first), width = rows[0], len(leading_ids(options))
-    if named_ids(first, options) or (options.columns and first == options.columns):
-        return True
-    ids, later = first[:width], {field for _, fields in rows[1:] for field in fields[:width]}
-    if any(re.fullmatch(DIGITS, field) for field in ids) or later & set(ids):
-        return False
-    if later and all(re.fullmatch(DIGITS, field) for field in later):
-        return True
+    if options.decimal == "," and len(common) > 1:
+        common = [sign for sign in common if sign != ","]
+    usual = {"csv": ",", "tsv": "\t"}.get(source.suffix, "\t" if "\t" in common else " ")
+    others = [sign for sign in common if sign != usual]
+    if usual == "\t" and usual in common:
+        return usual
+    top = [line for _, line in lines[: headers.TITLE_ROWS]]
+    for sign in [*common, " "]:
+        plain_top = [line for line in top if sign != " " or not set(common) & set(line)]
+        rows = [row for row in Grammar(sign).rows(plain_top) if len(row) > 1]
+        if any(pair.is_sure for row in rows for pair in directions.pairs(row)):
+            return sign if common or len(roles(options)) == 2 else usual
+    if not others:
+        return usual
+    fields = [field.strip() for line in bare for field in line.split(others[0])]
+    is_spaced = usual == " " and 2 * sum(" " in field for field in fields) > len(bare)
+    if common == others[:1] and not is_spaced and len(roles(options)) == 2:
+        return others[0]
     raise InputError(
-        f"Line {number} of {file}, with {' and '.join(map(shown, ids))}, may be a header or data. "
-        "Pass --header or --no-header, or --skip if it is a title."
+        f"The lines of {source} hold {_USUAL[others[0]]}, as in {shown(lines[-1][1])}. If that "
+        f"is between the fields, pass --separator {_USUAL[others[0]]}; if not, --separator "
+        f"{_words(usual)}."
     )

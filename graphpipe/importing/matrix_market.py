@@ -2,16 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.importing.layout import Grammar, Layout, head, shown
+from graphpipe.importing.fields import Grammar
+from graphpipe.importing.files import Source
+from graphpipe.importing.layout import Layout
+from graphpipe.importing.lines import Line, head, not_text, shown
 from graphpipe.importing.options import ImportOptions
-from graphpipe.importing.text import Lines, read_rows
-from graphpipe.storage.location import Location
+from graphpipe.importing.scanning import read_text
+from graphpipe.importing.text import Text
 
+_SIZE = re.compile(r"%*\s*([0-9]+)\s+([0-9]+)\s+([0-9]+)\s*")
 _BANNER = re.compile(
     r"%%?MatrixMarket\s+matrix\s+coordinate\s+(pattern|real|integer)\s+"
     r"(general|symmetric|skew-symmetric)\s*",
@@ -19,61 +24,101 @@ _BANNER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Matrix:
-    layout: Layout
+class Size(NamedTuple):
     rows: int
     columns: int
     entries: int
+
+
+@dataclass(frozen=True)
+class Matrix:
+    layout: Layout
+    sizes: list[Size]
+    """What the file may mean. In a comment, the entries sometimes come first."""
     symmetry: str
 
 
-def matrix_layout(file: Location) -> Matrix:
-    lines = [(number, line) for number, line in head(file) if line.strip()]
+def has_banner(source: Source, encoding: str) -> bool:
+    top = [line for _, line in head(source, encoding)[:1]]
+    return any(re.match("%%?MatrixMarket", line, re.I) for line in top)
+
+
+def matrix_layout(source: Source, encoding: str) -> Matrix:
+    lines = [(number, line) for number, line in head(source, encoding) if line.strip()]
+    if lines and "\0" in lines[0][1]:
+        raise not_text(source, lines[0][0], encoding)
     if not (banner := _BANNER.fullmatch(first := lines[0][1] if lines else "")):
         raise InputError(
-            f"{file} starts with {shown(first)}. Give a Matrix Market file of the kind "
-            "coordinate, with pattern, real or integer entries."
+            f"{source} starts with {shown(first)}. Give a Matrix Market file of the kind "
+            "coordinate, with pattern, real or integer entries, or pass --format text."
         )
-    number, size = next(((n, line) for n, line in lines if not line.startswith("%")), (0, ""))
-    if not re.fullmatch(r"\s*[0-9]+\s+[0-9]+\s+[0-9]+\s*", size):
-        raise InputError(f"{file} has {shown(size)} in place of its rows, columns and entries.")
-    names = ["src", "dst", *["weight"] * (banner[1].lower() != "pattern")]
-    rows, columns, entries = map(int, size.split())
-    layout = Layout(Grammar(" "), names, number, None, "%", True)
-    return Matrix(layout, rows, columns, entries, banner[2].lower())
+    skip, sizes = _sizes(source, lines)
+    entries = [line for number, line in lines if number > skip and not line.startswith("%")]
+    weighted = len(entries[0].split()) > 2 if entries else banner[1].lower() != "pattern"
+    names = ["src", "dst", *["weight"] * weighted]
+    notes = ["The source is an entry's row and the target its column, as in any matrix."]
+    layout = Layout(source, Grammar(" "), names, [], skip, None, "%", True, notes)
+    return Matrix(layout, sizes, banner[2].lower())
+
+
+def _sizes(source: Source, lines: list[Line]) -> tuple[int, list[Size]]:
+    """Also return the number of their line. Network Repository makes that a comment."""
+    data = [(number, line) for number, line in lines if not line.startswith("%")]
+    number, first = data[0] if data else (lines[-1][0] + 1, "")
+    said = [(n, _SIZE.fullmatch(line)) for n, line in lines if n <= number]
+    found = [(n, Size(*map(int, size.groups()))) for n, size in said if size]
+    if not found:
+        raise InputError(
+            f"{source} has {shown(first)} in place of its rows, columns and entries. To read just "
+            "its lines as edges, pass --format text --comment %."
+        )
+    if found[-1][0] == number and (len(found) == 1 or _bounds(found[-1][1], data[1:])):
+        return number, [found[-1][1]]
+    at, size = next(own for own in reversed(found) if own[0] != number)
+    return at, [size, Size(size.columns, size.entries, size.rows)]
+
+
+def _bounds(size: Size, entries: list[Line]) -> bool:
+    ends = [re.match(r"\s*([0-9]+)\s+([0-9]+)", line) for _, line in entries]
+    inside = all(int(own[1]) <= size.rows and int(own[2]) <= size.columns for own in ends if own)
+    return inside and len(entries) <= size.entries
 
 
 def read_matrix(
-    lines: Lines, matrix: Matrix, options: ImportOptions
+    spark: SparkSession, matrix: Matrix, options: ImportOptions
 ) -> tuple[DataFrame, list[str]]:
-    id_type = "string" if options.ids == "string" else "long"
-    if options.vertices:
-        everyone = lines.frame.sparkSession.range(1, max(matrix.rows, matrix.columns) + 1)
-        return everyone.select(F.col("id").cast(id_type)), []
-    edges, notes = read_rows(lines, matrix.layout, options.model_copy(update={"ids": "integer"}))
-    src, dst = F.col("src"), F.col("dst")
-    inside = src.between(1, matrix.rows) & dst.between(1, matrix.columns)
+    id_type, file = "string" if options.ids == "string" else "long", matrix.layout.source
+    if options.vertices and len(matrix.sizes) == 1:
+        return _everyone(spark, matrix.sizes[0], id_type)
+    text = Text(matrix.layout, options.model_copy(update={"ids": "integer"}))
+    edges, types = read_text(spark, [file], text)
+    src, dst, count, notes = F.col("src"), F.col("dst"), types.rows, types.notes
+    size = next((own for own in matrix.sizes if own.entries == count), matrix.sizes[0])
+    inside = src.between(1, size.rows) & dst.between(1, size.columns)
     sides = F.count_if(src < dst), F.count_if(src > dst)
-    (counts,) = edges.select(F.count("*"), F.count_if(~inside), *sides).collect()
-    count, outside, *triangles = counts
-    if count != matrix.entries or outside:
+    ((outside, *triangles),) = edges.select(F.count_if(~inside), *sides).collect()
+    if count != size.entries or outside:
         raise InputError(
-            f"{lines.file} declares {matrix.entries:,} entries in {matrix.rows:,} rows and "
-            f"{matrix.columns:,} columns, but has {count:,}, of which {outside:,} lie outside."
+            f"{file} declares {size.entries:,} entries in {size.rows:,} rows and "
+            f"{size.columns:,} columns, but has {count:,}, of which {outside:,} lie outside."
         )
+    if options.vertices:
+        return _everyone(spark, size, id_type)
     if dict(edges.dtypes).get("weight") == "string":
-        raise InputError(f"{lines.file} has an entry whose value is no number.")
+        raise InputError(f"{file} has an entry whose value is no number.")
     if matrix.symmetry != "general":
         if all(triangles):
-            raise InputError(
-                f"{lines.file} is {matrix.symmetry}, but has entries in both triangles."
-            )
+            raise InputError(f"{file} is {matrix.symmetry}, but has entries in both triangles.")
         mirrored = {"src": dst, "dst": src}
         if matrix.symmetry == "skew-symmetric" and "weight" in edges.columns:
             mirrored["weight"] = -F.col("weight")
         edges = edges.unionByName(edges.where(src != dst).withColumns(mirrored))
         notes.append(f"The matrix is {matrix.symmetry}: its {count:,} pairs are stored both ways.")
-    if matrix.rows != matrix.columns:
+    if size.rows != size.columns:
         notes.append("The matrix is not square: give src and dst separate node types.")
     return edges.withColumns({"src": src.cast(id_type), "dst": dst.cast(id_type)}), notes
+
+
+def _everyone(spark: SparkSession, size: Size, id_type: str) -> tuple[DataFrame, list[str]]:
+    ids = spark.range(1, max(size.rows, size.columns) + 1).select(F.col("id").cast(id_type))
+    return ids, ["The ids are the numbers of the matrix's rows and columns."]

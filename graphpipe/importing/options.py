@@ -1,5 +1,7 @@
 """The options of `graphpipe import`."""
 
+import codecs
+import io
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
@@ -16,14 +18,29 @@ def _separator(text: str) -> str:
     return text
 
 
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError("give a name such as utf-8, utf-16 or windows-1252") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
 class ImportOptions(Model):
     file: str
     table: Folder
     format: Literal["text", "mtx", "parquet"] | None = option(
         None, "text|mtx|parquet", "By default, from the file's name."
     )
+    member: str | None = option(None, "NAME", "The list within an archive, or a pattern for many.")
+    encoding: Annotated[str, AfterValidator(_encoding)] = option(
+        "utf-8", "NAME", "Of a text file, such as utf-16 or windows-1252."
+    )
+    decimal: Literal[".", ","] | None = option(
+        None, "SIGN", "The decimal sign: ',' reads 0,5 as a half. By default, '.'."
+    )
     separator: Annotated[str, AfterValidator(_separator)] | None = option(
-        None, "SIGN", "Such as ';', tab or space. By default, ',' in a .csv, and else tab or space."
+        None, "SIGN", "Such as ';', tab or space. By default, what the name and the lines show."
     )
     header: bool | None = option(None, "", "Whether the first line names the columns.")
     columns: Names | None = option(None, "LIST", "Names for the columns, in the file's order.")
@@ -35,7 +52,7 @@ class ImportOptions(Model):
         "auto", "auto|integer|string", "auto takes integers if every id is written as one."
     )
     comment: str | None = option(
-        None, "SIGN", "Starts a comment line; '' for none. By default '#', where that is no id."
+        None, "SIGN", "Starts a comment line; '' for none. By default '#' or '%', if that is no id."
     )
     skip: int = option(0, "N", "Lines to skip at the top, such as a title.", ge=0)
     mode: Literal["error", "overwrite", "append"] = option(

@@ -1,182 +1,136 @@
-"""Read a text file through Spark, check every line, and type the columns."""
+"""Read text files as a table, in two passes: one that checks and types, and one that converts."""
 
-import functools
-import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from graphpipe.errors import InputError
+from graphpipe.importing import fields
 from graphpipe.importing.columns import id_columns
-from graphpipe.importing.layout import DIGITS, Layout, not_text, shown
+from graphpipe.importing.directions import plain
+from graphpipe.importing.headers import TITLE_ROWS
+from graphpipe.importing.layout import Layout
+from graphpipe.importing.lines import Piece, not_text, shown
 from graphpipe.importing.options import ImportOptions
-from graphpipe.spark import versions
-from graphpipe.storage.location import Location
+from graphpipe.importing.survey import Mark, Survey, blocks_of, cells_of, survey
 
-_NUMBER = r"(?i)^[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)$"
-_SPREADSHEET_ERROR = r"^\s*#(N/A|[A-Z/0]+[!?])"
-_EXACT_DIGITS = 15
-_KINDS = ("long", "double", "string")
 _STRAY_SHARE = 0.25
 """Where under this share of lines have words for ids, those are taken for broken lines."""
 
 
-def _is_integer(text: Column) -> Column:
-    """Only if it comes back as written: `007` and `+7` are not."""
-    return F.coalesce(versions.long_or_null(text).cast("string") == text, F.lit(False))
-
-
-def _is_number(text: Column) -> Column:
-    """Not if it is a whole number that a double would round."""
-    return text.rlike(_NUMBER) & ~text.rlike(rf"^[-+]?[0-9]{{{_EXACT_DIGITS + 1},}}$")
-
-
-def _any(marks: list[Column]) -> Column:
-    return functools.reduce(operator.or_, marks, F.lit(False))
+@dataclass(frozen=True)
+class Types:
+    schema: pa.Schema
+    """A column that is not nullable has a value on every line."""
+    rows: int
+    notes: list[str]
 
 
 @dataclass(frozen=True)
-class Lines:
-    file: Location
-    frame: DataFrame
-    """`line`, and its `place`, which orders the lines."""
-
-    @classmethod
-    def read(cls, spark: SparkSession, file: Location) -> "Lines":
-        place = F.struct(F.col("_metadata.file_block_start"), F.monotonically_increasing_id())
-        frame = spark.read.text(file.spark_pattern)
-        return cls(file, frame.select(F.col("value").alias("line"), place.alias("place")))
-
-    def first(self, rows: DataFrame) -> tuple[int, str]:
-        """Return the number and the text of the first of some lines."""
-        text = versions.valid_utf8(F.col("line"))
-        (start, index), line = rows.select("place", text).orderBy("place").head()  # type: ignore[misc]
-        block, within = F.col("place.file_block_start"), F.col("place.col2")
-        before = (block < start) | ((block == start) & (within <= index))
-        return self.frame.where(before).count(), line
-
-    def error(self, rows: DataFrame, fault: str) -> InputError:
-        number, line = self.first(rows)
-        return InputError(f"Line {number:,} of {self.file}, {shown(line)}, {fault}")
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """A file's lines as fields, with the marks that the checks are made of."""
-
-    lines: Lines
+class Text:
     layout: Layout
-    frame: DataFrame
+    options: ImportOptions
 
-    def cells(self, of_ids: bool) -> dict[str, Column]:
-        ids = id_columns(names := self.layout.names)
-        return {name: F.get("fields", n) for n, name in enumerate(names) if (name in ids) == of_ids}
+    def survey(self, piece: Piece) -> Survey:
+        return survey(piece, self.layout.of_part(piece.source, self.options), self.options)
 
-    def marks(self) -> dict[str, Column]:
-        """Of whole lines."""
-        ids, line = self.cells(of_ids=True).values(), F.col("line")
-        data, fits = (
-            ~F.col("comment"),
-            F.col("whole") & (F.size("fields") == len(self.layout.names)),
-        )
-        header = F.array(*(F.lit(name.lower()) for name in self.layout.header or []))
-        like_data = ~data & fits & F.lit(not self.layout.comment_is_sure)
-        return {
-            "rows": data,
-            "binary": data & ~versions.is_utf8(line),
-            "quotes": data & ~F.col("whole"),
-            "width": data & ~fits,
-            "empty": data & _any([cell == "" for cell in ids]),
-            "header": data & (F.transform("fields", lambda f: F.lower(f)) == header),
-            "inexact": data & _any([~_is_integer(cell) for cell in ids]),
-            "words": data & _any([~cell.rlike(f"^{DIGITS}$") for cell in ids]),
-            "no number": data & _any([~cell.rlike(f"^{DIGITS}$|{_NUMBER}") for cell in ids]),
-            "formula": like_data & line.rlike(_SPREADSHEET_ERROR),
-            "unsure": like_data & ~line.rlike(r"^\s*#+(\s|$)"),
-        }
+    def batches(self, schema: pa.Schema, piece: Piece) -> Iterator[pa.RecordBatch]:
+        layout, decimal = self.layout.of_part(piece.source, self.options), self.options.decimal
+        for block in blocks_of(piece, layout, self.options.encoding):
+            split = layout.grammar.split(block.data_lines)
+            if (split.widths != len(layout.names)).any():
+                raise InputError(f"{piece.source} changed while it was read. Import it again.")
+            cells = cells_of(split, layout)
+            arrays = [
+                fields.typed(cells[f.name], f.type, decimal or ".", f.nullable) for f in schema
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, schema.names)
 
+    def types(self, found: Survey) -> Types:
+        """Refuse the first fault, or else choose each column's type over all lines."""
+        self._check_lines(found)
+        layout, counts, notes = self.layout, found.counts, list(self.layout.notes)
+        as_text, ids = self.options.ids == "string" or counts["inexact"], id_columns(layout.names)
+        columns = [pa.field(name, pa.string() if as_text else pa.int64(), False) for name in ids]
+        if counts["inexact"] and self.options.ids == "auto":
+            notes.append(
+                f"Ids are strings: {counts['inexact']:,} rows have one that is no plain integer."
+            )
+        for name in dict.fromkeys([*layout.names, *map(plain, layout.source.keys)]):
+            is_idle = name.startswith("column_") and counts[name, "empty"] == counts["rows"]
+            if not (is_idle or name in (*ids, *layout.left_out)):
+                may_lack = bool(counts[name, "empty"] or counts[name, "missing"])
+                columns.append(pa.field(name, self._type_of(found, name, notes), may_lack))
+        return Types(pa.schema(columns), counts["rows"], notes)
 
-def read_rows(lines: Lines, layout: Layout, options: ImportOptions) -> tuple[DataFrame, list[str]]:
-    """Return the table, and notes for the user."""
-    rows = _Rows(lines, layout, _split(lines, layout))
-    marks, others = rows.marks(), rows.cells(of_ids=False)
-    data, counts = marks["rows"], F.struct(*(F.count_if(m).alias(k) for k, m in marks.items()))
-    kinds = [_kind(cell, data) for cell in others.values()]
-    counted, *found_kinds = rows.frame.select(counts, *kinds).collect()[0]
-    _check_lines(rows, found := counted.asDict(), options)
+    def _type_of(self, found: Survey, name: str, notes: list[str]) -> pa.DataType:
+        def has(*kinds: str) -> int:
+            return sum(found.counts[name, kind] for kind in kinds)
 
-    id_type = "string" if options.ids == "string" or found["inexact"] else "long"
-    ids = rows.cells(of_ids=True)
-    columns = [ids[name].cast(id_type).alias(name) for name in id_columns(layout.names)]
-    for (name, cell), kind in zip(others.items(), found_kinds, strict=True):
-        if kind is not None or not name.startswith("column_"):
-            columns.append(F.nullif(cell, F.lit("")).cast(_KINDS[kind or 0]).alias(name))
-    notes = [f"Line {layout.skip} is the header."] if layout.header else []
-    if found["inexact"] and options.ids == "auto":
-        notes.append(
-            f"Ids are strings: {found['inexact']:,} rows have one that is no plain integer."
-        )
-    return rows.frame.where(data).select(*columns), notes
+        if has("comma") and not has("text") and self.options.decimal is None:
+            raise _fault(
+                found,
+                (name, "comma"),
+                f"has a comma in its {name}. If that is a decimal comma, pass --decimal ','; to "
+                "keep such a column as text, --decimal '.'.",
+            )
+        if has("text", "comma"):
+            if has("integer", "number", "comma") > has("text"):
+                mark = name, "text" if has("text") else "comma"
+                notes.append(str(_fault(found, mark, f"makes {name} a column of strings.")))
+            return pa.string()
+        if has("missing") and not has("integer", "number"):
+            return pa.string()
+        if has("missing"):
+            notes.append(f"In {name}, {has('missing'):,} words such as NA or NULL became null.")
+        return pa.float64() if has("number") else pa.int64()
 
+    def _check_lines(self, found: Survey) -> None:
+        counts, ids = found.counts, self.options.ids
 
-def _kind(cell: Column, data: Column) -> Column:
-    """Find the first of `_KINDS` that holds a whole column, or null if it is empty."""
-    own = F.when(_is_integer(cell), 0).when(_is_number(cell), 1).otherwise(2)
-    return F.max(F.when(data & (cell != ""), own))
+        def refuse(mark: str, fault: str, may_be_title: bool = False) -> None:
+            if counts[mark]:
+                number = found.first[mark].number
+                at_top = may_be_title and number <= TITLE_ROWS + self.layout.skip
+                hint = " If the lines above the data are a title, pass --skip." * at_top
+                raise _fault(found, mark, fault + hint)
 
-
-def _check_lines(rows: _Rows, found: dict[str, int], options: ImportOptions) -> None:
-    """Name the first line with the first fault. `found` counts the lines with each mark."""
-    lines, marks = rows.lines, rows.marks()
-
-    def refuse(mark: str, fault: str) -> None:
-        if found[mark]:
-            raise lines.error(rows.frame.where(marks[mark]), fault)
-
-    if found["binary"]:
-        raise not_text(lines.file, lines.first(rows.frame.where(marks["binary"]))[0])
-    refuse("quotes", "has a quote out of place. A quoted field must end on its line.")
-    width = len(rows.layout.names)
-    refuse(
-        "width", f"does not have {width} fields, as the first does. Mend it, or check --separator."
-    )
-    refuse("empty", "has an empty id. Mend or remove it.")
-    refuse("header", "repeats the header. Remove it.")
-    refuse(
-        "formula", "starts with a spreadsheet's error. Mend it, or pass --comment '#' to skip it."
-    )
-    if options.ids == "integer":
-        refuse("inexact", "has an id that is not a plain 64-bit integer.")
-    stray = found["words"] == found["inexact"] < _STRAY_SHARE * found["rows"]
-    if options.ids == "auto" and (stray or not found["no number"]):  # 2.0 and 2 are one vertex.
+        if counts["binary"]:
+            raise not_text(*found.first["binary"][:2], self.options.encoding)
         refuse(
-            "words", "has an id that is no integer, among numbers. Mend it, or pass --ids string."
+            "quotes",
+            "has a quote out of place. End a quoted field on its line, or check --separator.",
+            True,
         )
-    if found["words"]:  # Then an id may start as a comment does.
-        refuse("unsure", "may be a comment or data. Pass --comment '#' or --comment ''.")
-    if not found["rows"]:
-        raise InputError(f"{lines.file} has no rows, or a name that Spark hides: _* or .*")
+        refuse(
+            "width",
+            f"does not have {len(self.layout.names)} fields, as the first does. Mend it, or check "
+            "--separator and --comment.",
+            True,
+        )
+        refuse("empty", "has an empty id. Mend or remove it.", True)
+        refuse("header", "repeats the header. Remove it, or import the parts as a folder.")
+        refuse(
+            "formula",
+            "starts with a spreadsheet's error. Mend it, or pass --comment '#' to skip it.",
+        )
+        if ids == "integer":
+            refuse("inexact", "has an id that is not a plain 64-bit integer.")
+        stray = counts["words"] == counts["inexact"] < _STRAY_SHARE * counts["rows"]
+        if ids == "auto" and (stray or not counts["no number"]):  # 2.0 and 2 are one vertex.
+            refuse(
+                "words",
+                "has an id that is no integer, among numbers. Mend it, or pass --ids string.",
+                True,
+            )
+        if counts["words"]:  # Then an id may start as a comment does.
+            sign = self.layout.comment
+            refuse("unsure", f"may be a comment or data. Pass --comment '{sign}' or --comment ''.")
+        if not counts["rows"]:
+            raise InputError(f"{self.options.file} has no rows.")
 
 
-def _split(lines: Lines, layout: Layout) -> DataFrame:
-    """Drop the top and blank lines, and add `fields`, and whether they make up the `whole` line."""
-    grammar, line = layout.grammar, F.col("line")
-    at_top = (F.col("place.file_block_start") == 0) & (F.col("place.col2") < layout.skip)
-    ended = F.concat(line, F.lit(grammar.separator))
-    pattern = rf"(?s)\G{grammar.field}"
-    fields = F.transform(
-        F.regexp_extract_all(ended, F.lit(pattern), 1),
-        lambda field: F.when(
-            field.startswith('"'),
-            F.replace(field.substr(F.lit(2), F.length(field) - 2), F.lit('""'), F.lit('"')),
-        ).otherwise(field),
-    )
-    starts = F.regexp_replace(line, "^[ \t]+", "").startswith(layout.comment)
-    return lines.frame.where(~at_top & ~line.rlike(f"^{grammar.blank}$")).withColumns(
-        {
-            "fields": fields,
-            "whole": ~line.contains('"') | (F.regexp_replace(ended, pattern, "") == ""),
-            "comment": starts if layout.comment else F.lit(False),
-        }
-    )
+def _fault(found: Survey, mark: Mark, words: str) -> InputError:
+    source, number, text = found.first[mark]
+    return InputError(f"Line {number:,} of {source}, {shown(text)}, {words}")

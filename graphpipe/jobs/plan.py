@@ -52,6 +52,8 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                         work, schema, degrees, encoded.handles, pipeline.analytics_options
                     )
                     nodes = pipeline.with_scores(nodes, scores)
+                if not candidates:
+                    nodes = pipeline.transformed(nodes, None)
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
                     candidates.append(_candidate(pipeline, degrees, encoded, nodes, parts, method))

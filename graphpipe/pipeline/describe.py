@@ -3,18 +3,28 @@
 import dataclasses
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import cast
 
 from graphpipe.encoding.encode import Encoded
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.attributes import TRAIN
 from graphpipe.format.layout import part_name
-from graphpipe.format.manifest import FORMAT_VERSION, EdgeEntry, Manifest, Metrics, NodeEntry
+from graphpipe.format.manifest import (
+    EdgeEntry,
+    FileRecords,
+    Manifest,
+    Metrics,
+    NodeEntry,
+    version_for,
+)
 from graphpipe.format.metrics import imbalance
 from graphpipe.partitioner.goal import Goal
 from graphpipe.pipeline import identity
 from graphpipe.pipeline.opening import Opened
+from graphpipe.pipeline.refreshing import Refresh, Rewritten
 from graphpipe.pipeline.stages import Cut
 from graphpipe.settings.schema import Schema
+from graphpipe.shards.matching import Match
 from graphpipe.shards.writer import Shards
 from graphpipe.stats.degrees import Degrees
 from graphpipe.version import __version__
@@ -35,14 +45,14 @@ class Built:
     moves: dict[str, int] | None
 
 
-def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifest:
-    inputs, owners, shards = run.inputs, built.cut.owners, built.shards
-    sources = {key: dataclasses.asdict(pin) for key, pin in inputs.pins.items()}
-    for key, value in inputs.hashes.items():
+def _identity(run: Opened, seconds: Mapping[str, float]) -> Manifest:
+    sources = {key: dataclasses.asdict(pin) for key, pin in run.inputs.pins.items()}
+    for key, value in run.inputs.hashes.items():
         sources.setdefault(key, {})["rows_hash"] = value
-    levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
-    return {
-        "format_version": FORMAT_VERSION,
+    for name, unused in run.unused.items():
+        if unused and (key := f"nodes/{name}") in sources:
+            sources[key]["unused"] = unused
+    return {  # type: ignore[typeddict-item]
         "run_id": run.run_id,
         "graphpipe_version": __version__,
         "fingerprint": run.fingerprints["fingerprint"],
@@ -54,6 +64,20 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
         "inputs": sources,
         "previous": run.attempt.previous,
         "stage_seconds": dict(seconds),
+    }
+
+
+def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifest:
+    owners, shards = built.cut.owners, built.shards
+    levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
+    nodes = {
+        name: _node_entry(node, offsets, run.inputs.id_types[name])
+        for (name, node), offsets in zip(built.nodes.items(), shards.offsets.tolist(), strict=True)
+    }
+    edges = _edge_types(built.encoded, run.schema)
+    return {
+        "format_version": version_for(nodes, edges),
+        **_identity(run, seconds),
         "hash_cut": built.cut.hash_cut,
         "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
         "moves": built.moves,
@@ -62,24 +86,61 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
         "parts": len(shards.files),
         "direction": run.settings.direction,
         "hub_degree": built.encoded.handles.hub_degree,
-        "node_types": _node_types(built, inputs.id_types),
-        "edge_types": _edge_types(built.encoded, run.schema),
+        "node_types": nodes,
+        "edge_types": edges,
         "metrics": _metrics(shards, built.cut.passes, built.encoded.graph.blocks),
-        "files": {part_name(n): dict(sorted(own.items())) for n, own in enumerate(shards.files)},
+        "files": _files(shards.files),
     }
 
 
-def _node_types(built: Built, id_types: Mapping[str, str]) -> dict[str, NodeEntry]:
-    return {
-        name: {
-            **node.stored.describe(offsets[-1]),
-            "offsets": offsets,
-            "id_type": id_types[name],
-            "label": node.stored.describe_label(),
-        }
-        for (name, node), offsets in zip(
-            built.nodes.items(), built.shards.offsets.tolist(), strict=True
+def describe_refreshed(
+    run: Opened,
+    refresh: Refresh,
+    matches: Mapping[str, Match],
+    nodes: Mapping[str, NodeAttributes],
+    written: Rewritten,
+    seconds: Mapping[str, float],
+) -> Manifest:
+    """What is of the cut stays as it was."""
+    base, own = refresh.base, _identity(run, seconds)
+    entries = dict(base["node_types"])
+    for name, node in nodes.items():
+        old = base["node_types"][name]
+        entries[name] = _node_entry(node, old["offsets"], old["id_type"])
+        entries[name]["features"] |= {score: old["features"][score] for score in refresh.scores}
+    warnings = [warning for node in nodes.values() for warning in node.warnings]
+    uneven, most = imbalance(written.training), 1 + run.settings.imbalance
+    if uneven > max(most, base["metrics"].get("train_imbalance", 1)):
+        warnings.append(
+            f"The fullest part has {uneven:.3f} times the mean of train vertices, above {most:g}. "
+            "A refresh moves no vertex; `graphpipe partition --previous` balances them again."
         )
+    of_cut = {key: pin for key, pin in base["inputs"].items() if not key.startswith("nodes/")}
+    unknown, kept = (sum(m.count(kind) for m in matches.values()) for kind in ("unknown", "lost"))
+    return {
+        **cast(Manifest, {k: v for k, v in base.items() if k not in ("report", "checksum")}),
+        **own,
+        "format_version": version_for(entries, base["edge_types"]),
+        "inputs": of_cut | own["inputs"],
+        "refreshed": {"unknown_rows": unknown, "kept_vertices": kept},
+        "moves": None,
+        "warnings": warnings,
+        "node_types": entries,
+        "metrics": {**base["metrics"], "train_imbalance": uneven},
+        "files": _files(written.files),
+    }
+
+
+def _files(by_part: list[FileRecords]) -> dict[str, FileRecords]:
+    return {part_name(n): dict(sorted(own.items())) for n, own in enumerate(by_part)}
+
+
+def _node_entry(node: NodeAttributes, offsets: list[int], id_type: str) -> NodeEntry:
+    return {
+        **node.stored.describe(offsets[-1]),
+        "offsets": offsets,
+        "id_type": id_type,
+        "label": node.stored.describe_label(),
     }
 
 
@@ -116,7 +177,7 @@ def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:
 
 
 def _warnings(run: Opened, built: Built) -> list[str]:
-    warnings = list(built.degrees.staged.warnings)
+    warnings = [*built.degrees.staged.warnings, *built.encoded.warnings]
     warnings += [warning for node in built.nodes.values() for warning in node.warnings]
     (edges, vertex), heaviest = built.cut.owners.heaviest, None
     if edges > built.goal.limits[1]:

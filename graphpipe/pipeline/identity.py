@@ -29,10 +29,10 @@ _NOT_SHAPING = {
     "catalog_schema",
 }
 _SHAPING_STATISTICS = {
-    *("edges", "nodes", "undirected", "direction", "seed"),
+    *("edges", "nodes", "undirected", "direction", "seed", "ids"),
     *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
 }
-_SINCE_FIRST_RELEASE = {"block_edges", "non_finite", "split_labelled_only"}
+_SINCE_FIRST_RELEASE = {"block_edges", "ids", "non_finite", "split_labelled_only"}
 """These count only when they are set, so that an upgrade does not look like other settings."""
 _WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""
@@ -57,6 +57,9 @@ def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dic
     """Return the settings that shape the run, or just its `statistics`."""
     values = resolved(settings, schema)
     keys = _SHAPING_STATISTICS if statistics else values.keys() - _NOT_SHAPING
+    for source in [*values["edges"], *values["nodes"].values()]:
+        if not source["transforms"]:  # As for `_SINCE_FIRST_RELEASE`.
+            del source["transforms"]
     unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
     return {key: values[key] for key in keys - unset}
 

@@ -27,7 +27,7 @@ from graphpipe.reading.published import published_ids
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.sources.copying import freeze_frames
-from graphpipe.sources.inputs import Inputs, open_inputs
+from graphpipe.sources.inputs import FOUND, Inputs, open_inputs
 from graphpipe.spark.failures import explained
 from graphpipe.spark.probe import check_executors
 from graphpipe.spark.runner import SparkRunner
@@ -49,6 +49,8 @@ class Opened:
     attempt: Attempt
     fingerprints: dict[str, str]
     """As the manifest has them."""
+    unused: dict[str, list[str]]
+    """By node type: the usual columns that the settings turn off."""
     manifest: Manifest | None = None
     """If the run is complete."""
     _leases: list[Lease] = field(default_factory=list)
@@ -124,7 +126,7 @@ def open_run(
 ) -> Opened:
     """With `statistics`, the command stops at those, and other settings do not count."""
     output, schema = Location.parse(settings.output), Schema.of(settings)
-    if settings.analytics and not statistics:
+    if settings.analytics and not (statistics or schema.keeps_cut):
         engine_of(spark).require_graphframes()
     claim_tables(output, settings.tables)
     if settings.catalog_schema and not statistics:
@@ -175,6 +177,10 @@ def _identify(
     if not statistics:
         attempt.settings = identity.digest(identity.shaping(settings, schema))
 
+    unused = {
+        name: [key for key in sorted(FOUND) if getattr(node, key) in ("", [])]
+        for name, node in schema.nodes.items()
+    }
     inputs = Inputs.recall(schema, attempt.inputs) or open_inputs(spark, schema, attempt.inputs)
     settings = settings.model_copy(update={"nodes": inputs.nodes})
     schema = Schema.of(settings, opened=True)
@@ -196,7 +202,7 @@ def _identify(
         if latest and latest["fresh_fingerprint"] == fresh:
             attempt.run_id, key = latest["run_id"], "fresh_fingerprint"
 
-    opened = Opened(spark, stack, output, settings, schema, inputs, attempt, fingerprints)
+    opened = Opened(spark, stack, output, settings, schema, inputs, attempt, fingerprints, unused)
     opened.take(attempt.run_id)
     if layout.manifest_file(output, attempt.run_id).exists():
         opened.manifest = read_manifest(output, attempt.run_id)
@@ -210,15 +216,20 @@ def _identify(
 
 
 def open_scratch(
-    spark: SparkSession, stack: contextlib.ExitStack, settings: Settings, progress: Progress
+    spark: SparkSession,
+    stack: contextlib.ExitStack,
+    settings: Settings,
+    progress: Progress,
+    owned: bool = False,
 ) -> Pipeline:
-    """Open the inputs for a command that makes no run, and so has no use for owners."""
+    """Open the inputs for a command that makes no run. Unless `owned`, it has no use for owners."""
     with progress.stage("open"):
         if settings.analytics:
             engine_of(spark).require_graphframes()
-        unowned = {"assignment": None, "assignment_where": None}
-        nodes = {name: node.model_copy(update=unowned) for name, node in settings.nodes.items()}
-        settings = settings.model_copy(update={"nodes": nodes, "method": "label-propagation"})
+        if not owned:
+            unowned = {"assignment": None, "assignment_where": None}
+            nodes = {name: node.model_copy(update=unowned) for name, node in settings.nodes.items()}
+            settings = settings.model_copy(update={"nodes": nodes, "method": "label-propagation"})
         inputs = open_inputs(spark, Schema.of(settings), {})
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)

@@ -19,7 +19,7 @@ from graphpipe.encoding.handles import Handles
 from graphpipe.encoding.nodes import NodeAttributes, NodeOptions, node_attributes
 from graphpipe.encoding.previous import Previous, stage_previous
 from graphpipe.format.layout import Table, part_name
-from graphpipe.format.manifest import Costs
+from graphpipe.format.manifest import Costs, FileRecords
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.partitioner.methods import find_owners
@@ -62,7 +62,7 @@ class Pipeline:
     inputs: Inputs
     progress: Progress
 
-    def _run(
+    def checkpointed(
         self,
         name: str,
         work: Callable[[], T],
@@ -86,6 +86,16 @@ class Pipeline:
         return ValueOptions(self.settings.fill_value, self.settings.non_finite)
 
     @property
+    def node_options(self) -> NodeOptions:
+        return NodeOptions(self._values, self.settings.seed)
+
+    @property
+    def with_added_vertices(self) -> list[str]:
+        """The node types that may have vertices beyond those in their tables."""
+        adds = self.settings.unknown_vertices == "add"
+        return [name for name, own in self.schema.nodes.items() if adds and own.table is not None]
+
+    @property
     def encode_options(self) -> EncodeOptions:
         own = self.settings
         return EncodeOptions(
@@ -105,28 +115,40 @@ class Pipeline:
             inputs = with_frames(self.work.spark, self.schema, self.inputs)
             return stage_inputs(self.work, self.schema, inputs, options)
 
-        staged = self._run("stage", work, Staged)
+        staged = self.checkpointed("stage", work, Staged)
         most = 2 * staged.ids  # A row has two ids, and is stored up to four times.
         self.runner.on_driver = most <= min(SMALL_GRAPH, self.settings.driver_edges)
         return staged
 
     def degrees(self, staged: Staged) -> Degrees:
         options = DegreeOptions(self.settings.unknown_vertices)
-        return self._run(
+        return self.checkpointed(
             "degrees",
             lambda: count_degrees(self.runner, self.work, self.schema, staged, options),
             Degrees,
         )
 
     def node_attributes(self, degrees: Degrees) -> dict[str, NodeAttributes]:
-        options = NodeOptions(self._values, self.settings.seed)
         return {
-            name: node_attributes(self.work, self.schema, degrees, name, options)
+            name: node_attributes(self.work, self.schema, degrees, name, self.node_options)
             for name in self.schema.nodes
         }
 
-    def ids(self, degrees: Degrees, output: Location, start: str | None) -> Encoded:
-        """`start` is a run in the `output` to match the vertices to."""
+    def transformed(
+        self, nodes: dict[str, NodeAttributes], previous: Previous | None
+    ) -> dict[str, NodeAttributes]:
+        """Keep the `previous` run's classes and transforms, and fit those that it lacks."""
+        classes, earlier = (previous.classes, previous.transforms) if previous else ({}, {})
+        return {
+            name: node.keeping_classes(classes.get(name)).transformed(
+                self.schema, name, earlier.get(name, {})
+            )
+            for name, node in nodes.items()
+        }
+
+    def ids(self, degrees: Degrees, start: str | None = None) -> Encoded:
+        """`start` is a run in the output to match the vertices to."""
+        output = Location.parse(self.settings.output)
 
         def work() -> Encoded:
             previous = stage_previous(self.work, degrees, output, start) if start else None
@@ -137,7 +159,7 @@ class Pipeline:
             return encoded
 
         self.runner.checkpoint("counted", lambda: self._release_edges(degrees.staged), NoneType)
-        return self._run("ids", work, Encoded)
+        return self.checkpointed("ids", work, Encoded)
 
     def _release_edges(self, staged: Staged, bare: bool = True) -> None:
         """Edges that carry nothing live on in the tally, and the others in the packed graph."""
@@ -147,7 +169,7 @@ class Pipeline:
 
     def analytics(self, degrees: Degrees, handles: Handles) -> Scores:
         options = self.analytics_options
-        return self._run(
+        return self.checkpointed(
             "analytics", lambda: score(self.work, self.schema, degrees, handles, options), Scores
         )
 
@@ -178,7 +200,7 @@ class Pipeline:
             owners = find_owners(runner, graph, goal, self.settings.method, start)
             return Cut(owners, hash_cut(runner, graph), runner.passes)
 
-        return self._run("partition", work, Cut)
+        return self.checkpointed("partition", work, Cut)
 
     def shards(
         self,
@@ -196,7 +218,7 @@ class Pipeline:
                 self.runner, self.work, self.schema, degrees, encoded, owners, nodes, options
             )
 
-        return self._run("shards", work, Shards, _shard_files)
+        return self.checkpointed("shards", work, Shards, lambda own: shard_files(own.files))
 
     def tables(
         self,
@@ -209,7 +231,9 @@ class Pipeline:
         """Return how many vertices were kept, moved, added and removed since the `previous` run."""
         work, schema = self.work, self.schema
         with self.progress.stage("tables"):
-            frames = tables.shard_tables(work, schema, degrees.profile, shards)
+            frames = tables.shard_tables(
+                work, schema, degrees.profile, shards, self.with_added_vertices
+            )
             frames |= tables.statistics_tables(work, degrees)
             frames |= self._degrees_again(output, run_id, degrees)
             moved, moves = tables.moves_tables(work, previous, shards) if previous else ({}, None)
@@ -230,9 +254,9 @@ class Pipeline:
         return tables.degrees_tables(self.work, self.schema, frames)
 
 
-def _shard_files(shards: Shards) -> Files:
+def shard_files(files: list[FileRecords]) -> Files:
     return {
         f"{part_name(part)}/{name}": (record["size"], record["sha256"])
-        for part, records in enumerate(shards.files)
+        for part, records in enumerate(files)
         for name, record in records.items()
     }

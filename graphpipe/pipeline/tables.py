@@ -1,14 +1,15 @@
 """The rows that a run adds to the output's Delta tables."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.encoding.previous import Previous
-from graphpipe.format.layout import SIDES, Table
+from graphpipe.format.layout import SIDES, Table, table_folder
 from graphpipe.publish.delta import (
     delete_rows,
     one_writer,
@@ -16,18 +17,22 @@ from graphpipe.publish.delta import (
     small_frame,
     tables_with_rows,
 )
+from graphpipe.publish.runs import run_rows
+from graphpipe.publish.small import replace_small
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.shards.writer import Shards
 from graphpipe.spark.executors import frame_of
 from graphpipe.spark.session import side_by_side
 from graphpipe.spark.work import Frame, Work, union
-from graphpipe.stats.columns import degree, total_degree
+from graphpipe.stats.columns import HAS_ROW, LISTED, degree, total_degree
 from graphpipe.stats.degrees import Degrees
 from graphpipe.stats.profile import Profile
 from graphpipe.stats.salting import Salting, salted_join, with_spread
 from graphpipe.stats.skew import QUANTILES
 from graphpipe.storage.location import Location
 
+Rows: TypeAlias = DataFrame | pa.Table | str
+"""A text is the id of a run whose rows to repeat."""
 _SKEW = pa.schema(
     {
         "edge_type": pa.string(),
@@ -51,13 +56,24 @@ _SKEW = pa.schema(
 
 
 def write_tables(
-    spark: SparkSession, output: Location, run_id: str, tables: Mapping[str, DataFrame]
+    spark: SparkSession, output: Location, run_id: str, tables: Mapping[str, Rows]
 ) -> None:
     """Leave the run with these rows alone, whatever an earlier attempt wrote under its id."""
+
+    def write(name: str, rows: Rows) -> None:
+        if isinstance(rows, pa.Table | str):
+            if replace_small(table_folder(output, name), run_id, rows):
+                return
+            if isinstance(rows, str):
+                rows = run_rows(spark, output, name, rows).drop("run_id")
+            else:
+                rows = frame_of(spark, rows)
+        replace_rows(output, name, run_id, rows)
+
     with one_writer(output), side_by_side(spark) as submit:
         for name in set(tables_with_rows(output, run_id)) - set(tables):
             delete_rows(spark, output, name, [run_id])
-        for job in [submit(replace_rows, output, name, run_id, tables[name]) for name in tables]:
+        for job in [submit(write, name, rows) for name, rows in tables.items()]:
             job.result()
 
 
@@ -93,12 +109,13 @@ def statistics_tables(work: Work, degrees: Degrees) -> dict[str, DataFrame]:
     }
 
 
-def _parts_table(spark: SparkSession, columns: Mapping[str, np.ndarray]) -> DataFrame:
-    parts = np.arange(len(columns["vertices"]), dtype=np.int32)
-    return frame_of(spark, pa.table({"part": parts, **columns}))
+def parts_table(columns: Mapping[str, np.ndarray]) -> pa.Table:
+    return pa.table({"part": np.arange(len(columns["vertices"]), dtype=np.int32), **columns})
 
 
-def _with_degrees(rows: DataFrame, schema: Schema, node_type: str, *columns: str) -> DataFrame:
+def _with_degrees(
+    rows: DataFrame, schema: Schema, node_type: str, *columns: str | Column
+) -> DataFrame:
     totals = [total_degree(schema, node_type, side).alias(f"{side}_degree") for side in SIDES]
     return rows.select(*columns, *totals)
 
@@ -111,16 +128,17 @@ def degrees_tables(work: Work, schema: Schema, frames: Mapping[str, Frame]) -> d
 
 
 def shard_tables(
-    work: Work, schema: Schema, profile: Profile, shards: Shards
+    work: Work, schema: Schema, profile: Profile, shards: Shards, with_added: list[str]
 ) -> dict[str, DataFrame]:
-    columns = "id", "global_id", "part", "is_hub"
-    frames = {
-        Table.VERTICES.of(name): _with_degrees(work.read(frame), schema, name, *columns)
-        for name, frame in shards.placed.items()
-    }
+    """For the node types `with_added` vertices, mark the others, so that a refresh can tell."""
+    frames, has_row = {}, (F.col(LISTED) > 0).alias(HAS_ROW)
+    for name, frame in shards.placed.items():
+        columns: list[str | Column] = ["id", "global_id", "part", "is_hub"]
+        columns += [has_row] * (name in with_added)
+        frames[Table.VERTICES.of(name)] = _with_degrees(work.read(frame), schema, name, *columns)
     for edge, rows in zip(schema.edge_types, shards.edge_rows, strict=False):
         frames[Table.EDGES.of(edge.name)] = _edges_table(work, schema, profile, shards, edge, rows)
-    return frames | {Table.PARTS: _parts_table(work.spark, shards.parts)}
+    return frames | {Table.PARTS: frame_of(work.spark, parts_table(shards.parts))}
 
 
 def moves_tables(

@@ -38,6 +38,10 @@ def _of_features(old: Mapping[str, Any], new: Mapping[str, Any], owner: str) -> 
     for name in shared:
         if _form(old[name]) != _form(new[name]):
             yield f"The feature {name} of {owner} was {_form(old[name])} and is {_form(new[name])}."
+        elif (was := old[name].get("transform", {})) != (now := new[name].get("transform", {})):
+            refitted = was.get("steps") == now.get("steps")
+            how = "was fitted anew, which --previous avoids" if refitted else "has other steps"
+            yield f"The transform of the feature {name} of {owner} {how}."
     if shared != [name for name in old if name in new]:
         yield f"The features of {owner} are in another order: {', '.join(new)}."
 

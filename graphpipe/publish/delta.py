@@ -8,13 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 import tenacity
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
+from graphpipe.errors import InputError
 from graphpipe.format.layout import (
     ANALYTICS,
     BY_TYPE,
     LOCKS,
+    WORK,
     Table,
     has_commit,
     rows_folder,
@@ -74,6 +76,15 @@ def one_writer_of(table: Location) -> Iterator[None]:
                 os.rmdir(folder.path)
 
 
+def check_is_table_or_new(table: Location) -> None:
+    if (
+        table.exists()
+        and not (table / "_delta_log").exists()
+        and (not table.is_folder() or set(table.names()) - {LOCKS, WORK})
+    ):
+        raise InputError(f"{table} holds something else. Choose a new folder or a Delta table.")
+
+
 def small_frame(
     spark: SparkSession, rows: Iterable[Mapping[str, Any]], schema: pa.Schema
 ) -> DataFrame:
@@ -95,9 +106,13 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
     _commit(table := table_folder(output, name), lambda: writer.save(table.spark))
 
 
-def replace_table(table: Location, rows: DataFrame) -> None:
+def overwriting(rows: DataFrame) -> DataFrameWriter:
     writer = rows.write.format("delta").mode("overwrite").option("overwriteSchema", True)
-    _commit(table, lambda: writer.options(**_FOR_ANY_READER).save(table.spark))
+    return writer.options(**_FOR_ANY_READER)
+
+
+def replace_table(table: Location, rows: DataFrame) -> None:
+    _commit(table, lambda: overwriting(rows).save(table.spark))
 
 
 def delete_rows(

@@ -7,11 +7,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import Table, latest_run_id, set_latest
+from graphpipe.format.layout import Table, latest_run_id, set_latest, table_folder
 from graphpipe.format.manifest import Manifest
 from graphpipe.publish import attempts
 from graphpipe.publish.catalog import Catalog
 from graphpipe.publish.delta import one_writer, read_table, replace_rows, small_frame, table_names
+from graphpipe.publish.small import append_small
 from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
 
@@ -45,7 +46,9 @@ def publish(
                 "published_at": datetime.now(UTC),
                 "method": manifest["settings"]["method"],
             }
-            replace_rows(output, Table.RUNS, run_id, small_frame(spark, [row], _RUNS))
+            rows = pa.Table.from_pylist([row], _RUNS.insert(0, pa.field("run_id", pa.string())))
+            if not append_small(table_folder(output, Table.RUNS), rows):
+                replace_rows(output, Table.RUNS, run_id, small_frame(spark, [row], _RUNS))
             published = published_ids(output)
         if latest_run_id(output) != published[0]:
             set_latest(output, published[0])

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import TABLES, TO_OUTPUT, Table, has_commit, table_folder, tables_lost
-from graphpipe.storage.delta_log import read_small_table
+from graphpipe.storage.delta_log import files_in, read_small
 from graphpipe.storage.location import Location
 
 _TIMES = ("as_of", "published_at")
@@ -20,7 +20,7 @@ def published_runs(output: Location) -> list[dict[str, Any]]:
         return []
     rows = [
         row | {name: row[name].replace(tzinfo=UTC) for name in _TIMES}
-        for row in read_small_table(table)
+        for row in read_small(files_in(table))
     ]
     return sorted(rows, key=operator.itemgetter(*_TIMES, "run_id"), reverse=True)
 

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -20,6 +20,14 @@ _HUBS = 15
 _RUNS = 60
 
 
+class Figures(NamedTuple):
+    """What the manifest lacks. A refresh reads no edges, so it has only the first."""
+
+    parts: Mapping[str, np.ndarray]
+    profile: Profile | None = None
+    traffic: np.ndarray | None = None
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("graphpipe.report", ".")
@@ -32,13 +40,12 @@ def _template() -> jinja2.Template:
 
 def render(
     manifest: Manifest,
-    profile: Profile,
-    parts: Mapping[str, np.ndarray],
-    traffic: np.ndarray,
+    figures: Figures,
     published: Sequence[Mapping[str, Any]],
     failures: Sequence[str],
 ) -> str:
     """`published` are the rows of the other runs, and `failures` what the gates said."""
+    parts, profile, traffic = figures
     edge_types, metrics = manifest["edge_types"], manifest["metrics"]
     largest = sorted(edge_types, key=lambda name: -edge_types[name]["count"])[:_EDGE_TYPES]
     label = "{side}-degree" if len(edge_types) == 1 else "{name:.28}, {side}"
@@ -46,10 +53,11 @@ def render(
         label.format(name=name, side=side): profile.sides[name, side]
         for name in largest
         for side in SIDES
+        if profile
     }
     hubs: list[dict[str, Any]] = [
         hub | {"edge_type": key[0], "side": key[1]}
-        for key, top in profile.top.items()
+        for key, top in (profile.top if profile else {}).items()
         for hub in top
     ]
     own: dict[str, Any] = {
@@ -71,11 +79,13 @@ def render(
         hidden_types=len(edge_types) - len(largest),
         largest_shard=int(parts["bytes"].max()),
         charts={
-            "degrees": charts.degrees(histograms, manifest["hub_degree"]),
+            "degrees": profile and charts.degrees(histograms, manifest["hub_degree"]),
             "loads": charts.loads(loads, 1 + manifest["settings"]["imbalance"]),
-            "traffic": charts.traffic(traffic, group),
-            "levels": convergence["levels"] and charts.levels(convergence["levels"]),
-            "rounds": convergence["messages"] and charts.rounds(convergence["messages"]),
+            "traffic": traffic is not None and charts.traffic(traffic, group),
+            "levels": profile and convergence["levels"] and charts.levels(convergence["levels"]),
+            "rounds": profile
+            and convergence["messages"]
+            and charts.rounds(convergence["messages"]),
             "stages": charts.stages(manifest["stage_seconds"]),
             "trend": len(runs) > 1 and charts.trend(runs),
         },

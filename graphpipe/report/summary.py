@@ -57,7 +57,12 @@ def summary(outcome: Outcome) -> str:
             f"Since the run {start['run_id']}, {moves['moved']:,} vertices moved "
             f"({share:.1%}), {moves['added']:,} were added and {moves['removed']:,} removed."
         )
-    if manifest["dropped_edges"]:
+    if (refreshed := manifest.get("refreshed")) and (start := manifest["previous"]):
+        lines.append(
+            f"It has the owners and edges of the run {start['run_id']}. Left out "
+            f"{refreshed['unknown_rows']:,} rows for vertices that are not in that run."
+        )
+    elif manifest["dropped_edges"]:
         lines.append(f"Dropped {manifest['dropped_edges']:,} edges; see the table dropped_edges.")
     lines += [f"Warning: {warning}" for warning in manifest["warnings"]]
     lines += left_alone(outcome.left)

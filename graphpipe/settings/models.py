@@ -14,6 +14,7 @@ from graphpipe.limits import BLOCK_EDGES, MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
 from graphpipe.storage.uris import without_credentials
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+_STEPS = re.compile(r"category,|(?=.)(log1p,)?(standardize,)?(float16,|int8,)?")
 _FILE_NAME = re.compile(r"\w[\w .-]{0,63}")
 
 
@@ -32,7 +33,9 @@ def _table(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.path.abspath(value)
     if not (isinstance(value, str) and value) and not hasattr(value, "sparkSession"):
-        raise ValueError("give a Delta table's path or name, or from Python a Spark DataFrame")
+        raise ValueError(
+            "give a Delta table's path, a catalog name, or from Python a Spark DataFrame"
+        )
     return _path(value)
 
 
@@ -118,6 +121,35 @@ def _split(value: Any) -> Any:
     return ratios
 
 
+def _transforms(value: Any) -> Any:
+    """Take a mapping from columns to steps, or `age=standardize,price=log1p+int8`."""
+    try:
+        pairs = (
+            [p.split("=") for p in split_names(value)]
+            if isinstance(value, str)
+            else (value or {}).items()
+        )
+        found = {str(name).strip(): _steps(steps) for name, steps in pairs}
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(
+            "give columns and steps, such as age=standardize,price=log1p+int8"
+        ) from None
+    if len(found) < len(pairs):
+        raise ValueError("name each column once, with + between its steps")
+    for name, steps in found.items():
+        if not _STEPS.fullmatch("".join(f"{step}," for step in steps)):
+            raise ValueError(
+                f"for {name} give category alone, or in this order any of log1p, standardize, and "
+                "float16 or int8"
+            )
+    return found
+
+
+def _steps(value: Any) -> list[str]:
+    steps = re.split("[+,]", value) if isinstance(value, str) else value
+    return [step.strip().replace("standardise", "standardize") for step in steps]
+
+
 TypeName = Annotated[str, AfterValidator(_type_name)]
 Table = Annotated[
     Any,
@@ -140,6 +172,7 @@ class Source(Model):
     where: str | None = None
     features: Annotated[Names, AfterValidator(file_names)] | None = None
     split: Annotated[str | dict[str, float], BeforeValidator(_split)] | None = None
+    transforms: Annotated[dict[str, list[str]], BeforeValidator(_transforms)] = {}
 
 
 class NodeSource(Source):
@@ -147,6 +180,10 @@ class NodeSource(Source):
     label: str | None = None
     assignment: Table | None = None
     assignment_where: str | None = None
+
+    @property
+    def has_attributes(self) -> bool:
+        return bool(self.features or self.label or self.split)
 
 
 class EdgeSource(Source):
@@ -230,6 +267,9 @@ class Settings(Model):
     max_schema_changes: int | None = option(
         None, "N", "Gate: the most changes of types, features and classes since the last run.", ge=0
     )
+    ids: Literal["auto", "string"] = option(
+        "auto", "auto|string", "string stores any ids as their text. auto goes by their type."
+    )
     null_endpoints: Literal["refuse", "drop"] = option(
         "refuse", "refuse|drop", "What to do with an edge that has a null end."
     )
@@ -257,6 +297,16 @@ class Settings(Model):
     )
 
 
+class RefreshSettings(Settings):
+    """`previous` is the run that is refreshed. What shaped its cut is as that run has it."""
+
+    cut: dict[str, str]
+    """The `run_id` and `fingerprint` of the run that made the cut."""
+    lost_vertices: Literal["refuse", "keep"] = option(
+        "refuse", "refuse|keep", "A vertex whose row is gone: keep gives it its old values."
+    )
+
+
 class Places(Model):
     """The options of `graphpipe check`."""
 
@@ -274,6 +324,7 @@ PLAIN_EDGES = {
     "where": ("where", "SQL", "Keep the edges for which this condition holds."),
     "edge_features": ("features", "LIST", "The edge table's feature columns."),
     "edge_split": ("split", "SPLIT", "A column of split names, or ratios: train=0.9,test=0.1."),
+    "edge_transforms": ("transforms", "LIST", "As --transforms, for the edges' features."),
     "merge": ("merge", "sum|mean|min|max", "Merges a pair's features under --undirected."),
     "edges_version": ("version", "N", "The edge table's version. By default, the newest."),
 }
@@ -281,6 +332,11 @@ PLAIN_NODES = {
     "vertices": ("table", "TABLE", "A vertex table, which adds isolated vertices and attributes."),
     "id": ("id", "COLUMN", "The vertex table's id column. (default: id)"),
     "features": ("features", "LIST", "The vertex table's feature columns."),
+    "transforms": (
+        "transforms",
+        "LIST",
+        "By feature: category, log1p, standardize, float16 or int8, as in age=log1p+int8.",
+    ),
     "label": ("label", "COLUMN", "The vertex table's label column."),
     "split": ("split", "SPLIT", "A column of split names, or ratios: train=0.8,test=0.2."),
     "assignment": ("assignment", "TABLE", "Take the owners from a table of id and part."),

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN
 from graphpipe.limits import MAX_TYPES
-from graphpipe.settings.models import ANALYTICS, EdgeSource, NodeSource, Settings
+from graphpipe.settings.models import (
+    ANALYTICS,
+    EdgeSource,
+    NodeSource,
+    RefreshSettings,
+    Settings,
+    Source,
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class Schema:
     direction: str
     balance: list[str]
     split_labelled_only: bool = False
+    string_ids: bool = False
+    keeps_cut: bool = False
+    """Only the vertex tables are read."""
 
     @property
     def node_types(self) -> list[str]:
@@ -68,7 +78,8 @@ class Schema:
             raise InputError(
                 "The driver must hold at least a vertex per part. Raise --driver-edges."
             )
-        if settings.previous and settings.method != "label-propagation":
+        keeps_cut = isinstance(settings, RefreshSettings)
+        if settings.previous and not keeps_cut and settings.method != "label-propagation":
             raise InputError(f"The method {settings.method} takes no start. Leave out --previous.")
         sources = sorted(settings.edges, key=lambda source: source.type)
         forward = [
@@ -83,10 +94,17 @@ class Schema:
         nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
         _check_assignments(settings.method, nodes)
         _check_analytics(settings, nodes)
+        _check_transforms(settings, nodes, opened)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        balance, labelled = _balance(settings, nodes, opened), settings.split_labelled_only
-        return cls(nodes, sources, edge_types, settings.direction, balance, labelled)
+        balance, labelled = (
+            _balance(settings, nodes, opened and not keeps_cut),
+            settings.split_labelled_only,
+        )
+        as_text = settings.ids == "string"
+        return cls(
+            nodes, sources, edge_types, settings.direction, balance, labelled, as_text, keeps_cut
+        )
 
 
 def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:
@@ -100,6 +118,7 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
         needs_table = source.model_dump(exclude_defaults=True).keys() - {
             "assignment",
             "assignment_where",
+            "transforms",
         }
         if source.table is None and needs_table - (
             {"split"} if isinstance(source.split, dict) else set()
@@ -124,6 +143,23 @@ def _check_analytics(settings: Settings, nodes: dict[str, NodeSource]) -> None:
     taken = {name.lower() for source in nodes.values() for name in source.features or []}
     if twice := taken & {ANALYTICS[name] for name in settings.analytics}:
         raise InputError(f"{min(twice)} is both a feature and one of --analytics. Leave one out.")
+
+
+def _check_transforms(settings: Settings, nodes: dict[str, NodeSource], opened: bool) -> None:
+    scores = [ANALYTICS[name] for name in settings.analytics]
+    sources: dict[str, Source] = {**{"__".join(own.type): own for own in settings.edges}, **nodes}
+    for name, source in sources.items():
+        more = scores if name in nodes else []
+        known = [*(source.features or []), *more]
+        may_be_found = source.features is None and name in nodes and not opened
+        for column, steps in source.transforms.items():
+            if column not in known and not (may_be_found and column == "features"):
+                raise InputError(
+                    f"{column} has a transform, but is not among the features of {name}: "
+                    f"{', '.join(known) or 'there are none'}. List it there too."
+                )
+            if column in more and "category" in steps:
+                raise InputError(f"{column} comes from --analytics, and cannot be a category.")
 
 
 def _check_names(kind: str, names: list[str]) -> None:

@@ -18,6 +18,7 @@ from graphpipe.blocks.records import joined, regrouped, take
 from graphpipe.format.attributes import SPLIT, TRAIN, Attributes
 from graphpipe.format.layout import NodePaths, part_name
 from graphpipe.format.manifest import FileRecords
+from graphpipe.shards.carrying import OldRows
 from graphpipe.shards.files import PartWriter
 from graphpipe.shards.numbering import Offsets
 from graphpipe.storage.location import Location
@@ -57,6 +58,8 @@ class NodeFiles:
     degrees: dict[str, list[str]]
     """The columns of the degree frame that add up to each degree file."""
     attributes: Attributes
+    old: OldRows | None = None
+    """For the vertices that no attributes are sent for."""
 
     def id_rows(self, table: pa.Table) -> NodeRows:
         columns = {IS_HUB: table[IS_HUB].to_numpy()}
@@ -87,6 +90,7 @@ class Writers(NamedTuple):
     folder: Location
     types: list[NodeFiles]
     owned: np.ndarray
+    stretches: Stretches
 
     def of(self, block: Block) -> tuple[NodeFiles, PartWriter, int]:
         number, part = divmod(block.number, self.owned.shape[1])
@@ -121,9 +125,15 @@ def write_attributes(
     """Also count the training vertices."""
     files, writer, count = writers.of(block)
     splits, training = files.attributes.splits, 0
+    number, part = divmod(block.number, writers.owned.shape[1])
+    pieces: Iterable[tuple[dict[str, np.ndarray], int]]
+    pieces = ((rows.columns, len(rows.global_id)) for rows in inbox.batches())
+    if files.old:
+        new = ((rows.global_id, rows.columns) for rows in inbox.batches())
+        pieces = files.old.around(new, part, files.attributes, writers.stretches.rows[number])
     with writer.attributes(NodePaths(files.name), files.attributes, count) as append:
-        for rows in inbox.batches():
-            append(rows.columns, len(rows.global_id))
+        for columns, length in pieces:
+            append(columns, length)
             if TRAIN in splits:
-                training += int((rows.columns[SPLIT] == splits.index(TRAIN)).sum())
+                training += int((columns[SPLIT] == splits.index(TRAIN)).sum())
     return Listed((writer.records, training))

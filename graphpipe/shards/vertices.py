@@ -2,20 +2,23 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pyspark.sql import DataFrame
 
 from graphpipe.arrays.ops import offsets_of
-from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sent, one_each
+from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sent, Summed, one_each
 from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph, Vertices, is_hub
 from graphpipe.blocks.records import Values
-from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.blocks.runner import scoped
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.layout import SIDES, EdgePaths
 from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.partitioner.owners import Owners
+from graphpipe.partitioner.state import Assignment
 from graphpipe.settings.schema import Schema
 from graphpipe.shards import nodes
 from graphpipe.shards.nodes import GLOBAL_ID, NodeFiles, NodeRows, Stretches, Writers
@@ -42,6 +45,59 @@ class WrittenNodes:
     """These three are by part."""
 
 
+def stretches_for(work: Work, types: list[NodeFiles], offsets: Offsets) -> Stretches:
+    widths = [_ID_BYTES + max(8 * len(own.degrees), own.attributes.row_bytes) for own in types]
+    rows = [max(work.chunk_rows * 2 * EDGE_BYTES // width, 1) for width in widths]
+    return Stretches(rows, offsets_of(offsets.first[:, -1] // rows + 1))
+
+
+class NodeWriter:
+    """Adds what it writes to `files`, which are by part."""
+
+    def __init__(
+        self,
+        runner: SparkRunner,
+        work: Work,
+        types: list[NodeFiles],
+        offsets: Offsets,
+        folder: Location,
+        files: list[FileRecords],
+    ) -> None:
+        self.stretches = stretches_for(work, types, offsets)
+        self._runner, self._offsets, self._files = runner, offsets, files
+        self._writers = Writers(folder, types, offsets.owned, self.stretches)
+
+    def write(
+        self,
+        sent: Blocks[Received[NodeRows]],
+        step: Callable[[Block, Received[NodeRows], Writers], Listed[tuple[FileRecords, int]]],
+    ) -> np.ndarray:
+        """Return the step's count by part."""
+        runner, parts, types = self._runner, self._offsets.parts, one_each(self.stretches.types)
+        ordered = runner.run(nodes.send_in_order, sent.each, types, self._offsets)
+        runner.free(sent)
+        written = runner.run(step, HERE, ordered.each, self._writers)
+        runner.free(ordered)
+        for number, (records, _) in enumerate(written):
+            self._files[number % parts] |= records
+        return np.reshape([count for _, count in written], (-1, parts)).sum(axis=0)
+
+    def attributes(
+        self, frames: Sequence[DataFrame | None], placed: Sequence[DataFrame]
+    ) -> np.ndarray:
+        """Both are by node type, and `placed` has the global ids. Count the training vertices."""
+        joined, receivers = [], int(self.stretches.first[-1])
+        for number, (frame, ids) in enumerate(zip(frames, placed, strict=True)):
+            if frame is not None:
+                rows = frame.join(ids.select("id", GLOBAL_ID).hint("shuffle_hash"), "id")
+                send = self._writers.types[number].send_attributes
+                step = functools.partial(send, number, self.stretches)
+                joined.append(self._runner.ingest(rows, step, NodeRows, receivers)[0])
+        if not joined:
+            return np.zeros(self._offsets.parts, np.int64)
+        return self.write(functools.reduce(operator.add, joined), nodes.write_attributes)
+
+
 @scoped
 def write_nodes(
     runner: SparkRunner,
@@ -53,28 +109,17 @@ def write_nodes(
     attributes: Mapping[str, NodeAttributes],
     folder: Location,
 ) -> WrittenNodes:
-    offsets = numbering.offsets
     types = [_files(schema, degrees, name, attributes[name]) for name in schema.nodes]
-    widths = [_ID_BYTES + max(8 * len(own.degrees), own.attributes.row_bytes) for own in types]
-    rows = [max(work.chunk_rows * 2 * EDGE_BYTES // width, 1) for width in widths]
-    counts = [count // own + 1 for count, own in zip(graph.vertex_counts, rows, strict=True)]
-    stretches, writers = Stretches(rows, offsets_of(counts)), Writers(folder, types, offsets.owned)
-
+    files: list[FileRecords] = [{} for _ in range(numbering.offsets.parts)]
+    writer = NodeWriter(runner, work, types, numbering.offsets, folder, files)
     placed, buckets = degrees.extended(work, "placed", _ADDRESS)
     vertices = graph.vertices.only("handle", "slot")
     slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
-    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, stretches)
-    files: list[FileRecords] = [{} for _ in range(offsets.parts)]
-    write = functools.partial(_write, runner, stretches, offsets, writers, files)
-    hubs, training, joined = write(sent, nodes.write_ids), np.zeros(offsets.parts, np.int64), []
+    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.stretches)
+    hubs = writer.write(sent, nodes.write_ids)
     runner.retain()
-    for number, name in enumerate(schema.nodes):
-        if (frame := attributes[name].frame) is not None:
-            ids = work.read(placed[name]).select("id", GLOBAL_ID).hint("shuffle_hash")
-            step = functools.partial(types[number].send_attributes, number, stretches)
-            joined.append(runner.ingest(frame.join(ids, "id"), step, NodeRows, sum(counts))[0])
-    if joined:
-        training = write(functools.reduce(operator.add, joined), nodes.write_attributes)
+    frames = [attributes[name].frame for name in schema.nodes]
+    training = writer.attributes(frames, [work.read(placed[name]) for name in schema.nodes])
     return WrittenNodes(placed, files, hubs, training)
 
 
@@ -102,19 +147,28 @@ def _place(
     return stretches.send(bucket.node_type, rows)
 
 
-def _write(
-    runner: Runner,
-    stretches: Stretches,
-    offsets: Offsets,
-    writers: Writers,
-    files: list[FileRecords],
-    sent: Blocks[Received[NodeRows]],
-    step: Callable[[Block, Received[NodeRows], Writers], Listed[tuple[FileRecords, int]]],
-) -> np.ndarray:
-    """Add what was written to `files`, and return the step's count by part."""
-    ordered = runner.run(nodes.send_in_order, sent.each, one_each(stretches.types), offsets)
-    runner.free(sent)
-    written = runner.run(step, HERE, ordered.each, writers)
-    for number, (records, _) in enumerate(written):
-        files[number % offsets.parts] |= records
-    return np.reshape([count for _, count in written], (-1, offsets.parts)).sum(axis=0)
+@scoped
+def with_parts(
+    runner: SparkRunner,
+    work: Work,
+    degrees: Degrees,
+    graph: PackedGraph,
+    owners: Owners,
+    parts: int,
+) -> tuple[dict[str, Frame], np.ndarray]:
+    """Return each node type's degree frame with a `part`, and how many vertices each part owns."""
+    frames, buckets = degrees.extended(work, "placed", "part int")
+    vertices, assignment = graph.vertices.only("slot"), owners.assignment.each
+    slotted = runner.run(_parts_to_buckets, vertices, assignment, len(buckets))
+    return frames, runner.run(_add_parts, HERE, one_each(buckets), slotted.each, parts)
+
+
+def _parts_to_buckets(vertices: Vertices, own: Assignment, buckets: int) -> Sent[Slotted]:
+    assert vertices.slot is not None
+    return to_buckets(vertices.slot, buckets, part=own.part.astype(np.int32))
+
+
+def _add_parts(
+    block: Block, bucket: Bucket, inbox: Received[Slotted], parts: int
+) -> Summed[np.ndarray]:
+    return Summed(np.bincount(bucket.extend(block, inbox)["part"].to_numpy(), minlength=parts))

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.errors import InputError
-from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
+from graphpipe.spark.failures import SPARK_ERRORS, cause, input_error, raise_if_outage
 
 _LONG_DIGITS = 18
 _EXAMPLES = 5
@@ -35,16 +35,32 @@ def examples(frame: DataFrame) -> str:
     return ", ".join(repr(row[0] if len(row) == 1 else tuple(row)) for row in rows)
 
 
-def id_column(frame: DataFrame, name: str, table: str) -> tuple[Column, str, str]:
+def id_column(
+    frame: DataFrame, name: str, table: str, as_string: bool = False
+) -> tuple[Column, str, str]:
     """Return a column of ids, `int64` or `string`, and words for it in an error."""
     column, kind = find_column(frame, name, table)
     words = f"{name} of {table} is {kind.simpleString()}"
-    whole = isinstance(kind, T.DecimalType) and not kind.scale and kind.precision <= _LONG_DIGITS
-    if whole or isinstance(kind, T.IntegralType):
-        return column.cast("long"), "int64", words
+    if isinstance(kind, T.BinaryType):
+        return F.lower(F.hex(column)), "string", words
     if isinstance(kind, T.StringType | T.VarcharType | T.CharType):
         return as_text(column), "string", words
-    raise InputError(f"Ids must be integers or strings, but {words}. Cast it to bigint or string.")
+    if as_string and isinstance(kind, T.AtomicType):
+        return column.cast("string"), "string", words
+    if isinstance(kind, T.IntegralType):
+        return column.cast("long"), "int64", words
+    if not isinstance(kind, T.DecimalType) or kind.scale:
+        remedy = ", or pass --ids string" * isinstance(kind, T.AtomicType)
+        raise InputError(
+            f"Ids must be integers or strings, but {words}. Cast it to bigint{remedy}."
+        )
+    if kind.precision <= _LONG_DIGITS:
+        return column.cast("long"), "int64", words
+    refusal = input_error(
+        f"{words}, and its id ", column.cast("string"), " exceeds 64 bits. Pass --ids string."
+    )
+    too_large = ~column.between(-(2**63), 2**63 - 1)
+    return F.when(too_large, refusal).otherwise(column.cast("long")), "int64", words
 
 
 def part_column(frame: DataFrame, table: str) -> Column:

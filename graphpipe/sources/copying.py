@@ -1,8 +1,9 @@
 """Read the user's tables, which is where their faults show, into the work folder."""
 
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -19,24 +20,34 @@ def copy_inputs(
 ) -> dict[str, Frame]:
     for table in tables.values():
         work.expect_rows_of(table.frame)
+    alone = next(iter(tables.values())) if len(tables) == 1 else None
     try:
-        frames = work.write_all(name, [(table.frame, measures[k]) for k, table in tables.items()])
+        with blaming(work, alone):
+            frames = work.write_all(name, [(own.frame, measures[k]) for k, own in tables.items()])
     except SPARK_ERRORS as error:
-        raise_if_outage(error)
-        unreadable, bad = failed_file(error), is_bad_value(error)
-        if (unreadable or bad) and len(tables) > 1:  # Find the one to blame.
+        if not alone and (failed_file(error) or is_bad_value(error)):  # Find the one to blame.
             for key, table in tables.items():
                 copy_inputs(work, f"{name}/alone", {key: table}, measures)
-        elif unreadable and (pin := next(iter(tables.values())).pin):
+        raise
+    return dict(zip(tables, frames, strict=True))
+
+
+@contextlib.contextmanager
+def blaming(work: Work, table: Input | None) -> Iterator[None]:
+    """Explain what goes wrong in reading one of the user's tables, perhaps beside work files."""
+    try:
+        yield
+    except SPARK_ERRORS as error:
+        raise_if_outage(error)
+        file = failed_file(error)
+        if table and (pin := table.pin) and file and f"{work.folder.path}/" not in file:
             raise VanishedError(
                 f"A file of version {pin.version} of {pin.table} is missing or damaged; the "
                 "version may have been vacuumed. Read a newer one under a new --run-id."
             ) from None
-        elif bad:
-            title = next(iter(tables.values())).title
-            raise InputError(f"Reading {title} failed: {cause(error)}.") from None
+        if table and is_bad_value(error):
+            raise InputError(f"Reading {table.title} failed: {cause(error)}.") from None
         raise
-    return dict(zip(tables, frames, strict=True))
 
 
 def freeze_frames(work: Work, inputs: Inputs) -> Inputs:

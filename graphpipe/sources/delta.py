@@ -1,4 +1,4 @@
-"""Open a Delta table at one version."""
+"""Open a Delta table at one version, or whatever else a catalog holds as it is now."""
 
 import re
 from dataclasses import dataclass
@@ -29,11 +29,14 @@ class Pin:
         return self.table_id == other.table_id and len(commits) < 2
 
 
-def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[DataFrame, Pin]:
+def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[DataFrame, Pin | None]:
+    """A view, or a table of another format, has no version to pin."""
     location = Location.parse(table)
     by_path = "/" in table or location.is_folder()
     log = _log_entries(location) if by_path else None
     in_sql, table_id = _at_path(spark, location, log) if by_path else _in_catalog(spark, table)
+    if table_id is None:
+        return _unpinned(spark, table, version), None
     name = str(location) if by_path else table
     if version is None and log:  # Asking Delta would take a job.
         entries = (re.fullmatch(r"(\d{20})\.json", name) for name in log)
@@ -52,6 +55,20 @@ def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[Dat
     entry = location / f"{_LOG}/{version:020}.json"
     commit = entry.sha256() if log and entry.name in log else None
     return frame, Pin(name, table_id, version, commit)
+
+
+def _unpinned(spark: SparkSession, table: str, version: int | None) -> DataFrame:
+    if version is not None:
+        raise InputError(
+            f"{table} is no Delta table, so it has no version {version}. Leave that out."
+        )
+    try:
+        frame = spark.table(table)
+        frame.schema  # noqa: B018
+        return frame
+    except SPARK_ERRORS as error:
+        raise_if_outage(error)
+        raise InputError(f"Cannot read {table}: {cause(error)}.") from None
 
 
 def _log_entries(table: Location) -> list[str] | None:
@@ -102,7 +119,7 @@ def _no_table(location: Location) -> InputError:
     return InputError(f"{location} is not a Delta table. {found} {remedy}")
 
 
-def _in_catalog(spark: SparkSession, name: str) -> tuple[str, str]:
+def _in_catalog(spark: SparkSession, name: str) -> tuple[str, str | None]:
     try:
         entry = spark.catalog.getTable(name)
     except AnalysisException as error:
@@ -110,17 +127,16 @@ def _in_catalog(spark: SparkSession, name: str) -> tuple[str, str]:
         tables = _some([row["tableName"] for row in spark.sql("SHOW TABLES").collect()])
         raise InputError(
             f"{name!r} is neither a folder nor a table in the catalog, whose current schema "
-            f"holds {tables}. Give a Delta table's path or name."
+            f"holds {tables}. Give a Delta table's path, or a table's or view's name."
         ) from None
     if entry.isTemporary or entry.tableType == "VIEW":
-        raise InputError(f"{name} is a view, which has no version to pin. Give a Delta table.")
+        return name, None
     in_sql = sql.identifier(*filter(None, [entry.catalog, *(entry.namespace or []), entry.name]))
     try:
-        if table_id := _table_id(spark, in_sql):
-            return in_sql, table_id
-    except AnalysisException as error:
+        return in_sql, _table_id(spark, in_sql)
+    except SPARK_ERRORS as error:  # Delta cannot describe the tables of every other catalog.
         raise_if_outage(error)
-    raise InputError(f"{name} is a table of another format. Convert it to Delta.")
+        return in_sql, None
 
 
 def _some(names: list[str]) -> str:

@@ -18,6 +18,8 @@ from graphpipe.format.attributes import (
     Values,
     feature_column,
 )
+from graphpipe.format.transforms import CATEGORY
+from graphpipe.limits import MAX_CLASSES
 from graphpipe.settings.models import NodeSource, Source
 from graphpipe.sources.columns import as_text, examples, find_column
 
@@ -30,7 +32,6 @@ _DTYPES = {
     "float": "float32",
     "double": "float64",
 }
-_MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
 
 def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Column]:
     """Return a source's attributes under the names that the stages use."""
-    columns = [
-        _numbers(frame, name, table).alias(feature_column(number))
-        for number, name in enumerate(source.features or [])
-    ]
+    columns = []
+    for number, name in enumerate(source.features or []):
+        read = _categories if source.transforms.get(name) == [CATEGORY] else _numbers
+        columns.append(read(frame, name, table).alias(feature_column(number)))
     if isinstance(source, NodeSource) and source.label:
         column, kind = find_column(frame, source.label, table)
         if isinstance(kind, T.StringType):
@@ -75,6 +76,17 @@ def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Colu
     return columns
 
 
+def _categories(frame: DataFrame, name: str, table: str) -> Column:
+    column, kind = find_column(frame, name, table)
+    whole = isinstance(kind, T.DecimalType) and not kind.scale
+    if not (whole or isinstance(kind, T.StringType | T.IntegralType | T.BooleanType)):
+        raise InputError(
+            f"A category is a string, an integer or a boolean, but {name} of {table} is "
+            f"{kind.simpleString()}. Cast it, or choose another transform."
+        )
+    return as_text(column.cast("string"))
+
+
 def _numbers(frame: DataFrame, name: str, table: str) -> Column:
     column, kind = find_column(frame, name, table)
     if kind.simpleString() == "vector":
@@ -87,7 +99,7 @@ def _numbers(frame: DataFrame, name: str, table: str) -> Column:
     if element.typeName() not in _DTYPES:
         raise InputError(
             f"{name} of {table} is {kind.simpleString()}, and only numbers, arrays of numbers "
-            "and ML vectors can be stored. Encode it, or leave it out in the settings."
+            "and ML vectors can be stored. Give a string the transform category, or leave it out."
         )
     return column
 
@@ -109,7 +121,7 @@ class Field:
 
 
 def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
-    """List the features, and the label."""
+    """List the features but categories, and the label."""
     named = {feature_column(n): name for n, name in enumerate(source.features or [])}
     if LABEL in frame.columns:
         named[LABEL] = getattr(source, LABEL)
@@ -119,6 +131,7 @@ def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
             column, named[column], getattr(kind, "elementType", kind), isinstance(kind, T.ArrayType)
         )
         for column, kind in kinds.items()
+        if not isinstance(kind, T.StringType)
     ]
 
 
@@ -182,13 +195,18 @@ def with_missing_labels(frame: DataFrame) -> DataFrame:
     return frame.withColumn(LABEL, F.coalesce(LABEL, F.lit(missing[kind]).cast(kind)))
 
 
+def dtype_of(frame: DataFrame, column: str) -> str:
+    """Text is stored as its number."""
+    kind = frame.schema[column].dataType
+    return _DTYPES.get(getattr(kind, "elementType", kind).typeName(), "int64")
+
+
 def describe(
     frame: DataFrame, source: Source, table: str, widths: dict[str, int], splits: list[str]
 ) -> Attributes:
     def values(column: str, name: str | None, **more: object) -> Values:
-        kind = frame.schema[column].dataType
-        dtype = _DTYPES.get(getattr(kind, "elementType", kind).typeName(), "int64")
-        return Values(column, name, dtype, (widths[column],) if column in widths else (), **more)  # type: ignore[arg-type]
+        shape = (widths[column],) if column in widths else ()
+        return Values(column, name, dtype_of(frame, column), shape, **more)  # type: ignore[arg-type]
 
     features = {
         name: values(feature_column(number), name)
@@ -206,10 +224,10 @@ def _classes(frame: DataFrame, table: str) -> dict[str, object]:
         return {"num_classes": frame.agg(F.coalesce(F.max(LABEL) + 1, F.lit(0))).collect()[0][0]}
     if kind != "string":
         return {}
-    names = frame.select(LABEL).dropna().distinct().limit(_MAX_CLASSES + 1).collect()
-    if len(names) > _MAX_CLASSES:
+    names = frame.select(LABEL).dropna().distinct().limit(MAX_CLASSES + 1).collect()
+    if len(names) > MAX_CLASSES:
         raise InputError(
-            f"The label of {table} has over {_MAX_CLASSES:,} classes. Give them as integers, or "
+            f"The label of {table} has over {MAX_CLASSES:,} classes. Give them as integers, or "
             'if it is no label, pass --label "".'
         )
     return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}

@@ -18,7 +18,7 @@ from graphpipe.spark.session import side_by_side
 
 _Ids = dict[str, tuple[str, str]]
 """By the name that a column of ids gets: the user's name for it, and its node type."""
-_FOUND = {"features", "label", "split"}
+FOUND = {"features", "label", "split"}
 """The settings whose defaults depend on a vertex table's columns."""
 
 
@@ -28,7 +28,7 @@ class Input:
     """Just the columns in use: `src` and `dst`, or `id`, and then the attributes."""
     title: str
     pin: Pin | None
-    """None for a caller's DataFrame."""
+    """None for a caller's DataFrame, a view, or a table that is not Delta."""
     is_steady: bool
     """Every read gives the same rows. Not so a DataFrame, or a filter on the clock or on chance."""
 
@@ -53,7 +53,7 @@ class Inputs:
             "pins": {key: asdict(pin) for key, pin in self.pins.items()},
             "id_types": self.id_types,
             "hashes": self.hashes,
-            "columns": {n: node.model_dump(include=_FOUND) for n, node in self.nodes.items()},
+            "columns": {n: node.model_dump(include=FOUND) for n, node in self.nodes.items()},
         }
 
     @classmethod
@@ -75,13 +75,14 @@ def with_frames(spark: SparkSession, schema: Schema, inputs: Inputs) -> Inputs:
 
 def _sources(schema: Schema) -> dict[str, tuple[Source, _Ids]]:
     found: dict[str, tuple[Source, _Ids]] = {}
-    for edge, source in zip(schema.edge_types, schema.sources, strict=False):
+    edges = [] if schema.keeps_cut else schema.sources
+    for edge, source in zip(schema.edge_types, edges, strict=False):
         ends = {"src": (source.src, edge.src), "dst": (source.dst, edge.dst)}
         found[f"edges/{edge.name}"] = source, ends
     for name, node in schema.nodes.items():
         if node.table is not None:
             found[f"nodes/{name}"] = node, {"id": (node.id, name)}
-        if node.assignment is not None:
+        if node.assignment is not None and not schema.keeps_cut:
             owners = Source(table=node.assignment, where=node.assignment_where)
             found[f"assignments/{name}"] = owners, {"id": ("id", name)}
     return found
@@ -89,20 +90,21 @@ def _sources(schema: Schema) -> dict[str, tuple[Source, _Ids]]:
 
 def _pinned(
     spark: SparkSession, sources: Mapping[str, Source], earlier: Mapping[str, Pin]
-) -> dict[str, tuple[DataFrame, Pin]]:
+) -> dict[str, tuple[DataFrame, Pin | None]]:
     """Open several tables at a time, since each takes Delta some small jobs, and each just once."""
     wanted = {
         key: (source.table, earlier[key].version if key in earlier else source.version)
         for key, source in sources.items()
         if isinstance(source.table, str)
     }
-    opened = {}
+    opened: dict[str, tuple[DataFrame, Pin | None]] = {}
     with side_by_side(spark) as submit:
         jobs = {table: submit(pin_table, spark, *table) for table in dict.fromkeys(wanted.values())}
         for key, table in wanted.items():
             with contextlib.suppress(*[InputError] * (key in earlier)):
                 opened[key] = jobs[table].result()
-            if (pin := earlier.get(key)) and not (key in opened and opened[key][1].is_same(pin)):
+            now = opened[key][1] if key in opened else None
+            if (pin := earlier.get(key)) and not (now and now.is_same(pin)):
                 raise VanishedError(
                     f"This run began on version {pin.version} of {pin.table}, which can no longer "
                     "be read: it was vacuumed, or the table was replaced. Choose a new --run-id."
@@ -121,19 +123,19 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
         if key in pinned:
             frame, pin = pinned[key]
-            title = pin.table
+            title = pin.table if pin else str(source.table)
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
         assert frame is not None
         steady = pin is not None and is_steady(source.where or "", dict(frame.dtypes))
         frame, columns = filtered(frame, source.where, title), []
         for alias, (name, node_type) in ids.items():
-            column, kind, words = id_column(frame, name, title)
+            column, kind, words = id_column(frame, name, title, schema.string_ids)
             known, other = id_types.setdefault(node_type, (kind, words))
             if known != kind:
                 raise InputError(
                     f"The ids of the node type {node_type!r} are of two types: {other}, but "
-                    f"{words}. Cast one of them, or give them separate node types."
+                    f"{words}. Pass --ids string, or give them separate node types."
                 )
             columns.append(column.alias(alias))
         if isinstance(source, NodeSource):
@@ -147,4 +149,5 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         add(key, source, ids)
     titles = {key: table.title for key, table in tables.items()}
     pins = {key: table.pin for key, table in tables.items() if table.pin}
-    return Inputs(titles, pins, {name: id_types[name][0] for name in schema.nodes}, nodes, tables)
+    kinds = {name: id_types[name][0] for name in schema.nodes if name in id_types}
+    return Inputs(titles, pins, kinds, nodes, tables)

@@ -68,7 +68,7 @@ class _Cleaned:
 
 
 def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptions) -> Staged:
-    tables = {key: _narrowed(schema, key, t, options.seed) for key, t in inputs.tables.items()}
+    tables = {key: narrowed(schema, key, t, options.seed) for key, t in inputs.tables.items()}
     nulls = {"edges": _NULL_END, "nodes": "id IS NULL", "assignments": "false"}
     measures = {key: {"nulls": F.expr(f"count_if({nulls[key.split('/')[0]]})")} for key in tables}
     copies = copy_inputs(work, "staged", tables, measures)
@@ -108,7 +108,7 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
     )
 
 
-def _narrowed(schema: Schema, key: str, table: Input, seed: int) -> Input:
+def narrowed(schema: Schema, key: str, table: Input, seed: int) -> Input:
     """Take the vertices without a label out of their splits, if that is asked for."""
     kind, _, name = key.partition("/")
     if kind != "nodes" or not (schema.split_labelled_only and schema.nodes[name].label):
@@ -116,8 +116,8 @@ def _narrowed(schema: Schema, key: str, table: Input, seed: int) -> Input:
     if not (split := schema.nodes[name].split):
         return table
     names = hashed_split(split, seed, F.col("id")) if isinstance(split, dict) else F.col(SPLIT)
-    narrowed = F.when(features.labelled(table.frame), names)
-    return dataclasses.replace(table, frame=table.frame.withColumn(SPLIT, narrowed))
+    kept = F.when(features.labelled(table.frame), names)
+    return dataclasses.replace(table, frame=table.frame.withColumn(SPLIT, kept))
 
 
 def _clean(
@@ -166,7 +166,7 @@ def _write_changed(
                 f"--undirected stores a pair once, but {conflicts:,} pairs in {titles[key]} recur "
                 "with other features or splits, such as "
                 f"{examples(work.read(frame).where(CONFLICT).select('src', 'dst'))}. Pass --merge "
-                "sum, mean, min or max for the features, and give each pair one split."
+                "sum, mean, min or max for the features, and give each pair one split and category."
             )
     return frames
 

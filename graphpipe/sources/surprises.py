@@ -43,7 +43,7 @@ def non_finite(
     counts = frame.agg(*(F.array(*map(F.count_if, pair)) for pair in faults)).collect()[0]
     given, warnings = frame, []
     for field, (bad, huge), (bad_rows, huge_rows) in zip(fields, faults, counts, strict=True):
-        if huge_rows and field.column != LABEL:
+        if huge_rows and field.column != LABEL and field.name not in source.transforms:
             warnings.append(
                 f"{field.name} of {table} is too large for float32 in {huge_rows:,} rows, such as "
                 f"{_such_as(given, huge)}, so trainers will see infinity. Scale it down."
@@ -73,12 +73,19 @@ def _filled(field: Field, fill: float) -> Column:
     return F.transform(field.column, one) if field.is_list else one(F.col(field.column))
 
 
+def odd_labels(frame: DataFrame, splits: list[str]) -> tuple[Column, Column]:
+    """Mark negative classes, and rows of a split with no label, before a null has become -1."""
+    kind = dict(frame.dtypes).get(LABEL)
+    negative = F.col(LABEL) < 0 if kind == "bigint" else F.lit(False)
+    return negative, F.col(SPLIT).isin(splits) & ~labelled(frame) if kind and splits else F.lit(
+        False
+    )
+
+
 def of_labels(frame: DataFrame, splits: list[str], table: str) -> Iterator[str]:
-    """Takes the labels as they were given, before a null has become -1."""
     if LABEL not in frame.columns:
         return
-    negative = F.col(LABEL) < 0 if dict(frame.dtypes)[LABEL] == "bigint" else F.lit(False)
-    idle = F.col(SPLIT).isin(splits) & ~labelled(frame) if splits else F.lit(False)
+    negative, idle = odd_labels(frame, splits)
     negatives, idlers = frame.agg(F.count_if(negative), F.count_if(idle)).collect()[0]
     if negatives:
         yield (

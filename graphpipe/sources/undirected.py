@@ -7,7 +7,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from graphpipe.format.attributes import SPLIT
 from graphpipe.spark.failures import input_error
 
 CONFLICT = "conflict"
@@ -24,7 +23,7 @@ def distinct_pairs(edges: DataFrame, merge: str | None) -> DataFrame:
     pairs = edges.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
     if not (others := [name for name in edges.columns if name not in ("src", "dst")]):
         return pairs.distinct()
-    fixed = [name for name in others if name == SPLIT or not merge]
+    fixed = [name for name in others if dict(edges.dtypes)[name] == "string" or not merge]
     columns = [
         (F.min(name) if name in fixed else _merged(edges.schema[name], merge or "")).alias(name)
         for name in others

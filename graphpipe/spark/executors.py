@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from graphpipe.spark.engine import is_connect
 from graphpipe.storage import access
@@ -18,7 +19,9 @@ def store_settings_for(spark: SparkSession) -> dict[str, str]:
     return access.adopted() if is_connect(spark) else access.current()
 
 
-def on_executors(rows: DataFrame, function: Callable[[Batches], Batches], ddl: str) -> DataFrame:
+def on_executors(
+    rows: DataFrame, function: Callable[[Batches], Batches], ddl: str | StructType
+) -> DataFrame:
     """The way to the stores travels with the task, since some platforms pass on no variables."""
     settings = store_settings_for(rows.sparkSession)
     return rows.mapInArrow(functools.partial(_with_stores, settings, function), ddl)

@@ -55,9 +55,10 @@ def failed_file(error: BaseException) -> str | None:
     return unquote(found[found.lastindex or 0]) if found and is_unreadable(error) else None
 
 
-def input_error(message: str) -> Column:
+def input_error(*message: str | Column) -> Column:
     """Fail the query that reaches this, so that `explained` raises an `InputError`."""
-    return F.raise_error(f"\n{InputError.__module__}.{InputError.__name__}: {message}\n")
+    pieces = [f"\n{InputError.__module__}.{InputError.__name__}: ", *message, "\n"]
+    return F.raise_error(F.concat(*map(F.lit, pieces)))
 
 
 def is_bad_value(error: BaseException) -> bool:

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pyspark
-from pyspark.sql import Column, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 from pyspark.util import inheritable_thread_target
 
 from graphpipe.errors import GraphpipeError
@@ -119,19 +118,3 @@ def silence_query_logs() -> None:
 def for_another_thread(spark: SparkSession, call: Callable[..., Any]) -> Callable[..., Any]:
     """Give a call this thread's tags and properties."""
     return inheritable_thread_target(call) if _IS_3 else inheritable_thread_target(spark)(call)
-
-
-def long_or_null(text: Column) -> Column:
-    if not _IS_3:
-        return text.try_cast("long")
-    whole = F.when(text.rlike(r"^-?[0-9]{1,19}\z"), text.cast("decimal(19)"))
-    return F.when(whole.between(-(2**63), 2**63 - 1), text.cast("long"))
-
-
-def valid_utf8(text: Column) -> Column:
-    """Put U+FFFD in place of what is not."""
-    return F.decode(text.cast("binary"), "UTF-8") if _IS_3 else F.make_valid_utf8(text)
-
-
-def is_utf8(text: Column) -> Column:
-    return valid_utf8(text) == text if _IS_3 else F.is_valid_utf8(text)

@@ -11,6 +11,8 @@ from pyspark.sql import functions as F
 from graphpipe.settings.schema import EdgeType, Schema
 
 LISTED = "listed"
+HAS_ROW = "has_row"
+"""In the table `vertices`, where some may have been added from edges."""
 
 
 def end_column(source: int, end: str) -> str:

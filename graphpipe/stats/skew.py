@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import zeta
 
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}
 _MIN_TAIL = 50
@@ -71,6 +69,9 @@ class Histogram:
         return exponent, start
 
     def _fit(self, first: int, tails: np.ndarray) -> tuple[float, float, int]:
+        from scipy.optimize import minimize_scalar  # Every task would wait for these.
+        from scipy.special import zeta
+
         degrees, vertices, count = self.degrees[first:], self.vertices[first:], tails[first]
         mean_log = np.log(degrees) @ vertices / count
         exponent = minimize_scalar(

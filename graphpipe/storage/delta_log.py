@@ -39,8 +39,8 @@ def log_of(table: Location) -> Iterator[tuple[str, dict[str, str]]]:
         raise InputError(f"deltalake cannot write to {table}. Choose a name without '%'.")
 
 
-def read_small_table(table: Location) -> list[dict[str, Any]]:
-    """Return the rows of an unpartitioned table of ours. Only `Location` touches the store."""
+def files_in(table: Location) -> list[Location]:
+    """List the data files of a table of ours. Only `Location` touches the store."""
     log = [file for file in (table / _LOG).names() if _ENTRY.fullmatch(file)]
     first = max((file[:20] for file in log if file[20:] == ".checkpoint.parquet"), default="")
     with tempfile.TemporaryDirectory() as name:
@@ -49,9 +49,13 @@ def read_small_table(table: Location) -> list[dict[str, Any]]:
                 with (Location.parse(name) / _LOG / file).create(durable=False) as copy:
                     copy.writelines((table / _LOG / file).pieces())
         paths = DeltaTable(name).get_add_actions()["path"].to_pylist()
+    return [table / unquote(path) for path in paths]
+
+
+def read_small(files: list[Location]) -> list[dict[str, Any]]:
     rows = []
-    for path in paths:
-        with (table / unquote(path)).open() as stream:
+    for own in files:
+        with own.open() as stream:
             file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
             rows += file.read(use_threads=False).to_pylist()
     return rows

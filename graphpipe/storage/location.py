@@ -197,6 +197,19 @@ class Location:
             with store.create(self.path) as stream:
                 yield stream
 
+    def link_to(self, file: Location) -> bool:
+        """Make this a second name of a file that never changes, if the storage can."""
+        if not (self.is_local and file.is_local):
+            return False
+        os.makedirs(self.parent.path, exist_ok=True)
+        self.remove()
+        try:
+            os.link(file.path, self.path)
+        except OSError:  # A mount without links, or another user's file.
+            return False
+        self.sync_upwards()
+        return True
+
     def sync_upwards(self) -> None:
         """Make a file or folder outlast a power cut, with the folders that lead to it.
 

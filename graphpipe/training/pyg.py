@@ -12,6 +12,7 @@ from torch_geometric.data import GraphStore as BaseGraphStore
 from graphpipe.errors import GraphpipeError
 from graphpipe.format.attributes import MISSING_CLASS
 from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.training.stores import content
@@ -60,10 +61,10 @@ class FeatureStore(BaseFeatureStore):
         elif name == "y" and entry["label"]:
             rows = self._router.labels(node_type, ids)
         else:
-            like = np.zeros(
-                (0, *entry["features"][name]["shape"]), entry["features"][name]["dtype"]
-            )
+            form = entry["features"][name]
+            like = np.zeros((0, *form["shape"]), form["dtype"])
             rows = self._router.values(node_type, ids, NodePaths(node_type).feature(name), like)
+            rows = unscaled(rows, form)
         return tensor(rows)[0] if isinstance(index, int) else tensor(rows)
 
     def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:

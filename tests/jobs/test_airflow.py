@@ -11,7 +11,7 @@ import pytest
 import graphpipe
 from tests.platforms import PLATFORM
 from tests.processes import ROOT, finished
-from tests.runs import assert_stores, assert_whole, delta
+from tests.runs import assert_stores, assert_whole, delta, partition
 
 pytestmark = [pytest.mark.ci, pytest.mark.classic("launch of Spark")]
 VERSIONS = ["", "2.11"] if PLATFORM == "4.1" else [""]
@@ -91,3 +91,22 @@ def test_a_crash_is_retried_and_a_refusal_is_not(airflow, tmp_path, final):
     states = tasks(query)
     assert (states["stats"], states["partition"]) == (("success", 2), ("failed", 1))
     assert states["publish"][0] == "upstream_failed"
+
+
+@pytest.mark.parametrize("airflow", [""], indirect=True)
+def test_the_refresh_switch_replaces_the_first_two_tasks(spark, airflow, tmp_path):
+    (run, query), output = airflow, tmp_path / "out"
+    settings = {
+        "edges": delta(tmp_path / "edges", src=[1, 2], dst=[2, 1]),
+        "vertices": delta(tmp_path / "vertices", id=[1, 2], label=[0, 0]),
+        "parts": 1,
+    }
+    partition(spark, output, as_of="2026-05-01", **settings)
+    delta(settings["vertices"], "overwrite", id=[1, 2], label=[1, 1])
+    (tmp_path / "settings.yaml").write_text(json.dumps(settings | {"previous": "latest"}))
+    status, log = run(
+        "2026-05-02", settings=tmp_path / "settings.yaml", output=output, refresh=True
+    )
+    assert status == 0, log
+    assert tasks(query) == dict.fromkeys(["refresh", *TASKS[2:]], ("success", 1))
+    assert graphpipe.open(output).part(0).label().tolist() == [1, 1]

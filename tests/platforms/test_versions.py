@@ -4,7 +4,6 @@ import re
 
 import pyarrow.parquet as pq
 import pytest
-from pyspark.sql import functions as F
 
 from graphpipe import GraphpipeError, InputError
 from graphpipe.spark import jars, versions
@@ -23,17 +22,6 @@ def test_row_groups_are_bounded(spark, tmp_path):
     files = [pq.read_metadata(file) for file in tmp_path.rglob("*.parquet")]
     sizes = [file.row_group(n).num_rows for file in files for n in range(file.num_row_groups)]
     assert (max(sizes), sum(sizes)) == (work.chunk_rows, 20_000)
-
-
-def test_text_is_read_as_integers_and_as_utf8(spark):
-    numbers = {str(n): n for n in (0, -5, 2**63 - 1, -(2**63))}
-    numbers |= dict.fromkeys([str(2**63), str(-(2**63) - 1), "9" * 30, "1.5", "x", ""])
-    frame = spark.createDataFrame([(text,) for text in numbers], "text string")
-    assert dict(frame.select("text", versions.long_or_null(F.col("text"))).collect()) == numbers
-    text = F.col("data").cast("string")
-    frame = spark.createDataFrame([("é\ufffd".encode(),), (b"a\xfcb",)], "data binary")
-    found = frame.select(versions.valid_utf8(text), versions.is_utf8(text)).collect()
-    assert dict(found) == {"é\ufffd": True, "a\ufffdb": False}
 
 
 def test_a_sum_that_overflows_is_refused(spark, tmp_path):

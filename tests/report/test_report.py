@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from graphpipe.jobs import partition as job
+from graphpipe.pipeline import closing
 from graphpipe.report.page import render
 from tests import graphs
 from tests.runs import delta, partition, stored_edges, table
@@ -28,7 +28,7 @@ def reported(spark, tmp_path_factory):
     edges = delta(folder / "edges", src=names[src], dst=names[dst])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            job, "render", lambda *arguments: given.extend(arguments) or render(*arguments)
+            closing, "render", lambda *arguments: given.extend(arguments) or render(*arguments)
         )
         return folder / "out", partition(spark, folder / "out", edges=edges, parts=4), given
 
@@ -84,18 +84,18 @@ def test_the_traffic_is_that_of_the_shards(reported):
     expected = np.zeros((4, 4), int)
     for _, vertex, part in mirrors:
         expected[part, owner[vertex]] += part != owner[vertex]
-    assert given[3].tolist() == expected.tolist()
+    assert given[1].traffic.tolist() == expected.tolist()
 
 
 def test_a_thousand_parts_and_a_year_of_runs(reported, show, tmp_path):
-    output, _, (manifest, profile, parts, *_) = reported
+    output, _, (manifest, (parts, profile, _), *_) = reported
     rng, (row,) = np.random.default_rng(0), table(output, "runs").to_dict("records")
     parts = {name: rng.integers(900, 1000, 1000) for name in parts}
     runs = [
         row | {"run_id": f"scheduled-2026-01-01T00-00-00-{n}", "edges": 10**11} for n in range(365)
     ]
     traffic = rng.integers(10**7, size=(125, 125))
-    html = render(manifest | {"parts": 1000}, profile, parts, traffic, runs, ["--max-messages"])
+    html = render(manifest | {"parts": 1000}, (parts, profile, traffic), runs, ["--max-messages"])
     (tmp_path / "report.html").write_text(html, "utf-8")
     assert len(html) < 10**6
     assert "8 by 8 parts" in show(tmp_path / "report.html").locator("#traffic").inner_text()

@@ -70,8 +70,7 @@ def test_what_is_not_a_delta_table(refused, spark, tmp_path):
     frame.createOrReplaceTempView("edge_view")
     refused(["does not exist", "holds edges"], tmp_path / "egdes")
     refused([f"the table's root, {tmp_path / 'edges'}"], tmp_path / "edges/day=a")
-    refused(["is a view"], "edge_view")
-    refused(["another format"], "parquet_edges")
+    refused(["no Delta table, so it has no version"], "edge_view", "--edges-version", 0)
     refused(["neither a folder nor a table", "parquet_edges"], "nothing")
     refused(["neither a folder nor a table"], "x; DROP TABLE parquet_edges")
 

@@ -15,7 +15,7 @@ from benchmarks.seaweed import free_ports
 from graphpipe.errors import BusyError, StorageError
 from graphpipe.publish.lease import Lease
 from graphpipe.storage import location, retries
-from graphpipe.storage.delta_log import log_of, read_small_table
+from graphpipe.storage.delta_log import files_in, log_of, read_small
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
 from graphpipe.storage.stores import gcs, hdfs
@@ -140,7 +140,7 @@ def test_deltalake_reaches_the_same_place(folder):
     with log_of(folder) as (uri, options):
         write_deltalake(uri, pa.table({"id": [7]}), storage_options=options)
         assert DeltaTable(uri, storage_options=options).version() == 0
-    assert read_small_table(folder) == [{"id": 7}]
+    assert read_small(files_in(folder)) == [{"id": 7}]
 
 
 @pytest.mark.parametrize("name", REMOTE)

@@ -10,6 +10,7 @@ from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN, lacks_training_split
 from graphpipe.format.layout import EdgePaths, TypePaths
 from graphpipe.format.manifest import NodeEntry, TypeEntry
+from graphpipe.format.transforms import unscaled
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
 
@@ -24,7 +25,9 @@ def no_inputs(entry: TypeEntry, count: int = 0) -> np.ndarray:
 
 def inputs(files: PartFiles, paths: TypePaths, entry: TypeEntry, rows: Rows) -> np.ndarray:
     """Put all of a type's features side by side, as float32."""
-    columns = [files.array(paths.feature(name))[rows] for name in entry["features"]]
+    columns = [
+        unscaled(files.array(paths.feature(n))[rows], own) for n, own in entry["features"].items()
+    ]
     flat = [column if column.ndim == 2 else column[:, None] for column in columns]
     return np.concatenate(flat, axis=1, dtype=np.float32)
 

@@ -1,0 +1,105 @@
+"""The assign job: each vertex's part in one Delta table, for other engines."""
+
+import contextlib
+import tempfile
+from typing import NamedTuple
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from graphpipe.errors import InputError
+from graphpipe.format.metrics import imbalance
+from graphpipe.partitioner.methods import find_owners
+from graphpipe.pipeline.opening import open_scratch
+from graphpipe.pipeline.progress import Progress
+from graphpipe.pipeline.stages import Pipeline
+from graphpipe.publish.target import Target
+from graphpipe.settings.models import Settings
+from graphpipe.shards.vertices import with_parts
+from graphpipe.spark.failures import explained
+from graphpipe.spark.session import borrowed
+from graphpipe.spark.work import Frame, union
+
+_STAGES = ("open", "stage", "degrees", "ids", "partition", "table")
+_COLUMNS = [{"id", "part"}, {"id", "part", "node_type"}]
+
+
+class Assigned(NamedTuple):
+    table: Target
+    vertices: np.ndarray
+    """By part."""
+    warnings: list[str]
+
+
+def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
+    """`settings.output` is the table."""
+    if settings.previous:
+        raise InputError("assign has no runs to start from. Leave out `previous`.")
+    progress, table = Progress(_STAGES), Target(spark, settings.output)
+    with borrowed(spark), contextlib.ExitStack() as stack:
+        if (held := table.columns()) is not None and set(held) not in _COLUMNS:
+            raise InputError(
+                f"{table} has the columns {', '.join(held)}, and assign replaces only a table of "
+                "id and part. Choose another --output."
+            )
+        home = stack.enter_context(
+            table.scratch(settings.work_dir) or tempfile.TemporaryDirectory()
+        )
+        pipeline = open_scratch(
+            spark, stack, _for_the_cut(settings, str(home)), progress, owned=True
+        )
+        with explained(pipeline.work.folder):
+            degrees = pipeline.degrees(pipeline.stage())
+            encoded = pipeline.ids(degrees)
+            runner, goal = pipeline.runner, pipeline.goal(encoded)
+            with progress.stage("partition"):
+                owners = find_owners(runner, encoded.graph, goal, settings.method)
+            with progress.stage("table"):
+                frames, counts = with_parts(
+                    runner, pipeline.work, degrees, encoded.graph, owners, goal.parts
+                )
+                table.replace(_rows(pipeline, frames))
+    warnings = list(degrees.staged.warnings)
+    if dropped := sum(frame.rows for frame in degrees.staged.dropped):
+        warnings.append(f"{dropped:,} edges were dropped.")
+    if "vertices" in pipeline.schema.balance and counts.max() > goal.limits[0]:
+        warnings.append(
+            f"The fullest part has {imbalance(counts):.3f} times the mean of vertices, above "
+            f"{1 + goal.imbalance:g}."
+        )
+    return Assigned(table, counts, warnings)
+
+
+def _for_the_cut(settings: Settings, folder: str) -> Settings:
+    """Leave out what has no say in the owners, so that it is not even read."""
+    nodes = {
+        name: own.model_copy(
+            update={"features": None if own.table is None else [], "transforms": {}}
+        )
+        for name, own in settings.nodes.items()
+    }
+    changes: dict[str, object] = {
+        "output": folder,
+        "nodes": nodes,
+        "analytics": [],
+        "landmarks": [],
+        "work_dir": None,
+    }
+    return settings.model_copy(update=changes)
+
+
+def _rows(pipeline: Pipeline, frames: dict[str, Frame]) -> DataFrame:
+    """Where some node types have strings for ids, all do."""
+    id_type = "string" if "string" in pipeline.inputs.id_types.values() else "long"
+    is_typed = [edge.name for edge in pipeline.schema.edge_types] != ["node__to__node"] or len(
+        frames
+    ) > 1
+    return union(
+        [
+            pipeline.work.read(frame).select(
+                F.col("id").cast(id_type), "part", *[F.lit(name).alias("node_type")] * is_typed
+            )
+            for name, frame in frames.items()
+        ]
+    )

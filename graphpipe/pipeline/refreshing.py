@@ -1,0 +1,233 @@
+"""The stages of a refresh, which keeps a run's cut and writes its vertices' values anew."""
+
+import dataclasses
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.encoding.fitting import transforms_in
+from graphpipe.encoding.nodes import NodeAttributes, checked_attributes, with_drawn_split
+from graphpipe.encoding.renewing import expected_attributes, with_room_for_old_rows
+from graphpipe.errors import InputError
+from graphpipe.format import layout
+from graphpipe.format.attributes import TRAIN, Attributes
+from graphpipe.format.layout import PartFile, Table
+from graphpipe.format.manifest import FileRecords, Manifest
+from graphpipe.format.ownership import clear_shards
+from graphpipe.pipeline import tables
+from graphpipe.pipeline.stages import SMALL_GRAPH, Pipeline, shard_files
+from graphpipe.publish.delta import tables_with_rows
+from graphpipe.publish.runs import run_rows
+from graphpipe.publish.small import files_of_run
+from graphpipe.settings.models import ANALYTICS, RefreshSettings
+from graphpipe.shards.carrying import OldRows, carry_files
+from graphpipe.shards.matching import ODD, Match, MatchOptions, check_match, match_vertices
+from graphpipe.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
+from graphpipe.shards.numbering import Offsets
+from graphpipe.shards.vertices import NodeWriter, stretches_for
+from graphpipe.sources.copying import blaming
+from graphpipe.sources.features import with_missing_labels
+from graphpipe.sources.inputs import Input, Inputs
+from graphpipe.sources.stage import narrowed
+from graphpipe.sources.surprises import odd_labels
+from graphpipe.stats.columns import HAS_ROW, LISTED
+from graphpipe.storage.delta_log import read_small
+from graphpipe.storage.location import Location
+
+_COPIED = (Table.SKEW, Table.DEGREE_HISTOGRAM, Table.DROPPED_EDGES, Table.EDGES, Table.VERTICES)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    files: list[FileRecords]
+    training: np.ndarray
+    """Both are by part."""
+
+
+@dataclass(frozen=True)
+class Refresh:
+    pipeline: Pipeline
+    settings: RefreshSettings
+    output: Location
+    base: Manifest
+    """Of the run that is refreshed."""
+    inputs: Inputs
+
+    @property
+    def scores(self) -> list[str]:
+        """The features that came from analytics."""
+        return [ANALYTICS[name] for name in self.settings.analytics]
+
+    def _table(self, name: str) -> Input | None:
+        table = self.inputs.tables.get(key := f"nodes/{name}")
+        return table and narrowed(self.pipeline.schema, key, table, self.settings.seed)
+
+    def _rows_of(self, table: str) -> list[Location]:
+        """List the base run's files in a table. Asking Spark's Delta would take seconds."""
+        folder = layout.table_folder(self.output, table)
+        if not (layout.has_commit(folder) and (files := files_of_run(folder, self.base["run_id"]))):
+            raise self._lacking(table)
+        return files
+
+    def _vertices(self, name: str) -> DataFrame:
+        """Return the base run's `id`, `global_id` and `has_row`."""
+        settings, files = self.base["settings"], self._rows_of(Table.VERTICES.of(name))
+        kind = "long" if self.base["node_types"][name]["id_type"] == "int64" else "string"
+        reader = self.pipeline.work.spark.read.schema(
+            f"id {kind}, {GLOBAL_ID} long, {HAS_ROW} boolean"
+        )
+        had_table = settings["nodes"][name]["table"] is not None
+        had_row = had_table and settings["unknown_vertices"] != "add"
+        return reader.parquet(*(file.spark for file in files)).fillna(had_row, [HAS_ROW])
+
+    def _lacking(self, table: str) -> InputError:
+        return InputError(
+            f"The table {table} lacks rows of the run {self.base['run_id']!r}. Restore them, or "
+            "run `graphpipe partition`."
+        )
+
+    def _files(
+        self, name: str, stored: Attributes, keeps: bool = False
+    ) -> tuple[list[NodeFiles], Offsets]:
+        entry, old = self.base["node_types"][name], OldRows(self.output, self.base["run_id"], name)
+        files = NodeFiles(name, entry["id_type"], {}, stored, old if keeps else None)
+        return [files], Offsets(np.array([entry["offsets"]]))
+
+    def match(self) -> dict[str, Match]:
+        """Node types that have no vertices, or nothing to renew, are left out."""
+        pipeline, metrics = self.pipeline, self.base["metrics"]
+        pipeline.work.size_shuffles(2 * metrics["vertices"])
+        small = min(SMALL_GRAPH, self.settings.driver_edges)
+        pipeline.runner.on_driver = metrics["vertices"] + metrics["edges"] <= small
+        names = [
+            name
+            for name, own in pipeline.schema.nodes.items()
+            if self.base["node_types"][name]["count"]
+            and (own.table is not None or own.split or self.base["node_types"][name]["splits"])
+        ]
+        return pipeline.checkpointed(
+            "match", lambda: {n: self._match(n) for n in names}, dict[str, Match]
+        )
+
+    def _match(self, name: str) -> Match:
+        work, schema, old = self.pipeline.work, self.pipeline.schema, self.base["node_types"][name]
+        vertices, table = self._vertices(name), self._table(name)
+        rows = table.frame if table else vertices.select("id")
+        rows = with_drawn_split(rows, schema, name, self.settings.seed)
+        expected = expected_attributes(rows, schema.nodes[name], old)
+        negative, idle = odd_labels(rows, expected.splits if expected else [])
+        rows = with_missing_labels(rows.withColumn(ODD, (negative | idle).eqNullSafe(True)))
+        stretches = stretches_for(work, *self._files(name, expected or Attributes()))
+        work.expect_rows_of(rows)
+        with blaming(work, table):
+            match = match_vertices(
+                self.pipeline.runner, work, name, vertices, rows, expected, stretches
+            )
+        if match.count("vertices") != old["count"]:
+            raise self._lacking(Table.VERTICES.of(name))
+        options = MatchOptions(self.settings.lost_vertices, self.settings.unknown_vertices)
+        check_match(work, match, table.title if table else name, self.base["run_id"], options)
+        if match.stored or not (table and match.count("unknown")):
+            return match
+        known = table.frame.join(match.ids(work, "vertices").hint("shuffle_hash"), "id", "semi")
+        return dataclasses.replace(match, known=work.write(f"matched/{name}/known", known))
+
+    def attributes(self, name: str, match: Match) -> NodeAttributes:
+        """Unless they were as expected, check them as the partition job does."""
+        if match.stored:
+            return NodeAttributes(match.stored, None)
+        pipeline, old = self.pipeline, self.base["node_types"][name]
+        work, schema = pipeline.work, pipeline.schema
+        frame, title = match.ids(work, "vertices"), name
+        with blaming(work, table := self._table(name)):
+            if table:
+                work.expect_rows_of(table.frame)
+                frame, title = work.read(match.known) if match.known else table.frame, table.title
+            if match.count("rowless"):
+                frame = frame.unionByName(match.ids(work, "rowless"), allowMissingColumns=True)
+                title += ", with the vertices added from edges,"
+            node = checked_attributes(frame, schema, name, title, pipeline.node_options)
+            node = node.keeping_classes(old["label"]["classes"] if old["label"] else None)
+            node = node.transformed(schema, name, transforms_in(old))
+        if not (lost := match.count("lost")):
+            return node
+        kept = (
+            f"{lost:,} {name} vertices have no row in {title}, and keep their old features, "
+            "labels and splits."
+        )
+        node = with_room_for_old_rows(node, old, name)
+        return dataclasses.replace(node, warnings=[*node.warnings, kept])
+
+    def shards(
+        self, matches: dict[str, Match], nodes: dict[str, NodeAttributes], folder: Location
+    ) -> Rewritten:
+        work, runner, base = self.pipeline.work, self.pipeline.runner, self.base
+
+        def write() -> Rewritten:
+            clear_shards(folder)  # What a failed attempt left.
+            files = [
+                {path: record for path, record in own.items() if self._is_carried(path, nodes)}
+                for own in base["files"].values()
+            ]
+            runner.report("linking or copying the edges", 0, 0.3)
+            carry_files(runner, layout.run_folder(self.output, base["run_id"]), folder, files)
+            runner.report("writing the vertices", 0.3)
+            training = np.zeros(base["parts"], np.int64)
+            for name, match in matches.items():
+                types, offsets = self._files(name, nodes[name].stored, match.count("lost") > 0)
+                writer = NodeWriter(runner, work, types, offsets, folder, files)
+                if match.sent:
+                    training += writer.write(match.sent, write_attributes)
+                else:
+                    training += writer.attributes([nodes[name].frame], [work.read(match.vertices)])
+            return Rewritten(files, training)
+
+        return self.pipeline.checkpointed(
+            "shards", write, Rewritten, lambda own: shard_files(own.files)
+        )
+
+    def _is_carried(self, path: str, renewed: Container[str]) -> bool:
+        paths, kind, member = PartFile.of(path)
+        if paths.name not in renewed or kind not in ("features", "label", "splits"):
+            return True
+        return kind == "features" and member in self.scores
+
+    def tables(
+        self, run_id: str, matches: dict[str, Match], rewritten: Rewritten
+    ) -> dict[str, np.ndarray]:
+        """Return the columns of the table `parts`."""
+        work, base_id = self.pipeline.work, self.base["run_id"]
+        with self.pipeline.progress.stage("tables"):
+            held = tables_with_rows(self.output, base_id)
+            frames: dict[str, tables.Rows]
+            frames = {name: base_id for name in held if name.partition("/")[0] in _COPIED}
+            rows = sorted(read_small(self._rows_of(Table.PARTS)), key=lambda row: row["part"])
+            if len(rows) != self.base["parts"]:
+                raise self._lacking(Table.PARTS)
+            columns = {n: [row[n] for row in rows] for n in rows[0] if n not in ("part", "run_id")}
+            parts = {name: np.array(own) for name, own in columns.items() if None not in own}
+            parts[TRAIN] = rewritten.training
+            parts["bytes"] = np.array(
+                [sum(f["size"] for f in own.values()) for own in rewritten.files]
+            )
+            frames[Table.PARTS] = tables.parts_table(parts)
+            if "add" in (self.settings.unknown_vertices, self.base["settings"]["unknown_vertices"]):
+                frames |= {
+                    Table.VERTICES.of(n): self._marked(n, own)
+                    for n, own in matches.items()
+                    if self._table(n)
+                }
+            tables.write_tables(work.spark, self.output, run_id, frames)
+        return parts
+
+    def _marked(self, name: str, match: Match) -> DataFrame:
+        """Some vertices that were added from edges may have a row by now."""
+        has_row = (F.col(HAS_ROW) | (F.col(LISTED) > 0)).alias(HAS_ROW)
+        marks = self.pipeline.work.read(match.vertices).select("id", has_row)
+        rows = run_rows(
+            marks.sparkSession, self.output, Table.VERTICES.of(name), self.base["run_id"]
+        )
+        return rows.drop("run_id", HAS_ROW).join(marks.hint("shuffle_hash"), "id")

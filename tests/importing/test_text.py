@@ -1,0 +1,255 @@
+"""Text files as people have them give the clean file's table, or a refusal that names the way."""
+
+import csv
+import io
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphpipe import InputError
+from graphpipe.importing import fields, lines
+from tests.importing.files import PACKERS, read_text, zipped
+
+CLEAN = "src,dst\n1,2\n2,3\n3,1\n1,3\n1,2\n"
+EDGES = {"src": [1, 2, 3, 1, 1], "dst": [2, 3, 1, 3, 2]}
+BARE = CLEAN.removeprefix("src,dst\n")
+TURNED = "2,1\n3,2\n1,3\n3,1\n2,1\n"
+NUMBERED = "".join(f"{n},{line}\n" for n, line in enumerate(BARE.split()))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def columns(content, name="edges.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        table, columns.said = read_text(tmp_path / name, **options)
+        return table.to_pydict()
+
+    return columns
+
+
+@pytest.mark.short
+@pytest.mark.parametrize(
+    ("content", "name", "options"),
+    [
+        ("\ufeff" + CLEAN.upper().replace("\n", "\r\n"), "a [1]*.CSV", {}),
+        (BARE.replace("\n", "\r").rstrip(), "edges.csv", {}),
+        ('\n"Source", "Target"\n"1", 2\n\n,\n2 ,3\n# note\n3,1\n1,3\n1,2\n \n', "edges.csv", {}),
+        (CLEAN.replace("src,dst", "user,friend").replace("\n", ",\n"), "edges.csv", {}),
+        ("# a b\n" + BARE.replace(",", " \t "), "_edges.txt", {}),
+        ("# dst,src\n" + TURNED, "edges.csv", {}),
+        ("My graph\n\n" + CLEAN.replace(",", ";"), "edges.csv", {}),
+        ("My graph;\n;\n" + BARE.replace(",", ";"), "edges.csv", {}),
+        ("Title,2026\n" + CLEAN, "edges.csv", {"skip": 1}),
+        ("sep=;\n" + BARE.replace(",", ";"), "edges.csv", {}),
+        (BARE.replace(",", ", "), "edges.txt", {}),
+        (BARE.replace(",", "::"), "edges.dat", {"separator": "::"}),
+        ("".join(f",{line}\n" for line in BARE.split()), "edges.csv", {}),
+        (",user,friend\n" + NUMBERED, "edges.csv", {}),
+        (",0,1\n" + NUMBERED, "edges.csv", {}),
+        ('"","user","friend"\n' + NUMBERED, "edges.csv", {}),
+        ("Unnamed: 0,src,dst\n" + NUMBERED, "edges.csv", {}),
+        (CLEAN.encode("utf-16"), "edges.csv", {"encoding": "UTF-16"}),
+        (CLEAN.encode("utf-8-sig"), "edges.csv", {"encoding": "utf-8-sig"}),
+    ],
+)
+def test_a_file_as_people_save_it_equals_the_clean_one(read, content, name, options):
+    assert read(content, name, **options) == EDGES
+    assert "The source is" in read.said
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("dst,src", "to_id,from_id", "TargetNode,SourceNode", "node_to,node_from", "end,start"),
+        *("TOSTATION,FROMSTATION", "destination,origin", "recipient,sender", "node2,node1"),
+        *("target,user", "user,source", ":END_ID(Movie),:START_ID(Person)", "~to,~from"),
+    ],
+)
+def test_names_that_say_a_direction_win_over_position(read, header):
+    assert read(f"{header}\n{TURNED}") == EDGES
+    assert "(column 2) and the target" in read.said
+
+
+@pytest.mark.parametrize(
+    ("header", "first"),
+    [
+        ("id,from_id,to_id", {"src": 7, "dst": 8, "id": 1}),
+        ("id,to_user,from_user", {"src": 8, "dst": 7, "id": 1}),
+        (":START_ID,:END_ID,:TYPE", {"src": 1, "dst": 7, "type": 8}),
+        ("start_time,end_id,start_id", {"src": 8, "dst": 7, "start_time": 1}),
+        ("id,valid_from,valid_to", {"id": 1, "valid_from": 7, "valid_to": 8}),
+        ("id,total,target", {"id": 1, "total": 7, "target": 8}),
+        ("age,personId:ID(P),:LABEL", {"id": 7, "age": 1, "label": 8}),
+    ],
+)
+def test_edges_and_vertices_are_told_apart(read, header, first):
+    assert read(f"{header}\n1,7,8\n") == {name: [value] for name, value in first.items()}
+    assert ("vertex list" in read.said) == ("src" not in first)
+
+
+def test_one_named_end_is_enough(read):
+    assert read(f"b,a\n{TURNED}", src="A") == EDGES
+    assert "--src says so" in read.said
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "words"),
+    [
+        ("1;2;0,5\n2;3;1,5\n", "edges.csv", "--separator ';'"),
+        ("src;dst;w\n1;2;3\n2;3;0,5\n", "edges.csv", "Line 3 .* --decimal ','"),
+        ("My graph,2026\n" + CLEAN, "edges.csv", "--skip 1"),
+        ("My graph,\nuser,friend\n" + BARE, "edges.csv", "--skip 1"),
+        ("Graph,2026\n1,2\n2,3\n", "edges.csv", "--skip"),
+        ("My graph\n" + BARE, "edges.csv", "Line 1 .* --skip a title"),
+        ("who,whom\nann,bo\ncy,di\n", "edges.csv", "--header or --no-header"),
+        ("n,who,whom\n1,2,3\n", "edges.csv", "--src and --dst"),
+        ("id,start,end\n1,2,3\n", "edges.csv", "--src and --dst"),
+        ("a,b,from_city,to_city\n1,2,3,4\n", "edges.csv", "--src and --dst"),
+        (",friend,w\n50,2,3\n20,3,4\n", "edges.csv", "column_1, friend, w. Choose"),
+        (CLEAN.encode("utf-16"), "edges.csv", "not UTF-8 .* --encoding"),
+        (CLEAN.encode("utf-16-le"), "edges.csv", "--encoding"),
+        (CLEAN.encode() + b"Z\xfcrich,1\n", "edges.csv", "Line 7 .* --encoding"),
+        (PACKERS[".gz"]("", CLEAN.encode()), "edges.csv", "its ending"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "g.zip", "a.csv, b.csv. Choose with --member"),
+        (CLEAN + "\n4\n", "edges.csv", "Line 8 .* '4', does not have 2 fields"),
+        (CLEAN + '4,"5\n', "edges.csv", "Line 7 .* quote"),
+        (CLEAN + "4,\n", "edges.csv", "Line 7 .* empty id"),
+        (CLEAN + CLEAN, "edges.csv", "Line 7 .* repeats the header"),
+        (CLEAN + "Total,5\n", "edges.csv", "Line 7 .* --ids string"),
+        ("src,dst\n1,NA\n2,3\n", "edges.csv", "Line 2 .* --ids string"),
+        ("src,dst\n1.0,2\n2.0,1e+05\n", "edges.csv", "Line 2 .* --ids string"),
+        (CLEAN + "#N/A,5\n", "edges.csv", "Line 7 .* spreadsheet's error"),
+        ("src,dst\nann,#cats\n#cats,bo\n", "edges.csv", "Line 3 .* comment or data"),
+        ("src,dst\n", "edges.csv", "has no rows"),
+        ("", "edges.csv", "no line of data"),
+    ],
+)
+def test_what_is_broken_or_ambiguous_is_named(read, content, name, words):
+    with pytest.raises(InputError, match=words):
+        read(content, name)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("ending", list(PACKERS)[1:])
+def test_a_packed_file_is_read_whole_or_refused(read, ending):
+    packed = PACKERS[ending]("edges.csv", CLEAN.encode())
+    assert read(packed, f"edges.csv{ending}") == EDGES
+    for broken in (packed[: len(packed) // 2], CLEAN.encode()):
+        with pytest.raises(InputError, match="Cannot read"):
+            read(broken, f"edges.csv{ending}")
+
+
+def test_members_of_an_archive_are_chosen_by_name_or_pattern(read):
+    archive = zipped({"g/e1.csv": CLEAN, "g/e2.csv": "src,dst\n5,6\n", "g/v.csv": "id\n1\n"})
+    assert read(archive, "g.zip", member="e1.csv") == EDGES
+    assert read(archive, "g.zip", member="g/e*")["dst"] == [*EDGES["dst"], 6]
+
+
+def test_konect(read):
+    assert read("% sym unweighted\n% 5 3 3\n" + BARE.replace(",", " "), "out.g") == EDGES
+    assert "is undirected. Partition it with --undirected" in read.said
+    assert read("% bip posweighted\n1 2 1\t99\n", "out.g")["column_4"] == [99]
+    assert "two node types" in read.said
+    assert read("%C3%89\tB\nB\t%C3%89\n", "links.tsv")["src"] == ["%C3%89", "B"]
+
+
+@pytest.mark.short
+def test_ids_and_values_stay_as_written(read):
+    text = 'src,dst,W (kg),zip,n\n007,7,+1.5,01,1\n"a, ""b""",Zürich,2,10,\n#x,5" disk,1e3,5,2\n'
+    assert read(text.encode("cp1252"), comment="", encoding="windows-1252") == {
+        "src": ["007", 'a, "b"', "#x"],
+        "dst": ["7", "Zürich", '5" disk'],
+        "w_kg": [1.5, 2, 1000],
+        "zip": ["01", "10", "5"],
+        "n": [1, None, 2],
+    }
+    assert read("ID\tAge\n5\t30\n", "people.tsv") == {"id": [5], "age": [30]}
+    assert read(f"{2**64 - 1},1\n") == {"src": [str(2**64 - 1)], "dst": ["1"]}
+
+
+def test_words_for_no_value_are_null_among_numbers_alone(read):
+    text = "id;n;w;land;all\n1;NA;0,5;NA;NA\n2;3;\\N;CH;NA\n3;NULL;-2;DE;NA\n"
+    assert read(text, decimal=",") == {
+        "id": [1, 2, 3],
+        "n": [None, 3, None],
+        "w": [0.5, None, -2],
+        "land": ["NA", "CH", "DE"],
+        "all": ["NA"] * 3,
+    }
+    assert read(text, decimal=".")["w"] == ["0,5", "\\N", "-2"]
+    assert read('id,w\n1,"1,234.5"\n2,7\n')["w"] == [1234.5, 7]
+    assert read("id;w\n1;1.234,5\n2;1 000,25\n", decimal=",")["w"] == [1234.5, 1000.25]
+    assert read("id,w\n1,5\n2,#DIV/0!\n3,6\n")["w"] == ["5", "#DIV/0!", "6"]
+    assert "Line 3" in read.said
+
+
+def test_parts_share_their_types_whatever_their_headers(tmp_path):
+    parts = {
+        "day=1/part-0.csv": "src,dst,w\n",
+        "day=1/part-1.csv": "src,dst,w\n1,2,3\n",
+        "day=2/part-2.csv": "W,Dst,Src\n0.5,b,a\n",
+        "day=2/part-3.csv": "5,6,\n",
+        "README.txt": "Edges",
+        "day=2/.part-3.csv.crc": "\0",
+        "_temporary/0/part-4.csv": "7,8,9\n",
+    }
+    for name, content in parts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    expected = {"src": ["1", "a", "5"], "dst": ["2", "b", "6"], "w": [3, 0.5, None]}
+    assert read_text(tmp_path, ids="string")[0].to_pydict() == expected | {"day": [1, 2, 2]}
+    assert read_text(tmp_path / "*/part-?.csv", ids="string")[0].to_pydict() == expected
+    with pytest.raises(InputError, match="does not exist"):
+        read_text(tmp_path / "*.tsv")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_that_tasks_share_has_each_line_once(read, monkeypatch, end):
+    text = end.join(["src,dst", *(f"{n},é{n}" for n in range(30))])
+    for size in (3, 7, 50):
+        monkeypatch.setattr(lines, "_PIECE_BYTES", (size, size))
+        assert read(text)["dst"] == [f"é{n}" for n in range(30)]
+        with pytest.raises(InputError, match=r"Line 33 .* '4', does not have"):
+            read(f"{text}{end}{end}4")
+
+
+def test_a_line_has_a_limit(read, monkeypatch):
+    monkeypatch.setattr(lines, "_HEAD", 10)
+    monkeypatch.setattr(lines, "_LONGEST", 100)
+    with pytest.raises(InputError, match="a line of over"):
+        read("1," + "2" * 200)
+
+
+@given(
+    st.lists(st.text('ab,; \t"é', min_size=1).map(str.strip).filter(bool), min_size=1),
+    st.sampled_from(",;\t "),
+)
+def test_fields_are_those_that_python_wrote(row, separator):
+    quoting = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
+    writer = csv.writer(
+        text := io.StringIO(), delimiter=separator, lineterminator="", quoting=quoting
+    )
+    writer.writerow(row)
+    assert fields.Grammar(separator).rows([text.getvalue()]) == [row]
+
+
+def test_integers_are_those_that_come_back_as_written():
+    integers = [str(n) for n in (0, -5, 10, 2**63 - 1, -(2**63))]
+    others = [
+        str(2**63),
+        str(-(2**63) - 1),
+        "9" * 30,
+        "1.5",
+        "x",
+        "",
+        "-",
+        "-0",
+        "07",
+        "+7",
+        "0x1",
+        "٣",
+    ]
+    found = fields.is_integer(pa.array(integers + others))
+    assert found.tolist() == [True] * len(integers) + [False] * len(others)
