@@ -37,7 +37,7 @@ def elementwise(function: F) -> F:
 
 
 def kernel(function: F) -> F:
-    """Compile a function that reads its array arguments and returns new arrays.
+    """Compile a function that reads its array arguments and returns new arrays. It frees the GIL.
 
     Arguments are passed as read-only views. Arrays mapped from files are read-only anyway,
     and numba would compile once more for each mix of writable and read-only ones.
@@ -45,9 +45,9 @@ def kernel(function: F) -> F:
     name = function.__qualname__
     function.__qualname__ = f"{name}_{_sources_digest()}"  # It names the cache's files.
     try:
-        compiled = numba.njit(function, cache=True, error_model="numpy")
+        compiled = numba.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # No folder is writable.
-        compiled = numba.njit(function, error_model="numpy")
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -79,18 +79,19 @@ def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: ir
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
 
 
+def prefetch_pointer(builder: Any, pointer: Any) -> None:
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    builder.call(function, [pointer, word(0), word(3), word(1)])
+
+
 @instruction
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Begin to load `array[at]` into the cache. A position that is out of bounds does no harm."""
 
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, word = (
-            address(context, builder, signature, arguments, ir.IntType(8)),
-            ir.IntType(32),
-        )
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        builder.call(function, [pointer, word(0), word(3), word(1)])
+        prefetch_pointer(builder, address(context, builder, signature, arguments, ir.IntType(8)))
         return context.get_dummy_value()
 
     return numba.void(array, numba.int64), code

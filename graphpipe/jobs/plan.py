@@ -9,22 +9,27 @@ from collections.abc import Mapping
 from pyspark.sql import SparkSession
 
 from graphpipe.analytics.staged import score
+from graphpipe.blocks.exchange import Listed, one_each
 from graphpipe.blocks.runner import silent
 from graphpipe.encoding.encode import Encoded, encode
 from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.layout import SHARDS
+from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import imbalance
 from graphpipe.partitioner.methods import find_owners
+from graphpipe.pipeline.describe import describe_shards
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import Pipeline
 from graphpipe.report.costs import Candidate, Plan
 from graphpipe.report.estimate import Job
+from graphpipe.sampling.traffic import Fetched, fetched
 from graphpipe.settings.models import Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.shards.writer import ShardOptions, write_shards
 from graphpipe.spark.session import borrowed
 from graphpipe.stats.degrees import Degrees
+from graphpipe.storage.location import Location
 
 _STAGES = ("open", "stage", "degrees", "hubs on", "hubs off")
 _METHODS = ("hash", "label-propagation")
@@ -56,7 +61,9 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                     nodes = pipeline.transformed(nodes, None)
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
-                    candidates.append(_candidate(pipeline, degrees, encoded, nodes, parts, method))
+                    candidates.append(
+                        _candidate(pipeline, degrees, encoded, nodes, parts, method, options)
+                    )
                 runner.free(encoded)
     candidates.sort(key=lambda c: (c.parts, c.method, c.hubs))
     cores = options.cores or work.cores
@@ -79,15 +86,19 @@ def _candidate(
     nodes: Mapping[str, NodeAttributes],
     parts: int,
     method: str,
+    wanted: PlanOptions,
 ) -> Candidate:
     runner, work = pipeline.runner, pipeline.work
     goal = dataclasses.replace(pipeline.goal(encoded), parts=parts)
     owners = find_owners(runner, encoded.graph, goal, method)
     options = ShardOptions(work.folder / SHARDS, parts)
-    loads = write_shards(
-        runner, work, pipeline.schema, degrees, encoded, owners, nodes, options
-    ).parts
+    shards = write_shards(runner, work, pipeline.schema, degrees, encoded, owners, nodes, options)
     runner.free(owners)
+    loads, sampled = shards.parts, {}
+    if wanted.fanouts:
+        stored = describe_shards(pipeline.schema, pipeline.inputs.id_types, nodes, encoded, shards)
+        (found,) = runner.run(_fetched, options.folder, one_each([stored]), wanted)
+        sampled = {"sampled_rows": found.rows, "sampled_bytes": found.bytes}
     return Candidate(
         parts=parts,
         method=method,
@@ -97,4 +108,9 @@ def _candidate(
         vertex_imbalance=imbalance(loads["vertices"]),
         edge_imbalance=imbalance(loads["edges"]),
         largest_shard_bytes=int(loads["bytes"].max()),
+        **sampled,
     )
+
+
+def _fetched(folder: Location, stored: Manifest, wanted: PlanOptions) -> Listed[Fetched]:
+    return Listed(fetched(folder, stored, wanted.fanouts, wanted.batch_size))

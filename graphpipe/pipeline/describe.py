@@ -67,29 +67,44 @@ def _identity(run: Opened, seconds: Mapping[str, float]) -> Manifest:
     }
 
 
+def describe_shards(
+    schema: Schema,
+    id_types: Mapping[str, str],
+    nodes: Mapping[str, NodeAttributes],
+    encoded: Encoded,
+    shards: Shards,
+) -> Manifest:
+    """Return as much of a manifest as it takes to read them."""
+    offsets, edges = (
+        dict(zip(nodes, shards.offsets.tolist(), strict=True)),
+        _edge_types(encoded, schema),
+    )
+    entries = {name: _node_entry(own, offsets[name], id_types[name]) for name, own in nodes.items()}
+    return {
+        "format_version": version_for(entries, edges),
+        "run_id": "",
+        "parts": len(shards.files),
+        "direction": "in" if schema.direction == "in" else "out",
+        "node_types": entries,
+        "edge_types": edges,
+        "files": _files(shards.files),
+    }
+
+
 def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifest:
     owners, shards = built.cut.owners, built.shards
     levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
-    nodes = {
-        name: _node_entry(node, offsets, run.inputs.id_types[name])
-        for (name, node), offsets in zip(built.nodes.items(), shards.offsets.tolist(), strict=True)
-    }
-    edges = _edge_types(built.encoded, run.schema)
+    stored = describe_shards(run.schema, run.inputs.id_types, built.nodes, built.encoded, shards)
     return {
-        "format_version": version_for(nodes, edges),
+        **stored,
         **_identity(run, seconds),
         "hash_cut": built.cut.hash_cut,
         "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
         "moves": built.moves,
         "convergence": {"levels": levels, "messages": list(owners.messages)},
         "warnings": _warnings(run, built),
-        "parts": len(shards.files),
-        "direction": run.settings.direction,
         "hub_degree": built.encoded.handles.hub_degree,
-        "node_types": nodes,
-        "edge_types": edges,
         "metrics": _metrics(shards, built.cut.passes, built.encoded.graph.blocks),
-        "files": _files(shards.files),
     }
 
 

@@ -1,9 +1,10 @@
 """The ranks of a process group, and which of them holds which part."""
 
 import math
+import uuid
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ class World:
 
     def __init__(self, group: Any = None, *, required: bool = False) -> None:
         self._group, self.rank, self.size, self.device = group, 0, 1, torch.device("cpu")
-        self._found = True
+        self._found, self._apart = True, cast(Any, None)
         self.bytes_sent = 0
         self._joined = dist.is_available() and dist.is_initialized()
         if self._joined:
@@ -56,7 +57,30 @@ class World:
 
     def __getstate__(self) -> dict[str, Any]:
         """A process group cannot be pickled. It is found again by its members when it is needed."""
-        return self.__dict__ | {"_group": None, "_found": False, "_joined": self.size > 1}
+        lost = {"_group": None, "_apart": None, "_found": False}
+        return self.__dict__ | lost | {"_joined": self.size > 1}
+
+    @property
+    def is_too_early(self) -> bool:
+        """Say if this was made before a process group of several ranks that is there by now."""
+        is_there = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        return is_there and not hasattr(self, "_members")
+
+    def set_apart(self) -> None:
+        """A collective. From now on `exchange` has connections of its own, for another thread.
+
+        `new_group` would not do: it needs ranks outside this group to take part.
+        """
+        if self.size > 1 and self._apart is None:
+            name = f"graphpipe/{self.gather(uuid.uuid4().hex)[0]}"
+            store = dist.PrefixStore(name, dist.distributed_c10d._get_default_store())
+            timeout = dist.constants.default_pg_timeout
+            self._apart = dist.ProcessGroupGloo(store, self.rank, self.size, timeout)
+            self.device = torch.device("cpu")
+
+    def hang_up(self) -> None:
+        """Close those connections, so that the other ranks fail rather than wait."""
+        self._apart = None
 
     @property
     def group(self) -> Any:
@@ -100,7 +124,7 @@ class World:
 
     def exchange(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
         """Send each rank its run of `rows`, and return the runs that come back, in rank order."""
-        if not self._joined:
+        if self.size == 1:
             return rows
         width = math.prod(rows.shape[1:]) * rows.element_size()
         self.bytes_sent += (len(rows) - sent[self.rank]) * width
@@ -110,7 +134,10 @@ class World:
         into, out = [
             t.reshape(-1).view(torch.uint8).reshape(len(t), width) for t in (result, outgoing)
         ]
-        dist.all_to_all_single(into, out, received, sent, group=self.group)
+        if self._apart is None:
+            dist.all_to_all_single(into, out, received, sent, group=self.group)
+        else:
+            self._apart.alltoall_base(into, out, received, sent).wait()
         return result.to(rows.device)
 
 

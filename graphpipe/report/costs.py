@@ -21,6 +21,9 @@ class Candidate:
     vertex_imbalance: float
     edge_imbalance: float
     largest_shard_bytes: int
+    sampled_rows: int | None = None
+    sampled_bytes: int | None = None
+    """These two are what an epoch of sampled training fetches from other parts."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,11 @@ class Plan:
 
     def as_json(self) -> str:
         best, job = self.recommended(), self.job
-        rows = [asdict(candidate) | self.network(candidate) for candidate in self.candidates]
+        rows = [
+            {key: value for key, value in asdict(own).items() if value is not None}
+            | self.network(own)
+            for own in self.candidates
+        ]
         cost = {"cores": job.cores, **job.estimate()._asdict(), "extrapolated": job.is_extrapolated}
         whole = {"vertices": job.vertices, "edges": job.edges, "job": cost}
         return json.dumps(
@@ -62,6 +69,7 @@ class Plan:
     def as_text(self) -> str:
         titles = ["parts", "method", "hubs", "cut edges", "cut", "messages", "vertex imbalance"]
         titles += ["edge imbalance", "largest shard"]
+        titles += ["sampled rows", "sampled size"] * bool(self.options.fanouts)
         titles += [f"time {model.replace('_', ' ')}" for model in self.network(self.candidates[0])]
         lines = [f"{self.job.vertices:,} vertices and {self.job.edges:,} edges"]
         lines.append(aligned([titles, *map(self._cells, self.candidates)], text_columns=3))
@@ -94,6 +102,7 @@ class Plan:
             *(f"{c.cut_edges / max(self.job.edges, 1):.1%}", f"{c.messages:,}"),
             *(f"{c.vertex_imbalance:.3f}", f"{c.edge_imbalance:.3f}"),
             _size(c.largest_shard_bytes),
+            *([f"{c.sampled_rows:,}", _size(c.sampled_bytes or 0)] if self.options.fanouts else []),
             *(f"{t['seconds']:.4g} s{verdicts[t['fits']]}" for t in self.network(c).values()),
         ]
 

@@ -34,6 +34,10 @@ class PlanOptions(Model):
         "2,4,8,16", "LIST", "The part counts to compare.", min_length=1, validate_default=True
     )
     cores: int | None = option(None, "N", "Those that the job will have; by default Spark's.", ge=1)
+    fanouts: Annotated[list[Annotated[int, Field(ge=-1)]], BeforeValidator(split_names)] = option(
+        [], "LIST", "Also estimate sampled training with these fan-outs, such as 10,10."
+    )
+    batch_size: int = option(1024, "N", "The seeds in one of its batches.", ge=1)
     trainer_memory: Size | None = option(None, "SIZE", "What a trainer can spare, such as 16GB.")
     message_bytes: Size | None = option(None, "SIZE", "The size of one message.")
     steps: int | None = option(None, "N", "The rounds of aggregation in a job.", ge=1)

@@ -15,10 +15,16 @@ from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
+from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.routing import Router
 from graphpipe.training.stores import content
-from graphpipe.training.stores.router import Router
+from graphpipe.training.stores.features import Features, Values
 
 __all__ = ["FeatureStore", "GraphStore", "to_data"]
+
+
+def _router(run: Run) -> Router:
+    return Router(files_of(run).types, files_of(run).all_parts())
 
 
 def _read_only(*_: Any) -> NoReturn:
@@ -35,7 +41,8 @@ class FeatureStore(BaseFeatureStore):
 
     def __init__(self, run: Run) -> None:
         super().__init__()
-        self._run, self._types, self._router = run, files_of(run).types, Router(files_of(run))
+        self._run, self._types, self._router = run, files_of(run).types, _router(run)
+        self._values: dict[tuple[str, str], Values] = {}
 
     def _names(self, node_type: str) -> list[str]:
         entry = self._types.nodes[node_type]
@@ -56,16 +63,27 @@ class FeatureStore(BaseFeatureStore):
         if index is None or isinstance(index, slice):
             index = np.arange(*(index or slice(None)).indices(self._run.num_vertices(node_type)))
         ids, entry = files_of(self._run).checked_ids(index, node_type), self._types.nodes[node_type]
-        if name == "x":
-            rows = self._router.inputs(node_type, ids)
-        elif name == "y" and entry["label"]:
-            rows = self._router.labels(node_type, ids)
+        paths, label = NodePaths(node_type), entry["label"] if name == "y" else None
+        if (values := self._values.get((node_type, name))) is None:
+            if name == "x":
+                values = Features(self._router, paths, entry)
+            else:
+                forms = (
+                    {paths.label: label}
+                    if label
+                    else {paths.feature(name): entry["features"][name]}
+                )
+                values = Values(self._router, node_type, forms)
+            self._values[node_type, name] = values
+        if isinstance(values, Features):
+            rows = values.decoded(values.of_vertices(ids))
         else:
-            form = entry["features"][name]
-            like = np.zeros((0, *form["shape"]), form["dtype"])
-            rows = self._router.values(node_type, ids, NodePaths(node_type).feature(name), like)
-            rows = unscaled(rows, form)
-        return tensor(rows)[0] if isinstance(index, int) else tensor(rows)
+            rows = tensor(
+                unscaled(
+                    values.as_stored(values.of_vertices(ids)), label or entry["features"][name]
+                )
+            )
+        return rows[0] if isinstance(index, int) else rows
 
     def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:
         none = self._get_tensor(TensorAttr(attr.group_name, attr.attr_name, slice(0)))
@@ -82,7 +100,7 @@ class GraphStore(BaseGraphStore):
     def __init__(self, run: Run, *, held_out: Iterable[str] | None = None) -> None:
         super().__init__()
         self._run, self._types = run, files_of(run).types
-        self._hidden = content.HeldOut(self._types, held_out)
+        self._hidden = HeldOut(self._types, held_out)
 
     def get_all_edge_attrs(self) -> list[EdgeAttr]:
         count, plain = self._run.num_vertices, self._types.is_plain
@@ -111,15 +129,16 @@ def to_data(
     Mirrors' features come from their owners' files, or are 0 without `mirror_features`.
     Only owned vertices have labels and are in masks. A split hub has only its edges here.
     """
-    types, files, router = files_of(run).types, files_of(run).part(part), Router(files_of(run))
-    hidden, data = content.HeldOut(types, held_out), Data() if types.is_plain else HeteroData()
+    types, files, router = files_of(run).types, files_of(run).part(part), _router(run)
+    hidden, data = HeldOut(types, held_out), Data() if types.is_plain else HeteroData()
     for name, entry in types.nodes.items():
         store, local = data if types.is_plain else data[name], np.arange(files.local_count(name))
         ids, owned = files.to_global(name, local), files.owned(name)
         store.num_nodes, store.n_id, store.owned_mask = len(ids), tensor(ids), tensor(local < owned)
         if entry["features"]:
             x, known = content.no_inputs(entry, len(ids)), slice(None if mirror_features else owned)
-            x[known] = router.inputs(name, ids[known])
+            features = Features(router, NodePaths(name), entry)
+            x[known] = features.decoded(features.of_vertices(ids[known])).numpy()
             store.x = tensor(x)
         if entry["label"]:
             labels = files.array(types.label_file(name))

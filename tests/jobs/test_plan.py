@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from graphpipe import InputError
@@ -10,6 +11,7 @@ from graphpipe.report.estimate import Job
 from graphpipe.settings.config import validated
 from graphpipe.settings.plan import PlanOptions
 from tests import graphs
+from tests.processes import flags
 from tests.runs import delta, partition, table
 
 
@@ -31,6 +33,29 @@ def test_the_figures_equal_those_of_real_runs(spark, tmp_path, capsys):
         largest = table(tmp_path / "out", "parts", run.run_id)["bytes"].max()
         real = run.manifest["metrics"] | {"largest_shard_bytes": largest}
         assert planned[parts, method, hubs].items() <= real.items()
+
+
+def test_sampled_traffic_is_near_what_loaders_fetch(spark, tmp_path, capsys):
+    from graphpipe.training import NeighborLoader
+
+    (src, dst), ids = graphs.communities(2000, 20_000), np.arange(2000)
+    edges, vertices = (
+        delta(tmp_path / "e", src=src, dst=dst),
+        delta(tmp_path / "v", id=ids, features=ids),
+    )
+    given = {"edges": edges, "vertices": vertices, "split": "train=0.5", "parts": 2}
+    assert main(["plan", *flags(given), "--fanouts=4,4", "--batch-size=50", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["candidates"]
+    (ours,) = (row for row in rows if row["hubs"] and row["method"] != "hash")
+    run, far = partition(spark, tmp_path / "out", **given), 0
+    for part in map(run.part, range(2)):
+        loader = NeighborLoader(run, [4, 4], part.global_ids()[part.split("train")], batch_size=50)
+        far += np.mean(
+            [sum((run.owners(b.n_id) != part.number).sum() for b in loader) for _ in range(5)]
+        )
+    assert ours["sampled_rows"] == pytest.approx(far, rel=0.1)
+    assert ours["sampled_bytes"] == pytest.approx(8 * ours["sampled_rows"], abs=8)
+    assert all(row["sampled_rows"] > 2 * far for row in rows if row["method"] == "hash")
 
 
 def plan(**options):

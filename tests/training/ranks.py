@@ -42,11 +42,13 @@ class Ranks:
             process.start()
             pipe.close()
 
-    def run(self, function, *arguments, size=SIZE):
+    def run(self, function, *arguments, size=SIZE, answering=None):
         """Call `function(rank, group, *arguments)` on the first `size` ranks."""
         for pipe in self._pipes[:size]:
             pipe.send((function, size, arguments))
-        results, errors = zip(*(pipe.recv() for pipe in self._pipes[:size]), strict=True)
+        results, errors = zip(
+            *(pipe.recv() for pipe in self._pipes[: answering or size]), strict=True
+        )
         assert not any(errors), "\n".join(filter(None, errors))
         return list(results)
 

@@ -13,3 +13,8 @@ def links(run, edge_type, split=None):
         chosen = slice(None) if split is None else part.edge_split(split, edge_type)
         found += zip(ends[0][chosen].tolist(), ends[1][chosen].tolist(), strict=True)
     return found
+
+
+def fields(batch):
+    """Return what `torch.testing.assert_close` can compare."""
+    return vars(batch) | {"seed_type": None}

@@ -24,7 +24,7 @@ def example(rank, group, name, copies, options):
     ],
 )
 def test_the_demo_graph_trains_and_its_predictions_join(ranks, demo, tmp_path, name, epochs):
-    options = {"epochs": epochs, "predictions": tmp_path / "predictions"}
+    options = {"epochs": epochs, "predictions": tmp_path / "predictions", "sampler": "labor"}
     accuracy = ranks.run(example, name, own_copies(demo.output, tmp_path), options)[0]
     written = read_delta(tmp_path / "predictions").to_pandas()
     joined = demo.vertices.merge(written, on="id", validate="1:1")

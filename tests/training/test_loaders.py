@@ -11,10 +11,10 @@ from torch_geometric.nn import SAGEConv
 
 import graphpipe
 from graphpipe import InputError
+from graphpipe.sampling import kernels
 from graphpipe.training import LinkLoader, NeighborLoader
-from graphpipe.training.sampling import kernels
 from tests.training.ranks import own_copies
-from tests.training.stored import links
+from tests.training.stored import fields, links
 
 RATES, RATED_BY = ("user", "rates", "movie"), ("movie", "rated_by", "user")
 KNOWS, PLAIN = ("user", "knows", "user"), ("node", "to", "node")
@@ -61,6 +61,44 @@ def test_whole_neighbourhoods_give_pyg_its_full_graph_result(plain):
     )
 
 
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkLoader])
+def test_labor_draws_each_edge_of_a_row_equally_often(plain, kind):
+    """The row is split, has repeats and held-out edges, and under `LinkLoader` hidden ones."""
+    hub = int(np.bincount(plain.dst).argmax())
+    own, seeds = np.flatnonzero((plain.dst == hub) & plain.train), torch.tensor([hub])
+    if kind is LinkLoader:
+        seeds, own = (
+            torch.tensor([[plain.src[own[0]]], [hub]]),
+            own[plain.src[own] != plain.src[own[0]]],
+        )
+    assert len(set(plain.src[own])) < len(own)
+    loader, counts = kind(plain.run, [10], seeds, sampler="labor"), Counter()
+    for _ in range(600):
+        (batch,) = loader
+        drawn = batch.edge_attr[batch.n_id[batch.edge_index[1]] == hub, 0].long().tolist()
+        assert len(set(drawn)) == 10
+        counts.update(drawn)
+    assert set(counts) == set(own)
+    assert chisquare(list(counts.values())).pvalue > 0.001
+
+
+def test_labor_draws_as_many_edges_from_fewer_vertices(plain):
+    def sizes(sampler):
+        loader = NeighborLoader(plain.run, [3], batch_size=50, sampler=sampler)
+        return np.sum([[batch.edge_index.shape[1], len(batch.n_id)] for batch in loader], axis=0)
+
+    labor, uniform = sizes("labor"), sizes("uniform")
+    assert labor[0] == uniform[0]
+    assert labor[1] < 0.9 * uniform[1]
+
+
+@given(st.lists(st.integers(0, 40)), st.lists(st.integers(0, 40)), st.sampled_from([41, 2**40]))
+def test_vertices_are_numbered_as_they_appear(known, ids, vertices):
+    everyone, places = kernels.relabel(np.array(known, int), np.array(ids, int), vertices)
+    expected = known + [v for v in dict.fromkeys(ids) if v not in known]
+    assert (everyone.tolist(), places.tolist()) == (expected, [expected.index(v) for v in ids])
+
+
 def test_a_split_hub_is_sampled_uniformly(plain):
     hub = int(np.bincount(plain.dst).argmax())
     assert sum(hub in (p := plain.run.part(n)).global_ids()[p.csr().hub_rows] for n in range(4)) > 1
@@ -87,15 +125,17 @@ def test_the_shuffle_is_a_permutation(count, seed):
 
 
 def both_modes(rank, group, whole, copies, kind, options):
-    def epoch(output, mode):
-        loader = kind(
-            graphpipe.open(output), [3, 2], batch_size=64, mode=mode, group=group, **options
-        )
-        return [vars(batch) for batch in loader], loader.bytes_sent
-
-    (shared, free), (asked, paid) = epoch(whole, "shared"), epoch(copies[rank], "distributed")
-    torch.testing.assert_close(asked, shared, rtol=0, atol=0)
-    return len(shared), free, paid > 0
+    """Return the steps, and the bytes sent in each way."""
+    ways = [{"prefetch": 1}, {}, {"cache": 0.5}, {"cache": 0.5, "prefetch": 3}]
+    epochs, sent = [], []
+    for number, way in enumerate(ways):
+        run, mode = (copies[rank], "distributed") if number else (whole, "shared")
+        more = {"batch_size": 64, "mode": mode, "group": group}
+        loader = kind(graphpipe.open(run), [3, 2], **more, **options, **way)
+        epochs.append([fields(batch) for batch in loader])
+        sent.append(loader.bytes_sent)
+        torch.testing.assert_close(epochs[-1], epochs[0], rtol=0, atol=0)
+    return len(epochs[0]), *sent
 
 
 @pytest.mark.parametrize(
@@ -103,19 +143,22 @@ def both_modes(rank, group, whole, copies, kind, options):
     [
         ("plain", NeighborLoader, {}, 4),
         ("plain", LinkLoader, {"seeds": "train"}, 4),
+        ("plain", LinkLoader, {"seeds": "train", "sampler": "labor"}, 3),
         ("typed", NeighborLoader, {"node_type": "movie"}, 2),
         ("typed", LinkLoader, {"seeds": "test", "edge_type": RATES}, 3),
     ],
 )
-def test_asking_other_ranks_gives_the_shared_disks_batches(
+def test_the_mode_the_cache_and_prefetching_change_no_batch(
     ranks, request, tmp_path, name, kind, options, size
 ):
     output = request.getfixturevalue(name).output
     results = ranks.run(
         both_modes, output, own_copies(output, tmp_path, size), kind, options, size=size
     )
-    assert results == [(results[0][0], 0, True)] * size
-    assert results[0][0] > 0
+    steps, shared, asked, cached, prefetched = np.array(results).T
+    assert len(set(steps)) == 1
+    assert steps[0] > 0 == shared.sum()
+    assert 0 < cached.sum() == prefetched.sum() < asked.sum()
 
 
 def batch_sizes(rank, group, copies, counts):
@@ -200,6 +243,10 @@ def test_fanouts_by_edge_type(typed):
         ({"mode": "remote"}, "shared, distributed"),
         ({"held_out": ["val"]}, "no edge split 'val'"),
         ({"batch_size": 0}, "at least 1"),
+        ({"sampler": "labour"}, "uniform, labor"),
+        ({"cache": -1}, "a share"),
+        ({"prefetch": 0.5}, "a count"),
+        ({"dtype": "half"}, "a torch dtype"),
     ],
 )
 def test_bad_options(plain, options, words):

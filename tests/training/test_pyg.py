@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 import torch
+from torch_geometric import loader
 from torch_geometric.data import Data, HeteroData
 
 import graphpipe
@@ -36,6 +37,28 @@ def test_the_graph_store_serves_pygs_layouts(plain, typed):
     for edge in typed.run.edge_types:
         found = zip(rows[edge].tolist(), columns[edge].tolist(), strict=True)
         assert Counter(found) == Counter(links(typed.run, edge, "train"))
+
+
+def test_pygs_loaders_run_on_the_stores(plain, typed):
+    pytest.importorskip("pyg_lib")
+    stores, seeds = (FeatureStore(plain.run), GraphStore(plain.run)), torch.arange(50)
+    (batch,) = loader.NeighborLoader(stores, [-1], input_nodes=seeds, batch_size=50)
+    wanted = plain.train & (plain.dst < 50)
+    found = Counter(map(tuple, batch.n_id[batch.edge_index].T.tolist()))
+    assert found == Counter(zip(plain.src[wanted], plain.dst[wanted], strict=True))
+    assert batch.x[:, 0].tolist() == plain.ids[batch.n_id].tolist()
+    assert batch.y.tolist() == (plain.ids[batch.n_id] % 7).tolist()
+
+    stores, rates = (FeatureStore(typed.run), GraphStore(typed.run)), ("user", "rates", "movie")
+    pairs = torch.tensor(links(typed.run, rates, "test")[:20]).T
+    (batch,) = loader.LinkNeighborLoader(
+        stores, [3, 3], edge_label_index=(rates, pairs), batch_size=20
+    )
+    users, movies = batch["user"].n_id, batch["movie"].n_id
+    assert batch["user"].x[:, 0].tolist() == typed.run.user_ids(users, "user").to_pylist()
+    sources, targets = batch[rates].edge_index
+    found = set(zip(users[sources].tolist(), movies[targets].tolist(), strict=True))
+    assert set() < found <= set(links(typed.run, rates, "train"))
 
 
 def test_parts_as_data_cover_the_graph(plain, tmp_path):

@@ -19,8 +19,12 @@ class _Scales(NamedTuple):
     sources: torch.Tensor | None = None
     """For each row of the sources' halo."""
     targets: torch.Tensor | None = None
-    loops: torch.Tensor | None = None
-    """What each owned vertex adds to itself."""
+    loops: bool = False
+    """Each owned vertex is also its own source."""
+
+
+_Csr = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+"""As plain tensors, which pickle."""
 
 
 class Adjacency:
@@ -37,11 +41,9 @@ class Adjacency:
             (self.targets.size, self.sources.size),
         )
         counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
-        with _no_beta_warning():
-            matrices = [m.coalesce().to_sparse_csr().to(device) for m in (counts, counts.t())]
-        # As plain tensors, which pickle.
-        self._csr = [(m.crow_indices().detach(), m.col_indices().detach()) for m in matrices]
-        self._counts = {torch.float64: [m.values().detach() for m in matrices]}
+        self._counts = [_csr(own, device) for own in (counts, counts.t())]
+        self._matrices: dict[tuple[str, bool, torch.dtype], _Csr] = {}
+        self._headroom, self.scales = 1.0, {"sum": _Scales()}
         self.degrees = {
             side: self.multiply(torch.ones(halo.owned, 1, dtype=torch.float64, device=device), flip)
             for side, halo, flip in (("in", self.sources, False), ("out", self.targets, True))
@@ -49,49 +51,62 @@ class Adjacency:
         most = max((int(own.max()) for own in self.degrees.values() if len(own)), default=0)
         self._headroom = 2.0 ** max(holding.world.gather(most)).bit_length()
         self.scales = self._scales(src == dst)
+        self._matrices.clear()
 
     def _scales(self, within_a_type: bool) -> dict[str, _Scales]:
         inward, outward = self.degrees["in"], self.degrees["out"]
         if within_a_type:
             root = (inward + 1).rsqrt()
-            gcn = _Scales(self.sources.fetch(root), self.targets.fetch(root), 1 / (inward + 1))
+            gcn = _Scales(self.sources.fetch(root), self.targets.fetch(root), loops=True)
         else:
             before, after = (degrees.clamp(min=1).rsqrt() for degrees in (outward, inward))
             gcn = _Scales(self.sources.fetch(before), self.targets.fetch(after))
-        mean = _Scales(torch.ones(1, 1).to(inward), self.targets.fetch(1 / inward.clamp(min=1)))
+        ones = inward.new_ones(self.sources.size, 1)
+        mean = _Scales(ones, self.targets.fetch(1 / inward.clamp(min=1)))
         return {"sum": _Scales(), "mean": mean, "gcn": gcn}
 
-    def multiply(
-        self,
-        x: torch.Tensor,
-        transposed: bool,
-        scales: _Scales = _Scales(),  # noqa: B008
-    ) -> torch.Tensor:
+    def _matrix(self, reduce: str, transposed: bool, dtype: torch.dtype) -> _Csr:
+        """Its values hold the scale of the rows that it is multiplied with."""
+        if (reduce, transposed, dtype) not in self._matrices:
+            scales, (crow, columns, values) = self.scales[reduce], self._counts[transposed]
+            if scales.loops:
+                own = torch.arange(self.sources.owned, device=values.device)
+                rows = torch.repeat_interleave(crow.diff().long())
+                slots = torch.stack([torch.cat([rows, own]), torch.cat([columns.long(), own])])
+                shape = (self.targets.size, self.sources.size)[:: -1 if transposed else 1]
+                values = torch.cat([values, values.new_ones(len(own))])
+                counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
+                crow, columns, values = _csr(counts, values.device)
+            if (before := scales.targets if transposed else scales.sources) is not None:
+                values = values * before[columns, 0] / self._headroom
+            self._matrices[reduce, transposed, dtype] = crow, columns, values.to(dtype)
+        return self._matrices[reduce, transposed, dtype]
+
+    def multiply(self, x: torch.Tensor, transposed: bool, reduce: str = "sum") -> torch.Tensor:
         """Rows travel in their own type. All else is done in at least float32, and cast last.
 
         Scaled rows are also divided by a power of two above every degree while they are added
         up. That changes no digit, and no partial sum can overflow.
         """
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
-        before, after = scales[1::-1] if transposed else scales[:2]
+        after = self.scales[reduce].sources if transposed else self.scales[reduce].targets
         wide = torch.promote_types(x.dtype, torch.float32)
-        if wide not in self._counts:
-            self._counts[wide] = [counts.to(wide) for counts in self._counts[torch.float64]]
         with torch.autocast(x.device.type, enabled=False), _no_beta_warning():
-            matrix = torch.sparse_csr_tensor(
-                *self._csr[transposed],
-                self._counts[wide][transposed],
-                (end.size, start.size),
-                check_invariants=False,
-            )
-            rows = start.fetch(x).to(wide)
-            if before is None or after is None:
-                return end.send_home(matrix @ rows).to(x.dtype)
-            sums = end.send_home(matrix @ rows.mul_((before / self._headroom).to(wide)))
-            sums *= (after[: end.owned] * self._headroom).to(wide)
-            if scales.loops is not None:
-                sums.addcmul_(x.to(wide), scales.loops.to(wide))
+            csr, shape = self._matrix(reduce, transposed, wide), (end.size, start.size)
+            matrix = torch.sparse_csr_tensor(*csr, shape, check_invariants=False)
+            sums = end.send_home(matrix @ start.fetch(x).to(wide))
+            if after is not None:
+                sums *= (after[: end.owned] * self._headroom).to(wide)
             return sums.to(x.dtype)
+
+
+def _csr(counts: torch.Tensor, device: torch.device) -> _Csr:
+    """The libraries behind torch's product take 32-bit indices, and would convert on each call."""
+    with _no_beta_warning():
+        matrix = counts.coalesce().to_sparse_csr().to(device)
+    kind = torch.int32 if max(*matrix.shape, len(matrix.values())) < 2**31 else torch.int64
+    indices = (own.detach().to(kind) for own in (matrix.crow_indices(), matrix.col_indices()))
+    return next(indices), next(indices), matrix.values().detach()
 
 
 @contextlib.contextmanager
@@ -107,7 +122,7 @@ class Aggregation(torch.autograd.Function):
         ctx: Any, x: torch.Tensor, adjacency: Adjacency, transposed: bool, reduce: str
     ) -> torch.Tensor:
         ctx.inverse = adjacency, not transposed, reduce
-        return adjacency.multiply(x, transposed, adjacency.scales[reduce])
+        return adjacency.multiply(x, transposed, reduce)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:

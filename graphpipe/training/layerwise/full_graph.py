@@ -14,6 +14,7 @@ from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.world import Holding, World
+from graphpipe.sampling.held_out import HeldOut
 from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
 from graphpipe.training.stores import content
 
@@ -38,7 +39,7 @@ class FullGraph:
         self._world = World(group)
         self._holding = holding = Holding(files_of(run), parts, self._world)
         self._types, self._device = holding.types, torch.device(device or self._world.device)
-        hidden = content.HeldOut(self._types, held_out)
+        hidden = HeldOut(self._types, held_out)
 
         def read(name: str) -> np.ndarray:
             ends = [files.global_ends(name)[:, hidden.kept(files, name)] for files in holding.files]

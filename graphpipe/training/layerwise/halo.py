@@ -35,10 +35,12 @@ class Halo:
 
     def fetch(self, own: torch.Tensor) -> torch.Tensor:
         """Append the mirrors' rows to the owned ones."""
+        if self._world.size == 1:
+            return own
         mirrors = self._world.exchange(own[self._lent_rows], self._lent, self._mirrored)
         return torch.cat([own, mirrors])
 
     def send_home(self, rows: torch.Tensor) -> torch.Tensor:
-        """Add the mirrors' rows to their owners'. This is the transpose of `fetch`."""
+        """Add the mirrors' rows to their owners'. It is the transpose of `fetch`, but in place."""
         partial = self._world.exchange(rows[self.owned :], self._mirrored, self._lent)
-        return rows[: self.owned].index_add(0, self._lent_rows, partial)
+        return rows[: self.owned].index_add_(0, self._lent_rows, partial)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ class Batch:
     n_id_dict: dict[str, torch.Tensor]
     """The global id of each vertex."""
     x_dict: dict[str, torch.Tensor]
-    """All features side by side as float32, for the node types that have any."""
+    """All features side by side, for the node types that have any."""
     edge_index_dict: dict[Triple, torch.Tensor]
     edge_attr_dict: dict[Triple, torch.Tensor]
     batch_size: int
@@ -34,6 +34,11 @@ class Batch:
     """The seed edges, then their negatives."""
     edge_label: torch.Tensor | None = None
     """1.0 for a seed edge, 0.0 for a negative."""
+    num_sampled_nodes_dict: dict[str, list[int]] = field(default_factory=dict)
+    """The seeds, and then those that each hop found, as PyG's `trim_to_layer` takes them."""
+    num_sampled_edges_dict: dict[Triple, list[int]] = field(default_factory=dict)
+    seed_type: str | Triple | None = None
+    """The node or edge type of the seeds."""
 
     @property
     def n_id(self) -> Any:
@@ -51,7 +56,31 @@ class Batch:
     def edge_attr(self) -> Any:
         return self._only(self.edge_attr_dict)
 
-    def _only(self, by_type: dict[Any, torch.Tensor]) -> torch.Tensor | None:
+    @property
+    def num_sampled_nodes(self) -> Any:
+        return self._only(self.num_sampled_nodes_dict)
+
+    @property
+    def num_sampled_edges(self) -> Any:
+        return self._only(self.num_sampled_edges_dict)
+
+    def to_data(self) -> Any:
+        """Return PyG's `Data` on a plain graph, and otherwise `HeteroData`. Nothing is copied."""
+        from torch_geometric.data import Data, HeteroData
+
+        is_plain = len(self.n_id_dict) == len(self.edge_index_dict) == 1
+        data = Data() if is_plain else HeteroData()
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                for kind, entry in value.items():
+                    (data if is_plain else data[kind])[name.removesuffix("_dict")] = entry
+            elif value is not None and name != "seed_type":
+                (data if is_plain else data[self.seed_type])[name] = value
+        for kind, ids in self.n_id_dict.items():
+            (data if is_plain else data[kind]).num_nodes = len(ids)
+        return data
+
+    def _only(self, by_type: dict[Any, Any]) -> Any:
         if len(self.n_id_dict) > 1 or len(self.edge_index_dict) > 1:
             raise InputError("This graph has several types. Use x_dict, edge_index_dict and so on.")
         return next(iter(by_type.values()), None)
