@@ -1,19 +1,18 @@
 """Tell storage errors that may pass from those that will not, and wait for the first kind."""
 
 import errno
+import random
 import re
+import time
 from collections.abc import Callable
-from typing import Any, NoReturn, ParamSpec, TypeVar
-
-import tenacity
+from typing import ParamSpec, TypeVar
 
 from graphpipe.errors import StorageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-TRIES = 9
-BACK_OFF = tenacity.wait_exponential(0.1, max=8) + tenacity.wait_random(0, 0.1)
+WAITS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 8.0)
 """About 20 seconds in all, beside what a store's own client waits."""
 
 _MISUSE = {
@@ -37,10 +36,8 @@ def is_misuse(error: OSError) -> bool:
     return by_kind or bool(_MISUSE_WORDS.search(str(error)))
 
 
-def _may_pass(error: BaseException) -> bool:
-    if not isinstance(error, OSError) or isinstance(error, StorageError):
-        return False
-    return not is_misuse(error) and error.errno not in _EXHAUSTED
+def _may_pass(error: OSError) -> bool:
+    return not (isinstance(error, StorageError) or is_misuse(error) or error.errno in _EXHAUSTED)
 
 
 def outage(cause: object) -> StorageError:
@@ -49,16 +46,15 @@ def outage(cause: object) -> StorageError:
     )
 
 
-def _give_up(state: Any) -> NoReturn:
-    raise outage(state.outcome.exception()) from state.outcome.exception()
-
-
 def retried(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Make a call that does no harm if it is made twice."""
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
-        wait=BACK_OFF,
-        stop=tenacity.stop_after_attempt(TRIES),
-        retry_error_callback=_give_up,
-    )
-    return retrying(call, *args, **kwargs)
+    """Make a call that does no harm if it is made twice. Trainers need no package for this."""
+    waits = iter(WAITS)
+    while True:
+        try:
+            return call(*args, **kwargs)
+        except OSError as error:
+            if not _may_pass(error):
+                raise
+            if (wait := next(waits, None)) is None:
+                raise outage(error) from error
+        time.sleep(wait + random.uniform(0, min(wait, 0.1)))

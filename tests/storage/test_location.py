@@ -4,7 +4,6 @@ import random
 from pathlib import Path
 
 import pytest
-import tenacity
 from pyarrow import fs
 
 from graphpipe import InputError
@@ -64,7 +63,7 @@ class Failing:
 
 @pytest.fixture
 def failing(monkeypatch):
-    monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_none())
+    monkeypatch.setattr(retries, "WAITS", [0] * len(retries.WAITS))
     store = Failing(0.2)
     monkeypatch.setattr(Location.parse("/").store, "_filesystem", store)
     return store

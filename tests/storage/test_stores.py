@@ -8,7 +8,6 @@ from datetime import timedelta
 
 import pyarrow as pa
 import pytest
-import tenacity
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.seaweed import free_ports
@@ -150,8 +149,7 @@ def test_a_store_that_is_down_is_not_taken_for_an_empty_one(name, reach, emulato
         if value.startswith("http://127.0.0.1"):
             monkeypatch.setenv(variable, f"http://{nowhere}/test")
     folder = Location.parse(f"hdfs://{nowhere}/a") if name == "hdfs" else folder
-    monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_none())
-    monkeypatch.setattr(retries, "TRIES", 1)
+    monkeypatch.setattr(retries, "WAITS", ())
     monkeypatch.setattr(gcs, "_PATIENCE", timedelta(seconds=0.1))
     monkeypatch.setitem(hdfs._PATIENCE, "dfs.client.failover.sleep.max.millis", "10")
     for call in (folder.exists, folder.names, folder.read_text):

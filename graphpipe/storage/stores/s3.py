@@ -17,7 +17,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from graphpipe.storage import access
-from graphpipe.storage.retries import TRIES
+from graphpipe.storage.retries import WAITS
 from graphpipe.storage.stores.base import (
     FOLDER,
     Info,
@@ -124,7 +124,7 @@ class S3(RemoteStore):
 
     def upload(self, source: str, path: str) -> None:
         if os.path.getsize(source) > _ONE_REQUEST_BYTES:
-            with self._reaching(path, TRIES) as client:  # Each piece is retried by itself.
+            with self._reaching(path, len(WAITS) + 1) as client:  # Each piece is retried alone.
                 client.upload_file(source, self._bucket, path[1:], dict(self._writing))
             return
         with self._reaching(path) as client, open(source, "rb") as data:
