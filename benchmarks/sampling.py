@@ -24,14 +24,14 @@ from graphpipe.training.pyg import FeatureStore, GraphStore
 FANOUTS, BATCH, WIDTH, TURNS = [15, 10], 1024, 64, 7
 
 
-def best_rates(ways: dict[str, Callable[[], int]]) -> str:
+def best_rates(ways: dict[str, Callable[[], int]], turns: int = TURNS) -> str:
     """Each way returns its edges. They take turns."""
     rates = dict.fromkeys(ways, 0.0)
-    for _ in range(TURNS):
+    for _ in range(turns):
         for name, way in ways.items():
             start = time.perf_counter()
             rates[name] = max(rates[name], way() / (time.perf_counter() - start))
-    return ", ".join(f"{name} {rate / 1e6:.1f}" for name, rate in rates.items())
+    return "".join(f"  {name} {rate / 1e6:.1f}\n" for name, rate in rates.items())
 
 
 def in_memory(run: graphpipe.Run) -> Data:
@@ -41,7 +41,7 @@ def in_memory(run: graphpipe.Run) -> Data:
     return Data(x, torch.stack(ends), num_nodes=run.num_vertices())
 
 
-def loaders(run: graphpipe.Run, data: Data) -> str:
+def loaders(run: graphpipe.Run, data: Data) -> dict[str, Callable[[], int]]:
     def epoch(loader: Iterable) -> Callable[[], int]:
         return lambda: sum(batch.edge_index.shape[1] for batch in loader)
 
@@ -51,7 +51,7 @@ def loaders(run: graphpipe.Run, data: Data) -> str:
     }
     if importlib.util.find_spec("pyg_lib"):
         ways["PyG"] = epoch(pyg.NeighborLoader(data, FANOUTS, batch_size=BATCH, shuffle=True))
-    return best_rates(ways)
+    return ways
 
 
 def products(run: graphpipe.Run, data: Data) -> list[str]:
@@ -73,7 +73,7 @@ def products(run: graphpipe.Run, data: Data) -> list[str]:
     for name in ("sum", "mean", "gcn"):
         forward[name] = timed(graph.aggregate, x, name)
         backward[name] = timed(torch.autograd.grad, graph.aggregate(x, name), x, gradient, True)
-    return [best_rates(forward), best_rates(backward)]
+    return [best_rates(own, 5 * TURNS) for own in (forward, backward)]
 
 
 def cold_batches(output: str) -> list[float]:
@@ -96,16 +96,18 @@ def main() -> None:
     parser.add_argument("--cold", action="store_true", help="instead, read from the disk (Linux)")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    for output in args.outputs:
-        if args.cold:
+    if args.cold:
+        for output in args.outputs:
             with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
                 turns = pool.map(cold_batches, [output] * 3, 1)
             medians = [statistics.median(own) for own in zip(*turns, strict=True)]
             print(f"{output}, ms a batch:", " ".join(f"{own * 1e3:.0f}" for own in medians))
-            continue
-        data = in_memory(run := graphpipe.open(output))
-        print(f"{output}, in million edges a second\n  loader: {loaders(run, data)}")
-        print("  forward: {}\n  backward: {}".format(*products(run, data)), flush=True)
+        return
+    graphs = {name: (run := graphpipe.open(name), in_memory(run)) for name in args.outputs}
+    ways = {f"{n} {way}": own for n in graphs for way, own in loaders(*graphs[n]).items()}
+    print(f"Million edges a second.\nloader:\n{best_rates(ways)}", end="")
+    for name, graph in graphs.items():
+        print("{0} forward:\n{1}{0} backward:\n{2}".format(name, *products(*graph)), end="")
 
 
 if __name__ == "__main__":

@@ -45,3 +45,12 @@ def share_true(correct: torch.Tensor) -> float:
 def say(text: str) -> None:
     if dist.get_rank() == 0:
         print(text, flush=True)
+
+
+def compare(found: list[dict], baseline: dict, names: list[str]) -> dict:
+    """Print the metrics of each seed's model, and return their means."""
+    means = {name: sum(own[name] for own in found) / len(found) for name in names}
+    rows = {f"seed {seed}": own for seed, own in enumerate(found)}
+    for title, own in (rows | {"mean": means, "popularity": baseline}).items():
+        say(f"{title}: " + ", ".join(f"{name} {own[name]:.3f}" for name in names))
+    return means

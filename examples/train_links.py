@@ -1,96 +1,69 @@
-"""Predict held-out links of a typed graph, beside ranking targets by their popularity.
+"""Recommend with learnt embeddings, beside ranking the targets by their popularity.
 
 torchrun --nproc-per-node 2 examples/train_links.py OUTPUT --edge-type user__rates__movie
 
-The edge type needs the splits `train` and `test`, and a reverse.
+The edge type needs the splits `train` and `test`, and a reverse, as in conf/movielens.yaml.
 """
 
 import argparse
-import warnings
 
 import common
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
-from torch_geometric.nn import HeteroConv, SAGEConv
+from torch_geometric.utils import scatter
 
 import graphpipe
-from graphpipe.training import Batch, FullGraph, LinkLoader
+from graphpipe.training import Batch, Embedding, FullGraph, LinkLoader, infer, rank_all
 
 
-class Recommender(nn.Module):
-    """An embedding for each vertex, one round of neighbours, and a dot product."""
-
-    def __init__(
-        self, sizes: dict[str, int], edge_types: list, ends: list[str], width: int = 32
-    ) -> None:
-        super().__init__()
-        self.ends = ends
-        self.embeddings = nn.ModuleDict({name: nn.Embedding(n, width) for name, n in sizes.items()})
-        for embedding in self.embeddings.values():
-            nn.init.normal_(embedding.weight, std=0.1)
-        warnings.filterwarnings("ignore", "There exist node types")  # Only the ends are updated.
-        self.layer = HeteroConv(
-            {e: SAGEConv((width, width), width) for e in edge_types if e[2] in ends}
-        )
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        x = {name: self.embeddings[name](ids) for name, ids in batch.n_id_dict.items()}
-        h = self.layer(x, batch.edge_index_dict)
-        sources, targets = (
-            h[end][i] for end, i in zip(self.ends, batch.edge_label_index, strict=True)
-        )
-        return (sources * targets).sum(1)
+def layer(x: dict[str, torch.Tensor], batch: Batch) -> dict[str, torch.Tensor]:
+    """Add to each vertex's row the mean of its neighbours' of each kind."""
+    h = dict(x)
+    for (src, _, dst), (sources, targets) in batch.edge_index_dict.items():
+        h[dst] = h[dst] + scatter(x[src][sources], targets, 0, len(x[dst]), "mean")
+    return h
 
 
-def auc(scores: torch.Tensor, labels: torch.Tensor) -> float:
-    """Return how often a link outscores a negative, over all ranks; a tie counts half."""
-    gathered = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, (scores.cpu().double(), labels.cpu()))
-    scores, labels = (torch.cat(column) for column in zip(*gathered, strict=True))
-    links, negatives = scores[labels == 1], scores[labels == 0].sort().values
-    below = sum(torch.searchsorted(negatives, links, right=right) for right in (False, True))
-    return float(below.sum() / 2 / len(links) / len(negatives))
+def fit(loader: LinkLoader, tables: dict[str, Embedding], epochs: int) -> None:
+    """Teach each link to outscore its negatives."""
+    optimizer = torch.optim.SparseAdam([own.weight for own in tables.values()], lr=0.01)
+    for _ in range(epochs):
+        for batch in loader:
+            optimizer.zero_grad()
+            h = layer({name: tables[name](ids) for name, ids in batch.n_id_dict.items()}, batch)
+            (src, _, dst), (sources, targets) = batch.seed_type, batch.edge_label_index
+            scores = (h[src][sources] * h[dst][targets]).sum(1).view(-1, max(batch.batch_size, 1))
+            F.log_softmax(scores, 0)[:1].sum().div(-max(batch.batch_size, 1)).backward()
+            optimizer.step()
 
 
-def main(args: argparse.Namespace, device: torch.device) -> tuple[float, float]:
+def main(args: argparse.Namespace, device: torch.device) -> tuple[dict, dict]:
     run, (src, _, dst) = graphpipe.open(args.output), args.edge_type.split("__")
-    graph = FullGraph(run, device=device)
-    popularity = torch.zeros(run.num_vertices(dst), dtype=torch.int64, device=device)
-    popularity[graph.global_ids(dst)] = graph.degrees(args.edge_type, side="in")  # Training edges.
-    popularity = common.total(popularity)
+    graph, found = FullGraph(run, device=device), []
+    popularity = graph.degrees(args.edge_type, side="in")[:, None]  # Among the training edges.
+    anyone = torch.ones(len(graph.global_ids(src)), 1)
+    baseline = rank_all(run, anyone, popularity, "test", edge_type=args.edge_type)
     options = {"edge_type": args.edge_type, "mode": "distributed", "device": device}
-    sizes = {name: run.num_vertices(name) for name in run.node_types}
     for seed in range(args.seeds):
-        torch.manual_seed(seed)
-        model = Recommender(sizes, run.edge_types, [src, dst]).to(device)
-        parallel = DistributedDataParallel(model, find_unused_parameters=True)
-        optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
-        train = LinkLoader(run, [20], "train", batch_size=1024, seed=seed, **options)
-        for _ in range(args.epochs):
-            for batch in train:
-                optimizer.zero_grad()
-                loss = F.binary_cross_entropy_with_logits(
-                    parallel(batch), batch.edge_label, reduction="sum"
-                )
-                (loss / max(batch.batch_size, 1)).backward()
-                optimizer.step()
-        with torch.no_grad():
-            rows = [
-                (model(b), popularity[b.n_id_dict[dst][b.edge_label_index[1]]], b.edge_label)
-                for b in LinkLoader(run, [50], "test", batch_size=4096, seed=seed, **options)
-            ]
-        scores, popular, labels = (torch.cat(column) for column in zip(*rows, strict=True))
-        result = auc(scores, labels), auc(popular, labels)
-        common.say(f"seed {seed}: held-out AUC {result[0]:.3f}; by popularity {result[1]:.3f}")
-    return result
+        tables = {
+            n: Embedding(run, 64, n, std=0.05, seed=seed, device=device) for n in run.node_types
+        }
+        loader = LinkLoader(
+            run, [10], "train", negatives=8, exclude=["train"], seed=seed, **options
+        )
+        fit(loader, tables, args.epochs)
+        rows = {name: own.weight for name, own in tables.items()}
+        _, h = infer(run, [lambda batch: layer(batch.x_dict, batch)], rows, device=device)
+        found.append(rank_all(run, h[src], h[dst], "test", edge_type=args.edge_type))
+    for name, own in tables.items() if args.embeddings else ():
+        own.save(f"{args.embeddings}/{name}")
+    return common.compare(found, baseline, ["recall@20", "mrr"]), baseline
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=4)
+    parser = common.parser(__doc__, epochs=5)
     parser.add_argument("--edge-type", default="user__rates__movie")
+    parser.add_argument("--embeddings", help="a folder for a Delta table of each node type")
     arguments = parser.parse_args()
     with common.process_group() as device:
         main(arguments, device)

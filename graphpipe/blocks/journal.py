@@ -23,7 +23,7 @@ from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import CHECKSUM, read_sealed, seal
 
 T = TypeVar("T")
-VERSION = 5
+VERSION = 6
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
 BLOCKS = "blocks"

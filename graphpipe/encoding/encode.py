@@ -141,7 +141,8 @@ def _edge_attributes(
     """Return them by source, with their transforms fitted, and the warnings."""
     found, warnings = [], []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
-        attributes = source.attributes
+        classes = previous.classes.get(edge.name) if previous else None
+        attributes = source.attributes.keeping_classes(classes)
         if wanted := schema.sources[edge.source].transforms:
             earlier = previous.transforms.get(edge.name, {}) if previous else {}
             rows = work.read(source.frame)

@@ -31,12 +31,7 @@ class NodeAttributes:
     warnings: list[str] = field(default_factory=list)
 
     def keeping_classes(self, earlier: list[str] | None) -> "NodeAttributes":
-        """Leave each earlier class its number, even one that has no members now."""
-        if not earlier or (label := self.stored.label) is None or label.classes is None:
-            return self
-        classes = list(dict.fromkeys([*earlier, *label.classes]))
-        label = dataclasses.replace(label, classes=classes, num_classes=len(classes))
-        return dataclasses.replace(self, stored=dataclasses.replace(self.stored, label=label))
+        return dataclasses.replace(self, stored=self.stored.keeping_classes(earlier))
 
     def transformed(self, schema: Schema, name: str, earlier: Transforms) -> "NodeAttributes":
         if self.frame is None:

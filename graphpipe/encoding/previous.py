@@ -1,6 +1,7 @@
 """The run that an incremental run starts from, matched to this one by id."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pyspark.sql import functions as F
@@ -30,7 +31,7 @@ class Previous:
     """How many of this run's vertices it had."""
     is_a_start: bool
     classes: dict[str, list[str] | None]
-    """By node type: the names of its label's classes."""
+    """By node or edge type: the names of its label's classes."""
     transforms: dict[str, dict[str, Transform]]
     """By node or edge type, then feature."""
 
@@ -54,7 +55,8 @@ def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) 
                 f"{offsets[-1][-1]:,}. Restore them, or leave out --previous."
             )
         known += present.join(work.read(frames[name]).hint("shuffle_hash"), "id", "semi").count()
-    classes = {name: label["classes"] for name, node in types.items() if (label := node["label"])}
-    fitted = {n: transforms_in(own) for n, own in [*types.items(), *manifest["edge_types"].items()]}
+    entries: dict[str, Any] = {**types, **manifest["edge_types"]}
+    classes = {name: own["label"]["classes"] for name, own in entries.items() if own.get("label")}
+    fitted = {name: transforms_in(own) for name, own in entries.items()}
     is_a_start = known >= _LEAST_KNOWN * vertices
     return Previous(run_id, frames, offsets, known, is_a_start, classes, fitted)

@@ -140,11 +140,13 @@ def _readers(paths: TypePaths, entry: Any) -> dict[str, Read]:
     found = [(name, values(paths.feature(name), own)) for name, own in entry["features"].items()]
     if entry.get("label"):
         found.append(("label", values(paths.label, entry["label"])))
+    if "time" in entry:
+        found.append(("time", values(EdgePaths(paths.name).time, {})))
     found += [(f"{n}_mask", functools.partial(_mask, paths.split(n))) for n in entry["splits"]]
     if twice := [name for name, count in Counter(n.lower() for n, _ in found).items() if count > 1]:
         raise InputError(
-            f"{paths.name} has a feature {twice[0]}, which in DGL names its label or a split. "
-            "Rename that column."
+            f"{paths.name} has a feature {twice[0]}, which in DGL names its label, time or a "
+            "split. Rename that column."
         )
     return dict(found)
 

@@ -1,17 +1,18 @@
 """Features, labels and splits as they are stored: plain descriptions that tasks can carry."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.format.layout import TypePaths
-from graphpipe.format.manifest import ArrayEntry, LabelEntry, TypeEntry
+from graphpipe.format.layout import EdgePaths, TypePaths
+from graphpipe.format.manifest import ArrayEntry, LabelEntry, TimeEntry, TypeEntry
 from graphpipe.format.transforms import Transform
 
 SPLIT = "split"
 LABEL = "label"
+TIME = "time"
 TRAIN = "train"
 MISSING_CLASS = -1
 _FOR_HOLDING_OUT = {"test", "val", "valid", "validation", "dev", "eval", "holdout", "held_out"}
@@ -32,7 +33,7 @@ class Values:
 
     column: str
     name: str | None
-    """The feature's, or None for the label."""
+    """The feature's, or None for the label and the time."""
     dtype: str
     shape: tuple[int, ...] = ()
     classes: list[str] | None = None
@@ -53,11 +54,24 @@ class Values:
         )
 
     def path(self, paths: TypePaths) -> str:
+        if self.column == TIME:
+            return EdgePaths(paths.name).time
         return paths.label if self.name is None else paths.feature(self.name)
 
     def describe(self) -> ArrayEntry:
         entry: ArrayEntry = {"dtype": self.dtype, "shape": list(self.shape)}
         return {**entry, "transform": self.transform.describe()} if self.transform else entry
+
+
+@dataclass(frozen=True)
+class Times:
+    are_moments: bool
+    """In microseconds. Otherwise they are the user's integers."""
+    starts: dict[str, int] = field(default_factory=dict)
+    """Of the splits that are cut by time, but the first."""
+
+    def describe(self) -> TimeEntry:
+        return {"unit": "us" if self.are_moments else None, "starts": self.starts}
 
 
 @dataclass(frozen=True)
@@ -67,10 +81,19 @@ class Attributes:
     features: dict[str, Values] = field(default_factory=dict)
     label: Values | None = None
     splits: list[str] = field(default_factory=list)
+    times: Times | None = None
 
     @property
     def values(self) -> list[Values]:
-        return [*self.features.values(), *([self.label] if self.label else [])]
+        time = Values(TIME, None, "int64") if self.times else None
+        return [*self.features.values(), *filter(None, [self.label, time])]
+
+    def keeping_classes(self, earlier: list[str] | None) -> "Attributes":
+        """Leave each earlier class its number, even one that has no members now."""
+        if not earlier or (label := self.label) is None or label.classes is None:
+            return self
+        classes = list(dict.fromkeys([*earlier, *label.classes]))
+        return replace(self, label=replace(label, classes=classes, num_classes=len(classes)))
 
     @property
     def row_bytes(self) -> int:

@@ -95,6 +95,14 @@ class EdgePaths(TypePaths):
     def hub_pieces(self) -> str:
         return self._array("hub_pieces")
 
+    @property
+    def time(self) -> str:
+        return self._array("time")
+
+    @property
+    def time_order(self) -> str:
+        return self._array("time_order")
+
     def degree(self, side: str) -> str:
         return self._array(f"{side}_degree")
 

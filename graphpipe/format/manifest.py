@@ -47,6 +47,11 @@ class LabelEntry(ArrayEntry):
     num_classes: int | None
 
 
+class TimeEntry(TypedDict):
+    unit: Literal["us"] | None
+    starts: dict[str, int]
+
+
 class TypeEntry(TypedDict):
     count: int
     features: dict[str, ArrayEntry]
@@ -65,6 +70,8 @@ class EdgeEntry(TypeEntry):
     dst: str
     undirected: bool
     reverse_of: str | None
+    label: NotRequired[LabelEntry]
+    time: NotRequired[TimeEntry]
 
 
 class Costs(TypedDict):

@@ -160,17 +160,22 @@ def _node_entry(node: NodeAttributes, offsets: list[int], id_type: str) -> NodeE
 
 
 def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
-    return {
-        edge.name: {
+    entries: dict[str, EdgeEntry] = {}
+    for edge, count in zip(schema.edge_types, encoded.graph.edge_counts, strict=True):
+        own = encoded.edge_attributes[edge.name]
+        entries[edge.name] = {
             "src": edge.src,
             "relation": edge.relation,
             "dst": edge.dst,
-            **encoded.edge_attributes[edge.name].describe(count),
+            **own.describe(count),
             "undirected": edge.undirected,
             "reverse_of": edge.reverse_of,
         }
-        for edge, count in zip(schema.edge_types, encoded.graph.edge_counts, strict=True)
-    }
+        if label := own.describe_label():
+            entries[edge.name]["label"] = label
+        if own.times:
+            entries[edge.name]["time"] = own.times.describe()
+    return entries
 
 
 def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:

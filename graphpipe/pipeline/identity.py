@@ -1,6 +1,7 @@
 """What makes two commands the same run."""
 
 import hashlib
+import itertools
 import json
 from typing import Any
 
@@ -60,6 +61,9 @@ def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dic
     for source in [*values["edges"], *values["nodes"].values()]:
         if not source["transforms"]:  # As for `_SINCE_FIRST_RELEASE`.
             del source["transforms"]
+    for source, key in itertools.product(values["edges"], ["label", "time", "time_split"]):
+        if not source[key]:
+            del source[key]
     unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
     return {key: values[key] for key in keys - unset}
 

@@ -20,6 +20,12 @@ def _of_types(old: Mapping[str, Any], new: Mapping[str, Any], kind: str) -> Iter
     for name in [name for name in new if name in old]:
         yield from _of_features(old[name]["features"], new[name]["features"], name)
         yield from _of_label(old[name].get("label"), new[name].get("label"), name)
+        if (before := _of_time(old[name])) != (now := _of_time(new[name])):
+            yield f"The times of {name} were {before} and are {now}."
+
+
+def _of_time(entry: Mapping[str, Any]) -> str:
+    return "missing" if "time" not in entry else "moments" if entry["time"]["unit"] else "integers"
 
 
 def _come_and_gone(old: Mapping[str, Any], new: Mapping[str, Any], words: str) -> list[str]:

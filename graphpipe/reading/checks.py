@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphpipe.format.layout import SIDES, EdgePaths, NodePaths, PartFile, TypePaths
+from graphpipe.format.layout import SIDES, EdgePaths, NodePaths, PartFile, TypePaths, index_dtype
 
 if TYPE_CHECKING:
     from graphpipe.reading.files import PartFiles
@@ -17,7 +17,7 @@ _MISSHAPEN = "has the wrong shape or type"
 
 def is_read_in_places(name: str) -> bool:
     """A sampler reads these here and there, and they may be far larger than memory."""
-    return PartFile.of(name).kind in ("indices", "label", "features")
+    return PartFile.of(name).kind in ("indices", "label", "features", "time", "time_order")
 
 
 def in_range(values: np.ndarray, start: int, stop: int) -> bool:
@@ -30,9 +30,14 @@ def fault_of(files: PartFiles, name: str, array: np.ndarray) -> str | None:
     owner, of_nodes = paths.name, isinstance(paths, NodePaths)
     if kind == "indices":
         return None if array.ndim == 1 and array.dtype in (np.int32, np.int64) else _MISSHAPEN
+    if kind in ("time", "time_order"):
+        dtype = np.int64 if kind == "time" else index_dtype(len(array))
+        return (
+            None if array.shape == (_rows(files, paths),) and array.dtype == dtype else _MISSHAPEN
+        )
     if kind in ("features", "label"):
         entry = types.nodes[owner] if of_nodes else types.edges[owner]
-        form = entry["features"][member] if member else types.nodes[owner]["label"]
+        form = entry["features"][member] if member else entry.get("label")
         assert form
         shape = _rows(files, paths), *form["shape"]
         return None if array.shape == shape and array.dtype == form["dtype"] else _MISSHAPEN

@@ -85,6 +85,13 @@ class Part:
         name = choose(name, list(self._types.edges[kind]["features"]), f"feature of {kind}")
         return self._tensor(EdgePaths(kind).feature(name))
 
+    def edge_label(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        return self._tensor(self._types.edge_file("label", edge_type))
+
+    def edge_time(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Map the time of each entry of `csr().indices`."""
+        return self._tensor(self._types.edge_file("time", edge_type))
+
     def edge_split(self, name: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
         """Return the positions in `csr().indices` of the edges in a split."""
         return self._tensor(self._types.edge_split_file(name, edge_type))

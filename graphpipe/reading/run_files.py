@@ -56,3 +56,10 @@ class RunFiles:
         if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= count):
             raise InputError(f"Global ids of {node_type} are integers from 0 to {count - 1}.")
         return ids.astype(np.int64, copy=False)
+
+    def checked_pairs(self, edges: Any, edge_type: str) -> np.ndarray:
+        """Return a row of source and target for each edge."""
+        if len(edges) != 2 or np.shape(edges[0]) != np.shape(edges[1]):
+            raise InputError("Seed edges must have the shape (2, n): sources, then targets.")
+        src, _, dst = self.types.triple(edge_type)
+        return np.column_stack([self.checked_ids(edges[0], src), self.checked_ids(edges[1], dst)])

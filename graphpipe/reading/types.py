@@ -1,12 +1,13 @@
 """A run's node and edge types, as its manifest gives them."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import SIDES, EdgePaths, NodePaths
-from graphpipe.format.manifest import Manifest
+from graphpipe.format.manifest import ArrayEntry, Manifest
 from graphpipe.reading.arrays import choose
 
 EdgeTypeName = str | tuple[str, str, str] | None
@@ -59,6 +60,22 @@ class Types:
         if self.nodes[name]["label"] is None:
             raise InputError(f"The node type {name} has no label. Name one in the job's settings.")
         return NodePaths(name).label
+
+    def edge_file(self, kind: Literal["label", "time"], edge_type: EdgeTypeName) -> str:
+        if kind not in self.edges[name := self.edge(edge_type)]:
+            flag = "--time" if kind == "time" else "--edge-label"
+            raise InputError(f"The edge type {name} has no {kind}. Run the job with {flag}.")
+        return EdgePaths(name).time if kind == "time" else EdgePaths(name).label
+
+    def weight(self, feature: str, edge_type: EdgeTypeName) -> ArrayEntry:
+        """Return the form of a feature that weighs edges."""
+        features = self.edges[name := self.edge(edge_type)]["features"]
+        form = features[choose(feature, list(features), f"feature of {name}")]
+        if math.prod(form["shape"]) != 1 or "categories" in form.get("transform", ()):
+            raise InputError(
+                f"A weight is one number for each edge, and {feature} of {name} is not."
+            )
+        return form
 
     def split_file(self, split: str, node_type: str | None) -> str:
         name = self.node(node_type)

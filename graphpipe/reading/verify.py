@@ -106,6 +106,8 @@ def _check_edges(
         row = np.searchsorted(indptr, start + np.arange(len(local)), side="right") - 1
         ordered = np.all((np.diff(local) >= 0) | (np.diff(row) > 0))
         _require(ordered, f"{paths.indices} is out of order")
+        if "time" in types.edges[name]:
+            sums[name, "order"] += _check_time_order(files, name, start, row)
         sources[local] = True
         ends = files.to_global(columns, local[:_WINDOW])
         sums[name, types.column_side] += _weighted_hash(ends)
@@ -133,6 +135,21 @@ def _check_edges(
     return len(indices)
 
 
+def _check_time_order(files: PartFiles, name: str, start: int, rows: np.ndarray) -> int:
+    """Take the rows of a window. The results add up to 0 if every position is listed once."""
+    paths = EdgePaths(name)
+    order, indptr = (
+        files.array(paths.time_order)[start : start + len(rows)],
+        files.array(paths.indptr),
+    )
+    fault = f"{paths.time_order} is out of order"
+    _require(np.all((indptr[rows] <= order) & (order < indptr[rows + 1])), fault)
+    times = files.array(paths.time)[order]
+    _require(np.all((times[1:] >= times[:-1]) | (np.diff(rows) > 0)), fault)
+    listed = order[:_WINDOW]
+    return _weighted_hash(listed) - _weighted_hash(start + np.arange(len(listed)))
+
+
 def _check_whole(
     manifest: Manifest, sums: Counter[tuple[str, ...]], loads: np.ndarray
 ) -> Iterator[str]:
@@ -145,6 +162,8 @@ def _check_whole(
         for side in SIDES:
             if sums[name, side] % 2**64:
                 yield f"the {side}-degrees of {name} are not those of its edges"
+        if sums[name, "order"] % 2**64:
+            yield f"time_order of {name} does not list every edge once"
         if sums[name, "pieces"] % 2**64:
             yield f"hub_pieces of {name} does not list the pieces that the parts hold"
     measured = {

@@ -122,6 +122,11 @@ class World:
         ones = [1] * self.size
         return self.exchange(torch.tensor(counts, dtype=torch.int64), ones, ones).tolist()
 
+    def from_all(self, rows: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+        """Return the rows of all ranks end to end, and how many each gave."""
+        counts = self.counts_from(sent := [len(rows)] * self.size)
+        return self.exchange(torch.cat([rows] * self.size), sent, counts), counts
+
     def exchange(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
         """Send each rank its run of `rows`, and return the runs that come back, in rank order."""
         if self.size == 1:
@@ -162,6 +167,15 @@ class Holding:
             self.holders[held] = rank
         if len(missing := np.flatnonzero(self.holders < 0)):
             raise InputError(f"No rank holds part {missing[0]}. Give each part to one rank.")
+
+    def owned(self, node_type: str) -> int:
+        return sum(files.owned(node_type) for files in self.files)
+
+    def slots(self, node_type: str, ids: np.ndarray) -> np.ndarray:
+        """Return where some of the `owned_ids` stand among them."""
+        offsets, parts = self.types.offsets(node_type), np.array(self.parts, np.int64)
+        shifts = offsets[parts + 1] - np.cumsum(offsets[parts + 1] - offsets[parts])
+        return np.asarray(ids - shifts[np.searchsorted(offsets[parts + 1], ids, side="right")])
 
     def owned_ids(self, node_type: str) -> np.ndarray:
         ranges = [f.first(node_type) + np.arange(f.owned(node_type)) for f in self.files]

@@ -8,6 +8,7 @@ import numpy as np
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN, lacks_training_split
 from graphpipe.format.layout import EdgePaths
+from graphpipe.reading.arrays import choose
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
 
@@ -35,6 +36,22 @@ class HeldOut:
                     stacklevel=3,
                 )
 
+    @classmethod
+    def for_testing(cls, types: Types) -> "HeldOut":
+        """The default, with no warning and no refusal."""
+        return cls(
+            types, {name for own in types.edges.values() for name in own["splits"]} - {TRAIN}
+        )
+
+    @classmethod
+    def all_but(cls, types: Types, edge_type: str, splits: Iterable[str] | bool) -> "HeldOut":
+        """Keep the edges of some `splits` and those of none, or with True all."""
+        own = types.edges[edge_type]["splits"]
+        if isinstance(splits, bool):
+            return cls(types, [])
+        names = [splits] if isinstance(splits, str) else splits
+        return cls(types, set(own) - {choose(n, own, f"split of {edge_type}") for n in names})
+
     def positions(self, files: PartFiles, edge_type: str) -> np.ndarray:
         """Return where they are among a part's stored edges, ascending."""
         names = self._splits & set(self._types.edges[edge_type]["splits"])
@@ -42,6 +59,11 @@ class HeldOut:
         return (
             held[0] if len(held) == 1 else np.sort(np.concatenate([np.zeros(0, np.int64), *held]))
         )
+
+    def positions_in(self, order: np.ndarray, files: PartFiles, edge_type: str) -> np.ndarray:
+        """Return where they are in another `order` of those edges."""
+        held = self.positions(files, edge_type)
+        return np.flatnonzero(~self.kept(files, edge_type)[order]) if len(held) else held
 
     def kept(self, files: PartFiles, edge_type: str) -> np.ndarray:
         """Return a mask of the stored edges that do carry messages."""

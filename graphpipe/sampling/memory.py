@@ -30,25 +30,47 @@ class Addressing:
         return {key: value for key, value in vars(self).items() if key != "mapped"}
 
 
-def _pointer(builder: Any, address: Any, bits: int = 8) -> Any:
-    return builder.inttoptr(address, ir.IntType(bits).as_pointer())
+def _pointer(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.IntType(8).as_pointer())
 
 
-@instruction
-def int64_at(_: Any, address: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(builder, arguments[0], 64), align=1)
+def _loader(stored: Any, result: Any) -> Any:
+    """Define an instruction that reads a number at an address."""
 
-    return types.int64(types.int64), code
+    @instruction
+    def load(_: Any, address: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = builder.inttoptr(arguments[0], context.get_value_type(stored).as_pointer())
+            return context.cast(builder, builder.load(pointer, align=1), stored, result)
+
+        return result(types.int64), code
+
+    return load
 
 
-@instruction
-def int32_at(_: Any, address: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = builder.load(_pointer(builder, arguments[0], 32), align=1)
-        return builder.sext(value, ir.IntType(64))
+int64_at, int32_at, _int16_at, _int8_at = (
+    _loader(own, types.int64) for own in (types.int64, types.int32, types.int16, types.int8)
+)
+_float64_at, _float32_at = (_loader(own, types.float64) for own in (types.float64, types.float32))
 
-    return types.int64(types.int64), code
+
+def number_kind(dtype: str) -> int:
+    """Return the bytes of a number, negated for a float."""
+    return np.dtype(dtype).itemsize * (-1 if np.dtype(dtype).kind == "f" else 1)
+
+
+@inline
+def number_at(start: int, position: int, kind: int) -> float:
+    """The number must be finite, and not below 0."""
+    at = start + abs(kind) * position
+    if kind == -2:
+        exponent, fraction = _int16_at(at) >> 10 & 31, _int16_at(at) & 1023
+        return float(fraction + 1024 * (exponent > 0) << max(exponent, 1)) * 2.0**-25
+    if kind < 0:
+        return float(_float32_at(at) if kind == -4 else _float64_at(at))
+    if kind > 2:
+        return float(int32_at(at) if kind == 4 else int64_at(at))
+    return float(_int8_at(at) if kind == 1 else _int16_at(at))
 
 
 @instruction
@@ -86,13 +108,26 @@ def search(address: int, low: int, high: int, value: int, stride: int) -> int:
     return low + 1 if count and int64_at(address + stride * low) < value else low
 
 
+@inline
+def find_ranges(starts: int, count: int, values: np.ndarray, shift: int, found: np.ndarray) -> None:
+    """Move each of `found` on to the last of `count` ranges that starts at or before its value.
+
+    Values count with their `shift`. All take each step together, so that none waits for memory.
+    """
+    while count > 1:
+        half = count >> 1
+        for i in range(len(values)):
+            found[i] += half & (int64_at(starts + 8 * (found[i] + half)) + ~values[i] - shift) >> 63
+        count -= half
+
+
 @kernel
 def places_of(offsets: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Turn global ids into their owners and their local ids there."""
-    places, table = np.empty(len(ids), np.int64), start_of(offsets)
+    places, table = np.zeros(len(ids), np.int64), start_of(offsets)
+    find_ranges(table, len(offsets) - 1, ids, 0, places)
     for i in range(len(ids)):
-        part = search(table, 1, len(offsets), ids[i] + 1, 8) - 1
-        places[i] = part << ID_BITS | ids[i] - int64_at(table + 8 * part)
+        places[i] = places[i] << ID_BITS | ids[i] - int64_at(table + 8 * places[i])
     return places
 
 

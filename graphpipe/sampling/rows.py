@@ -5,50 +5,47 @@ of the neighbours in any others, so that a hop is one question to each owner.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from graphpipe.arrays.ops import offsets_of
 from graphpipe.format.layout import EdgePaths, index_dtype
 from graphpipe.limits import ID_BITS, ID_MASK
-from graphpipe.sampling import kernels
-from graphpipe.sampling.held_out import HeldOut
-from graphpipe.sampling.memory import Addressing, places_of
+from graphpipe.sampling import drawing, kernels, searching
+from graphpipe.sampling.columns import Columns
+from graphpipe.sampling.memory import Addressing, number_kind, places_of
 from graphpipe.sampling.routing import Route, Router
-from graphpipe.sampling.stored import NONE, Stored
+from graphpipe.sampling.stored import NONE, Reading, Stored
 
 
 class Rows(Addressing):
-    """Making one is a collective. Edges are rows of a neighbour and, for features, a place."""
+    """Making one, and every question, is a collective."""
 
-    def __init__(self, router: Router, name: str, hidden: HeldOut) -> None:
-        self._router, self._stored, types = router, Stored(router, name, hidden), router.types
+    def __init__(self, router: Router, name: str, reading: Reading) -> None:
+        self._router, self._stored, types = router, Stored(router, name, reading), router.types
         self.node_type, self.neighbor_type = types.rows(name), types.columns(name)
-        self._with_places = bool(types.edges[name]["features"])
+        self.by_time = reading.by_time
+        self.with_places = bool(types.edges[name]["features"]) or reading.by_time
+        weight = types.weight(reading.weight, name) if reading.weight else None
+        self._weights = number_kind(weight["dtype"]) if weight else 0
         self._integers = index_dtype(max(own["count"] for own in types.nodes.values()))
-        self._origins = NONE
-        """The place of each copied edge."""
 
         listed = [np.zeros((0, 3), np.int64)]
         for files in router.parts.values():
             own = files.array(EdgePaths(name).hub_pieces)
             listed.append(own + np.array([files.first(self.node_type), 0, 0]))
         pieces = np.concatenate(listed)
-        spans, is_here = (
-            np.zeros((len(pieces), kernels.SPAN), np.int64),
-            router.is_here[pieces[:, 1]],
-        )
+        spans = np.zeros((len(pieces), kernels.SPAN), np.int64)
+        is_here = router.is_here[pieces[:, 1]]
         spans[is_here] = self._stored.spans_of_pieces(pieces[is_here])
-        far = pieces[~is_here]
-        sizes, edges = router.to_parts(far[:, 1]).ask_many(far, self._whole_pieces)
+        sizes = self._copy(name, reading, pieces[~is_here])
         spans[~is_here, kernels.PART], spans[~is_here, kernels.KEPT] = types.parts, sizes
         spans[~is_here, kernels.START] = offsets_of(sizes)[:-1]
-        if len(edges):
-            self._stored = Stored(router, name, hidden, edges[:, 0].astype(self._integers))
-            self._origins = edges[:, -1].copy() if self._with_places else NONE
 
         hubs, firsts = np.unique(pieces[:, 0], return_index=True)
-        self._pieces = {
+        self._piece_parts = pieces[:, 1].copy()
+        self._pieces: dict[str, Any] = {
             "hubs": hubs,
             "part_hubs": np.searchsorted(hubs, types.offsets(self.node_type)),
             "hub_pieces": np.append(firsts, len(pieces)),
@@ -56,43 +53,82 @@ class Rows(Addressing):
             "piece_starts": offsets_of(spans[:, kernels.KEPT]),
         }
 
+    def _copy(self, name: str, reading: Reading, far: np.ndarray) -> np.ndarray:
+        """Fetch the pieces that are not at hand, and return their sizes."""
+        router = self._router
+        sizes, edges = router.to_parts(far[:, 1]).ask_many(far, self._whole_pieces)
+        copies, origins = {kernels.INDICES: edges[:, 0].astype(self._integers)}, edges[:, -1].copy()
+        for field, (file, form) in reading.beside(router.types, name).items():
+            gather = Columns(router.parts, {file: form}).gather
+            copies[field] = router.to_parts(origins >> ID_BITS).ask(origins, gather)
+        if len(edges):
+            self._stored = Stored(router, name, reading, copies)
+        self._origins = origins if self.with_places else NONE
+        """The place of each copied edge."""
+        return sizes
+
     @functools.cached_property
     def mapped(self) -> kernels.Csr:
-        return self._stored.csr()._replace(**self._pieces)
+        return self._stored.csr()._replace(weights=self._weights, **self._pieces)
 
     def _whole_pieces(self, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        spans, questions = (
-            self._stored.spans_of_pieces(listed),
-            np.zeros((len(listed), 2), np.int64),
-        )
-        sizes, places = kernels.draw(self._stored.csr(), spans, questions, -1, False)
-        return sizes, self._edges(places, narrow=True)
+        spans, questions = self._stored.spans_of_pieces(listed), np.zeros((len(listed), 2), int)
+        sizes, places = drawing.draw(self._stored.csr(), spans, questions, -1, False)
+        neighbors = self._stored.neighbors(places)
+        if self.with_places:
+            return sizes, np.column_stack([neighbors, places])
+        return sizes, neighbors.astype(self._integers)[:, None]
+
+    def _spans(self, ids: np.ndarray) -> np.ndarray:
+        return kernels.spans_of(self.mapped, places_of(self.mapped.offsets, ids))
 
     def _edges(self, places: np.ndarray, narrow: bool) -> np.ndarray:
         neighbors = self._stored.neighbors(places)
-        if not self._with_places:
+        if not self.with_places:
             return (neighbors.astype(self._integers) if narrow else neighbors)[:, None]
         copied = np.flatnonzero(places >> ID_BITS == self._router.types.parts)
         places[copied] = self._origins[places[copied] & ID_MASK]
         return np.column_stack([neighbors, places])
 
     def draw(
-        self, questions: np.ndarray, fanout: int, labor: bool = False, owned: bool = False
+        self, questions: np.ndarray, fanout: int, way: str = "uniform", owned: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return how many edges each question gets, and those. See `kernels.draw`.
+        """Return how many edges each question gets, and those: a neighbour, and maybe a place.
 
-        If all who ask together have their vertices `owned`, nothing is sent.
+        See `drawing.draw`. Rows `by_time` take a third column, the time that edges must precede.
+        The `way` is `uniform`, `labor` or `last`. If all who ask together have their vertices
+        `owned`, nothing is sent.
         """
         route = Route() if owned else self._router.to_owners(self.node_type, questions[:, 0])
-        narrow = type(route) is not Route
+        narrow, has_times = type(route) is not Route, questions.shape[1] > 2
 
         def answer(asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            csr, asked = self.mapped, asked.astype(np.int64, copy=False)
-            spans = kernels.spans_of(csr, places_of(csr.offsets, asked[:, 0]))
-            sizes, places = kernels.draw(csr, spans, asked, fanout, labor)
+            asked = asked.astype(np.int64, copy=False)
+            csr, spans = self.mapped, self._spans(asked[:, 0])
+            if has_times:
+                spans, pieces, starts = searching.before(csr, spans, asked[:, 2])
+                csr = csr._replace(pieces=pieces, piece_starts=starts)
+            if has_times and way == "last" and fanout >= 0:
+                sizes, places = searching.latest(csr, spans, fanout)
+            else:
+                sizes, places = drawing.draw(csr, spans, asked[:, :2], fanout, way == "labor")
             return sizes, self._edges(places, narrow)
 
-        sizes, edges = route.ask_many(
-            questions.astype(self._integers) if narrow else questions, answer
-        )
+        sent = questions.astype(self._integers) if narrow and not has_times else questions
+        sizes, edges = route.ask_many(sent, answer)
         return sizes, edges.astype(np.int64, copy=False)
+
+    def lengths(self, ids: np.ndarray, owned: bool = False) -> np.ndarray:
+        route = Route() if owned else self._router.to_owners(self.node_type, ids)
+        return route.ask(ids, lambda asked: self._spans(asked)[:, kernels.TOTAL])
+
+    def have(self, ids: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+        """Say which of these rows list those neighbours. The rows must not be `by_time`."""
+        offsets = self._router.types.offsets(self.neighbor_type)
+
+        def answer(asked: np.ndarray) -> np.ndarray:
+            spans = self._spans(asked[:, 0])
+            return searching.have(self.mapped, spans, asked[:, 1], self._piece_parts, offsets)
+
+        route = self._router.to_owners(self.node_type, ids)
+        return route.ask(np.column_stack([ids, neighbors]), answer)

@@ -8,11 +8,11 @@ import numpy as np
 from graphpipe.arrays.compiled import derive, hashed
 from graphpipe.errors import InputError
 from graphpipe.reading.types import EdgeTypeName, Types
-from graphpipe.sampling import kernels
 from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
-from graphpipe.sampling.stored import NONE
+from graphpipe.sampling.stored import NONE, Reading
 
 Fanouts = Sequence[int] | Mapping[EdgeTypeName, Sequence[int]]
 _SEED_MASK = 2**31 - 1
@@ -25,10 +25,12 @@ class Sample:
     edges: dict[str, np.ndarray]
     """By edge type, two rows: source and target in `nodes`."""
     places: dict[str, np.ndarray]
-    """Of those edges, for the types that have features."""
+    """Of those edges, for the types that have features or are drawn by time."""
     node_counts: dict[str, list[int]]
     """The seeds, and those that each hop found."""
     edge_counts: dict[str, list[int]]
+    subgraphs: dict[str, np.ndarray]
+    """Of the `nodes`, in a temporal sample."""
 
 
 def questions_for(ids: np.ndarray, seed: int, shared: bool = False) -> np.ndarray:
@@ -43,9 +45,16 @@ class Sampler:
     """Making one is a collective."""
 
     def __init__(
-        self, router: Router, fanouts: Fanouts, hidden: HeldOut, labor: bool = False
+        self,
+        router: Router,
+        fanouts: Fanouts,
+        hidden: HeldOut,
+        way: str = "uniform",
+        by_time: bool = False,
+        weight: str | None = None,
     ) -> None:
-        self.router, self._types, self._labor = router, router.types, labor
+        """An edge type with no times, or without the feature `weight`, is drawn from evenly."""
+        self.router, self._types, self._way = router, router.types, way
         by_type = _by_edge_type(router.types, fanouts)
         for name in by_type:
             if self._types.row_side == "out" and not self._types.edges[name]["undirected"]:
@@ -53,7 +62,11 @@ class Sampler:
                     f"Sampling needs each vertex's sources, and the rows of {name} list targets. "
                     "Run the job with --direction in."
                 )
-        self.rows = {name: Rows(router, name, hidden) for name in by_type}
+        self.rows = {}
+        for name in by_type:
+            entry = self._types.edges[name]
+            own = weight if weight in entry["features"] else None
+            self.rows[name] = Rows(router, name, Reading(hidden, by_time and "time" in entry, own))
         self.hops = [
             dict(zip(by_type, own, strict=True)) for own in zip(*by_type.values(), strict=True)
         ]
@@ -64,13 +77,18 @@ class Sampler:
         seed: int,
         hidden: Mapping[str, np.ndarray] = {},
         owned: bool = False,
+        times: np.ndarray | None = None,
     ) -> Sample:
         """Each vertex is expanded once, in the hop after the one that found it.
 
         `hidden` has, by edge type, the sources and the targets of edges that must not be drawn,
         as places among the `seeds`. For `owned` seeds, see `Rows.draw`.
+
+        With `times`, each is that of a subgraph, and a seed is its subgraph's number times the
+        count of its type, plus its global id.
         """
-        types = self._types
+        types, labor = self._types, self._way == "labor"
+        sizes_of = {name: max(own["count"], 1) for name, own in types.nodes.items()}
         nodes = {name: seeds.get(name, NONE) for name in types.nodes}
         counts = {name: [len(ids)] for name, ids in nodes.items()}
         drawn: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {
@@ -82,29 +100,38 @@ class Sampler:
                 rows = self.rows[name]
                 stop, kind = known[rows.node_type], rows.neighbor_type
                 targets = np.arange(stop - counts[rows.node_type][-1], stop)
-                step = list(nodes).index(kind) if self._labor else number
+                step = list(nodes).index(kind) if labor else number
                 frontier = nodes[rows.node_type][stop - len(targets) : stop]
-                questions = questions_for(frontier, derive(seed, hop, step), self._labor)
-                if hop == 0 and name in hidden:  # No later hop expands a seed.
+                if times is not None:
+                    subgraphs, frontier = np.divmod(frontier, sizes_of[rows.node_type])
+                questions = questions_for(frontier, derive(seed, hop, step), labor)
+                if times is not None and rows.by_time:
+                    questions = np.column_stack([questions, times[subgraphs]])
+                elif hop == 0 and name in hidden:  # No later hop expands a seed.
                     sources, narrowed = hidden[name]
-                    questions, targets = _hiding(questions, narrowed, nodes[kind][sources])
-                sizes, edges = rows.draw(questions, fanout, self._labor, owned and not hop)
-                nodes[kind], found = kernels.relabel(
-                    nodes[kind], edges[:, 0], types.nodes[kind]["count"]
-                )
+                    neighbors = nodes[kind][sources] % sizes_of[kind]
+                    questions, targets = _hiding(questions, narrowed, neighbors)
+                sizes, edges = rows.draw(questions, fanout, self._way, owned and not hop)
+                keys, most = edges[:, 0], sizes_of[kind]
+                if times is not None:
+                    keys = keys + np.repeat(subgraphs[targets - stop] * most, sizes)
+                    most *= len(times)
+                nodes[kind], found = relabel(nodes[kind], keys, most)
                 drawn[name].append((found, np.repeat(targets, sizes), edges[:, -1]))
             for name, ids in nodes.items():
                 counts[name].append(len(ids) - known[name])
+        places = {
+            name: np.concatenate([NONE, *(hop[2] for hop in hops)])
+            for name, hops in drawn.items()
+            if types.edges[name]["features"] or (times is not None and "time" in types.edges[name])
+        }
         return Sample(
-            nodes,
+            nodes if times is None else {n: own % sizes_of[n] for n, own in nodes.items()},
             {name: _edge_index(hops) for name, hops in drawn.items()},
-            {
-                name: np.concatenate([NONE, *(hop[2] for hop in hops)])
-                for name, hops in drawn.items()
-                if types.edges[name]["features"]
-            },
+            places,
             counts,
             {n: [len(hop[0]) for hop in own] or [0] * len(self.hops) for n, own in drawn.items()},
+            {} if times is None else {n: own // sizes_of[n] for n, own in nodes.items()},
         )
 
 

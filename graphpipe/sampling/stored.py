@@ -1,15 +1,20 @@
 """The stored edges of one type, as the kernels see them."""
 
 import functools
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from graphpipe.arrays.ops import group
 from graphpipe.format.layout import EdgePaths
+from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find
 from graphpipe.reading.files import PartFiles
+from graphpipe.reading.types import Types
 from graphpipe.sampling import kernels
+from graphpipe.sampling.columns import INTEGERS
 from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.memory import Addressing, address_of
 from graphpipe.sampling.routing import Router
@@ -17,25 +22,39 @@ from graphpipe.sampling.routing import Router
 NONE = np.zeros(0, np.int64)
 
 
+class Reading(NamedTuple):
+    """How the rows of an edge type are read."""
+
+    hidden: HeldOut
+    by_time: bool = False
+    weight: str | None = None
+
+    def beside(self, types: Types, name: str) -> dict[int, tuple[str, ArrayEntry]]:
+        """Return the files with a value per edge that the kernels need, by field."""
+        paths = EdgePaths(name)
+        files = {kernels.TIMES: (paths.time, INTEGERS)} if self.by_time else {}
+        if self.weight:
+            files[kernels.WEIGHTS] = paths.feature(self.weight), types.weight(self.weight, name)
+        return files
+
+
 class Stored(Addressing):
-    """After the run's parts comes one more, whose `indices` are the global ids in `copies`."""
+    """After the run's parts comes one more, of `copies` by field. Its `indices` are global ids."""
 
     def __init__(
-        self, router: Router, name: str, hidden: HeldOut, copies: np.ndarray = NONE
+        self, router: Router, name: str, reading: Reading, copies: Mapping[int, np.ndarray] = {}
     ) -> None:
-        self._types, self._parts, self._hidden = router.types, router.parts, hidden
-        self._name, self._paths, self._copies = name, EdgePaths(name), copies
+        self._types, self._parts, self._reading = router.types, router.parts, reading
+        self._name, self._paths, self._copies = name, EdgePaths(name), dict(copies)
         self.row_type, self.column_type = router.types.rows(name), router.types.columns(name)
+        self._beside = reading.beside(router.types, name)
 
     @functools.cached_property
     def mapped(self) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
         """Return the table, and by part the arrays whose addresses it has."""
-        table, count = (
-            np.zeros((self._types.parts + 1, kernels.FIELDS), np.int64),
-            self._types.nodes[self.column_type]["count"],
-        )
+        table = np.zeros((self._types.parts + 1, kernels.FIELDS), np.int64)
         arrays = {number: self._arrays(files) for number, files in self._parts.items()}
-        arrays[-1] = {kernels.INDICES: self._copies, kernels.MIRRORS: NONE}
+        arrays[-1] = {kernels.INDICES: NONE, kernels.MIRRORS: NONE, **self._copies}
         for number, own in arrays.items():
             table[number, list(own)] = [address_of(array) for array in own.values()]
             table[number, kernels.WIDTH] = own[kernels.INDICES].itemsize
@@ -47,36 +66,33 @@ class Stored(Addressing):
                 kernels.LOCALS: files.owned(self.column_type) + len(own[kernels.MIRRORS]),
                 kernels.HELD_COUNT: len(own[kernels.HELD]),
                 kernels.ROWS: len(own[kernels.INDPTR]) - 1,
+                kernels.EDGES: len(own[kernels.INDICES]),
+                kernels.ORDER_WIDTH: own.get(kernels.ORDER, NONE).itemsize,
             }
             table[number, list(counts)] = list(counts.values())
-        table[-1, [kernels.OWNED, kernels.LOCALS]] = count
+        table[-1, [kernels.OWNED, kernels.LOCALS]] = self._types.nodes[self.column_type]["count"]
         return table, arrays
 
     def _arrays(self, files: PartFiles) -> dict[int, np.ndarray]:
-        return {
+        arrays = {
             kernels.INDPTR: files.array(self._paths.indptr),
             kernels.INDICES: files.array(self._paths.indices),
             kernels.HUB_ROWS: files.array(self._paths.hub_rows),
             kernels.MIRRORS: files.mirrors(self.column_type),
             kernels.ROW_MIRRORS: files.mirrors(self.row_type),
-            kernels.HELD: self._hidden.positions(files, self._name),
+            **{field: files.array(file) for field, (file, _) in self._beside.items()},
         }
+        if not self._reading.by_time:
+            return arrays | {kernels.HELD: self._reading.hidden.positions(files, self._name)}
+        order = files.array(self._paths.time_order)
+        held = self._reading.hidden.positions_in(order, files, self._name)
+        return arrays | {kernels.ORDER: order, kernels.HELD: held}
 
     def csr(self) -> kernels.Csr:
-        """Return it without the pieces of split rows."""
-        offsets, bounds = (
-            self._types.offsets(self.row_type),
-            np.zeros(self._types.parts + 1, np.int64),
-        )
-        return kernels.Csr(
-            offsets,
-            self.mapped[0],
-            NONE,
-            bounds,
-            bounds[:1],
-            NONE.reshape(0, kernels.KEPT),
-            bounds[:1],
-        )
+        """Return it with no weights, and without the pieces of split rows."""
+        offsets, bounds = self._types.offsets(self.row_type), np.zeros(self._types.parts + 1, int)
+        pieces = NONE.reshape(0, kernels.KEPT)
+        return kernels.Csr(offsets, self.mapped[0], NONE, bounds, bounds[:1], pieces, bounds[:1], 0)
 
     def neighbors(self, places: np.ndarray) -> np.ndarray:
         found = kernels.neighbors_at(self.mapped[0], places)

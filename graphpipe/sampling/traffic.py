@@ -10,9 +10,9 @@ from graphpipe.format.layout import NodePaths, part_name
 from graphpipe.format.manifest import Manifest
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
-from graphpipe.sampling import kernels
 from graphpipe.sampling.columns import row_bytes
 from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Sampler
 from graphpipe.storage.location import Location
@@ -33,19 +33,18 @@ def fetched(folder: Location, manifest: Manifest, fanouts: list[int], batch_size
     trained = [name for name, own in types.nodes.items() if TRAIN in own["splits"]]
     name = (trained or list(types.nodes))[0]
     widths = {n: sum(map(row_bytes, own["features"].values())) for n, own in types.nodes.items()}
-    splits = {split for own in types.edges.values() for split in own["splits"]} - {TRAIN}
     with tempfile.TemporaryDirectory() as cache:
         parts = [
             PartFiles(folder / part_name(n), n, records, types, Location.parse(cache))
             for n, records in enumerate(manifest["files"].values())
         ]
-        sampler = Sampler(Router(types, parts), fanouts, HeldOut(types, splits))
+        sampler = Sampler(Router(types, parts), fanouts, HeldOut.for_testing(types))
         turns = np.tile(rng.permutation(len(parts))[:_BATCHES], max(_BATCHES // len(parts), 1))
         for turn, part in enumerate(turns.tolist()):
             members = parts[part].array(NodePaths(name).split(TRAIN)) if trained else None
             count = parts[part].owned(name) if members is None else len(members)
             steps = -(-count // batch_size)
-            chosen = kernels.shuffled(0, round(count / max(steps, 1)), count, turn)
+            chosen = shuffled(0, round(count / max(steps, 1)), count, turn)
             seeds = parts[part].first(name) + (chosen if members is None else members[chosen])
             for kind, ids in sampler.sample({name: seeds}, turn).nodes.items():
                 far = np.count_nonzero(types.owners(kind, ids) != part)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from graphpipe.format.names import checked_run_id
 from graphpipe.limits import BLOCK_EDGES, MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
+from graphpipe.settings.timeline import check_cuts
 from graphpipe.storage.uris import without_credentials
 
 _TYPE_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
@@ -121,6 +122,17 @@ def _split(value: Any) -> Any:
     return ratios
 
 
+def _timeline(value: Any) -> list[str] | None:
+    if not isinstance(words := split_names(value), list | tuple):
+        words = [words]
+    if not (timeline := [str(word).strip() for word in words]):
+        return None
+    check_cuts(timeline)
+    if len(file_names(timeline[::2])) > MAX_SPLITS:
+        raise ValueError(f"give up to {MAX_SPLITS} splits")
+    return timeline
+
+
 def _transforms(value: Any) -> Any:
     """Take a mapping from columns to steps, or `age=standardize,price=log1p+int8`."""
     try:
@@ -171,19 +183,19 @@ class Source(Model):
     version: Version | None = None
     where: str | None = None
     features: Annotated[Names, AfterValidator(file_names)] | None = None
+    label: str | None = None
     split: Annotated[str | dict[str, float], BeforeValidator(_split)] | None = None
     transforms: Annotated[dict[str, list[str]], BeforeValidator(_transforms)] = {}
-
-
-class NodeSource(Source):
-    id: str = "id"
-    label: str | None = None
-    assignment: Table | None = None
-    assignment_where: str | None = None
 
     @property
     def has_attributes(self) -> bool:
         return bool(self.features or self.label or self.split)
+
+
+class NodeSource(Source):
+    id: str = "id"
+    assignment: Table | None = None
+    assignment_where: str | None = None
 
 
 class EdgeSource(Source):
@@ -193,6 +205,12 @@ class EdgeSource(Source):
     dst: str = "dst"
     reverse: TypeName | None = None
     merge: Literal["sum", "mean", "min", "max"] | None = None
+    time: str | None = None
+    time_split: Annotated[list[str] | None, BeforeValidator(_timeline)] = None
+
+    @property
+    def has_attributes(self) -> bool:
+        return super().has_attributes or bool(self.time)
 
 
 def option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
@@ -324,6 +342,9 @@ PLAIN_EDGES = {
     "where": ("where", "SQL", "Keep the edges for which this condition holds."),
     "edge_features": ("features", "LIST", "The edge table's feature columns."),
     "edge_split": ("split", "SPLIT", "A column of split names, or ratios: train=0.9,test=0.1."),
+    "edge_label": ("label", "COLUMN", "The edge table's label column."),
+    "time": ("time", "COLUMN", "The edges' time: a timestamp, a date or an integer."),
+    "time_split": ("time_split", "LIST", "Splits in order of time: train,2024-06-01,test."),
     "edge_transforms": ("transforms", "LIST", "As --transforms, for the edges' features."),
     "merge": ("merge", "sum|mean|min|max", "Merges a pair's features under --undirected."),
     "edges_version": ("version", "N", "The edge table's version. By default, the newest."),

@@ -92,6 +92,7 @@ class Schema:
             if source.reverse
         ]
         nodes = _nodes(settings.nodes, {end for edge in forward for end in (edge.src, edge.dst)})
+        _check_times(sources)
         _check_assignments(settings.method, nodes)
         _check_analytics(settings, nodes)
         _check_transforms(settings, nodes, opened)
@@ -127,6 +128,13 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
                 f"The node type {name!r} has settings but no vertex table. Give it one."
             )
     return {name: listed.get(name, NodeSource()) for name in sorted(used | set(listed))}
+
+
+def _check_times(sources: list[EdgeSource]) -> None:
+    for source in sources:
+        if source.time_split and (source.split or not source.time):
+            remedy = "Leave out its other split" if source.split else "Name its column in --time"
+            raise InputError(f"{'__'.join(source.type)} has a --time-split. {remedy}.")
 
 
 def _check_assignments(method: str, nodes: dict[str, NodeSource]) -> None:

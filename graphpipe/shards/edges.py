@@ -22,6 +22,7 @@ from graphpipe.shards.files import PartWriter
 from graphpipe.shards.numbering import Numbering, Offsets
 from graphpipe.shards.pieces import Entries, PartCounts, Piece, Rows, send_to_parts, sort_pieces
 from graphpipe.shards.routing import PART_SHIFT, route_edges
+from graphpipe.shards.time_order import write_time_order
 from graphpipe.storage.location import Location
 
 _ROW_WINDOW = 1_000_000
@@ -70,6 +71,7 @@ def write_edges(
     if to.edge_rows:
         folders = [to.edge_rows[edge_type] for edge_type in routed.piece_types]
         runner.run(_list_edges, HERE, edges.pieces.each, one_each(folders))
+    ordered = write_time_order(runner, edges, numbering.offsets.parts, to.edge_types, to.folder)
     runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges))
     inbox = _Inbox(sent.rows.each, sent.entries.each, sent.mirrors.each, sent.hub_pieces.each)
     shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends)
@@ -77,6 +79,7 @@ def write_edges(
     written, files = runner.run(_write, HERE, inbox, shape, to), []
     for own in np.split(np.array(written), numbering.offsets.parts):
         files.append({name: record for records in own for name, record in records.items()})
+    files = [own | more for own, more in zip(files, ordered, strict=True)]
     return WrittenEdges(files, sent.counts, routed.cut_edges)
 
 

@@ -14,14 +14,16 @@ from graphpipe.format.attributes import (
     LABEL,
     MISSING_CLASS,
     SPLIT,
+    TIME,
     Attributes,
     Values,
     feature_column,
 )
 from graphpipe.format.transforms import CATEGORY
 from graphpipe.limits import MAX_CLASSES
-from graphpipe.settings.models import NodeSource, Source
+from graphpipe.settings.models import EdgeSource, NodeSource, Source
 from graphpipe.sources.columns import as_text, examples, find_column
+from graphpipe.sources.times import time_column
 
 _DTYPES = {
     "boolean": "bool",
@@ -57,7 +59,9 @@ def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Colu
     for number, name in enumerate(source.features or []):
         read = _categories if source.transforms.get(name) == [CATEGORY] else _numbers
         columns.append(read(frame, name, table).alias(feature_column(number)))
-    if isinstance(source, NodeSource) and source.label:
+    if isinstance(source, EdgeSource) and source.time:
+        columns.append(time_column(frame, source.time, table).alias(TIME))
+    if source.label:
         column, kind = find_column(frame, source.label, table)
         if isinstance(kind, T.StringType):
             columns.append(as_text(column).alias(LABEL))
@@ -228,6 +232,6 @@ def _classes(frame: DataFrame, table: str) -> dict[str, object]:
     if len(names) > MAX_CLASSES:
         raise InputError(
             f"The label of {table} has over {MAX_CLASSES:,} classes. Give them as integers, or "
-            'if it is no label, pass --label "".'
+            f'if it is no label, pass --{"edge-" * ("src" in frame.columns)}label "".'
         )
     return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.format.attributes import SPLIT, Attributes, Times
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.sources import features, surprises
 from graphpipe.sources.columns import examples
@@ -18,6 +18,7 @@ from graphpipe.sources.copying import copy_inputs
 from graphpipe.sources.features import ValueOptions
 from graphpipe.sources.inputs import Input, Inputs
 from graphpipe.sources.splits import edge_split, hashed_split, split_names
+from graphpipe.sources.times import split_by_time, with_integer_times
 from graphpipe.sources.undirected import CONFLICT, distinct_pairs
 from graphpipe.spark.work import Frame, Work
 
@@ -124,7 +125,7 @@ def _clean(
     work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str, options: StageOptions
 ) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
-    if not (copy.measures["nulls"] or source.features or source.split or edge.undirected):
+    if not (copy.measures["nulls"] or source.has_attributes or edge.undirected):
         return _Cleaned(None, Attributes(), [], [], [])
     edges = copied = work.read(copy)
     if copy.measures["nulls"]:
@@ -138,7 +139,14 @@ def _clean(
         edges = edges.where(f"NOT ({_NULL_END})")
     edges, widths = features.completed(edges, source, title, options.values.fill_value)
     edges, warnings = surprises.non_finite(edges, source, title, options.values)
-    splits = split_names(edges, source, title)
+    splits, times = (
+        sorted((source.time_split or [])[::2]) or split_names(edges, source, title),
+        None,
+    )
+    warnings_of_labels = list(surprises.of_labels(edges, [], title))
+    if source.time:
+        edges, are_moments = with_integer_times(edges, source.time, title)
+        times = Times(are_moments)
     if edge.undirected:
         edges = distinct_pairs(edges, source.merge)
         if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
@@ -147,7 +155,12 @@ def _clean(
         edges = edges.withColumn(
             SPLIT, edge_split(source.split, options.seed, edge.src == edge.dst)
         )
+    if times and source.time_split:
+        edges, times, empty = split_by_time(edges, source.time_split, times.are_moments, title)
+        warnings += empty
+    edges, warnings = features.with_missing_labels(edges), warnings + warnings_of_labels
     attributes = features.describe(edges, source, title, widths, splits)
+    attributes = dataclasses.replace(attributes, times=times)
     return _Cleaned(None if edges is copied else edges, attributes, splits, dropped, warnings)
 
 
@@ -164,9 +177,10 @@ def _write_changed(
         if conflicts := frame.measures.get(CONFLICT):
             raise InputError(
                 f"--undirected stores a pair once, but {conflicts:,} pairs in {titles[key]} recur "
-                "with other features or splits, such as "
+                "with other features, labels or splits, such as "
                 f"{examples(work.read(frame).where(CONFLICT).select('src', 'dst'))}. Pass --merge "
-                "sum, mean, min or max for the features, and give each pair one split and category."
+                "sum, mean, min or max for the features, and give each pair one label, split and "
+                "category."
             )
     return frames
 

@@ -1,4 +1,4 @@
-"""Reduce an undirected source to each distinct pair once, with the lower id first."""
+"""Reduce an undirected source to each distinct pair and time once, with the lower id first."""
 
 import operator
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from graphpipe.format.attributes import LABEL, TIME
 from graphpipe.spark.failures import input_error
 
 CONFLICT = "conflict"
@@ -21,15 +22,17 @@ _COMBINE: dict[str, Callable[[Column, Column], Column]] = {
 def distinct_pairs(edges: DataFrame, merge: str | None) -> DataFrame:
     """With attributes, add `CONFLICT`: the pair's rows differ in a way that nothing merges."""
     pairs = edges.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
-    if not (others := [name for name in edges.columns if name not in ("src", "dst")]):
+    keys = [name for name in ("src", "dst", TIME) if name in edges.columns]
+    if not (others := [name for name in edges.columns if name not in keys]):
         return pairs.distinct()
-    fixed = [name for name in others if dict(edges.dtypes)[name] == "string" or not merge]
+    kinds = dict(edges.dtypes)
+    fixed = [name for name in others if kinds[name] == "string" or name == LABEL or not merge]
     columns = [
         (F.min(name) if name in fixed else _merged(edges.schema[name], merge or "")).alias(name)
         for name in others
     ]
     conflict = F.min(F.struct(*fixed)) != F.max(F.struct(*fixed)) if fixed else F.lit(False)
-    return pairs.groupBy("src", "dst").agg(*columns, conflict.alias(CONFLICT))
+    return pairs.groupBy(*keys).agg(*columns, conflict.alias(CONFLICT))
 
 
 def _add_integers(one: Column, other: Column) -> Column:

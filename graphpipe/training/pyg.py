@@ -114,7 +114,7 @@ class GraphStore(BaseGraphStore):
             return None
         name, parts = self._types.edge(edge_attr.edge_type), files_of(self._run).all_parts()
         ends = [files.global_ends(name)[:, self._hidden.kept(files, name)] for files in parts]
-        sources, targets = np.concatenate(ends, axis=1)
+        sources, targets = np.ascontiguousarray(np.concatenate(ends, axis=1))  # For pyg-lib.
         if edge_attr.is_sorted:
             order = np.argsort(targets, kind="stable")
             sources, targets = sources[order], targets[order]

@@ -23,7 +23,8 @@ from graphpipe.storage.delta_log import log_of
 from graphpipe.storage.location import Location
 from graphpipe.training.constraints import check_constraints
 
-_FILE_BYTES = 2**27
+_FILE_BYTES, _ROW_GROUPS = 2**27, 16
+"""Writing a row group takes several times its size in memory."""
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint8: torch.int16}
 
 
@@ -133,7 +134,7 @@ def _write(folder: Location, rows: pa.Table) -> list[tuple[str, int, int]]:
     for start in range(0, len(rows), step):
         name, piece = f"part-{uuid.uuid4()}.parquet", rows.slice(start, step)
         with (folder / name).create() as stream:
-            pq.write_table(piece, stream, store_schema=False)
+            pq.write_table(piece, stream, step // _ROW_GROUPS + 1, store_schema=False)
             files.append((name, stream.tell(), len(piece)))
     return files
 

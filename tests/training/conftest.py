@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests import graphs
@@ -60,6 +61,49 @@ def typed(spark, tmp_path_factory):
         parts=4,
     )
     return SimpleNamespace(output=folder / "out", run=run)
+
+
+@pytest.fixture(scope="package")
+def events(spark, tmp_path_factory):
+    """Users who write to users and buy items, with split hubs, repeats and many equal times.
+
+    `edges` has a frame by edge type, in global ids. An edge's feature `row` is its index there.
+    """
+    folder, rng = tmp_path_factory.mktemp("events"), np.random.default_rng(0)
+    ends = {
+        ("user", "writes", "user"): graphs.communities(200, 3000, 50),
+        ("user", "buys", "item"): (rng.integers(200, size=1500), rng.zipf(1.5, 1500) % 30),
+        ("item", "like", "item"): (np.arange(60) % 30, rng.integers(30, size=60)),
+    }
+    frames, sources = {}, []
+    for kind, (src, dst) in ends.items():
+        rows, weights = np.arange(len(src)), rng.integers(4, size=len(src)) / 2
+        columns = {"src": src, "dst": dst, "row": rows, "w": weights, "y": rows % 5}
+        columns |= {
+            "at": rng.integers(-20, 40, len(src)) * 2**33,
+            "fold": np.where(rows % 4, "train", "test"),
+        }
+        frames[kind] = pd.DataFrame(columns)
+        own = {"type": kind, "table": delta(folder / kind[1], **columns), "features": "row,w"}
+        sources.append(
+            own | {"split": "fold", "label": "y"} | ({} if kind[1] == "like" else {"time": "at"})
+        )
+    sources[1]["reverse"] = "bought_by"
+    users = delta(folder / "users", id=np.arange(200), features=rng.random(200))
+    settings = {
+        "nodes": {"user": {"table": users}},
+        "parts": 4,
+        "hub_degree": 60,
+        "block_edges": 1500,
+    }
+    run = partition(spark, folder / "out", edges=sources, **settings)
+    for (src, _, dst), frame in frames.items():
+        frame["src"], frame["dst"] = run.global_ids(frame.src, src), run.global_ids(frame.dst, dst)
+    turned = frames["user", "buys", "item"].rename(columns={"src": "dst", "dst": "src"})
+    frames["item", "bought_by", "user"] = turned
+    for kind in list(ends)[:2]:
+        assert any(len(run.part(part).csr(kind).hub_rows) for part in range(4))
+    return SimpleNamespace(output=folder / "out", run=run, edges=frames)
 
 
 @pytest.fixture(scope="package")

@@ -11,7 +11,7 @@ from torch_geometric.nn import SAGEConv
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.sampling import kernels
+from graphpipe.sampling import numbering
 from graphpipe.training import LinkLoader, NeighborLoader
 from tests.training.ranks import own_copies
 from tests.training.stored import fields, links
@@ -94,7 +94,7 @@ def test_labor_draws_as_many_edges_from_fewer_vertices(plain):
 
 @given(st.lists(st.integers(0, 40)), st.lists(st.integers(0, 40)), st.sampled_from([41, 2**40]))
 def test_vertices_are_numbered_as_they_appear(known, ids, vertices):
-    everyone, places = kernels.relabel(np.array(known, int), np.array(ids, int), vertices)
+    everyone, places = numbering.relabel(np.array(known, int), np.array(ids, int), vertices)
     expected = known + [v for v in dict.fromkeys(ids) if v not in known]
     assert (everyone.tolist(), places.tolist()) == (expected, [expected.index(v) for v in ids])
 
@@ -121,7 +121,7 @@ def test_draws_follow_the_seed_and_the_epoch(plain):
 
 @given(st.integers(0, 300), st.integers(0, 2**32))
 def test_the_shuffle_is_a_permutation(count, seed):
-    assert sorted(kernels.shuffled(0, count, count, seed)) == list(range(count))
+    assert sorted(numbering.shuffled(0, count, count, seed)) == list(range(count))
 
 
 def both_modes(rank, group, whole, copies, kind, options):

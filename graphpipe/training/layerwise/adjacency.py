@@ -25,6 +25,15 @@ class _Scales(NamedTuple):
 
 _Csr = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 """As plain tensors, which pickle."""
+_LONG = 256
+"""A row with more edges is scaled after it is summed, or the rounding of its scale would add up."""
+
+
+class _Product(NamedTuple):
+    matrix: torch.Tensor
+    long_rows: torch.Tensor
+    factors: torch.Tensor
+    """What those owned rows still have to be multiplied by."""
 
 
 class Adjacency:
@@ -42,7 +51,7 @@ class Adjacency:
         )
         counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
         self._counts = [_csr(own, device) for own in (counts, counts.t())]
-        self._matrices: dict[tuple[str, bool, torch.dtype], _Csr] = {}
+        self._matrices: dict[tuple[str, bool, torch.dtype], _Product] = {}
         self._headroom, self.scales = 1.0, {"sum": _Scales()}
         self.degrees = {
             side: self.multiply(torch.ones(halo.owned, 1, dtype=torch.float64, device=device), flip)
@@ -51,7 +60,12 @@ class Adjacency:
         most = max((int(own.max()) for own in self.degrees.values() if len(own)), default=0)
         self._headroom = 2.0 ** max(holding.world.gather(most)).bit_length()
         self.scales = self._scales(src == dst)
+        halos = (self.targets, self.degrees["in"]), (self.sources, self.degrees["out"])
+        self._is_long = [halo.fetch(degrees)[:, 0] > _LONG for halo, degrees in halos]
         self._matrices.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_matrices": {}}
 
     def _scales(self, within_a_type: bool) -> dict[str, _Scales]:
         inward, outward = self.degrees["in"], self.degrees["out"]
@@ -65,44 +79,54 @@ class Adjacency:
         mean = _Scales(ones, self.targets.fetch(1 / inward.clamp(min=1)))
         return {"sum": _Scales(), "mean": mean, "gcn": gcn}
 
-    def _matrix(self, reduce: str, transposed: bool, dtype: torch.dtype) -> _Csr:
-        """Its values hold the scale of the rows that it is multiplied with."""
-        if (reduce, transposed, dtype) not in self._matrices:
-            scales, (crow, columns, values) = self.scales[reduce], self._counts[transposed]
-            if scales.loops:
-                own = torch.arange(self.sources.owned, device=values.device)
-                rows = torch.repeat_interleave(crow.diff().long())
-                slots = torch.stack([torch.cat([rows, own]), torch.cat([columns.long(), own])])
-                shape = (self.targets.size, self.sources.size)[:: -1 if transposed else 1]
-                values = torch.cat([values, values.new_ones(len(own))])
-                counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
-                crow, columns, values = _csr(counts, values.device)
-            if (before := scales.targets if transposed else scales.sources) is not None:
-                values = values * before[columns, 0] / self._headroom
-            self._matrices[reduce, transposed, dtype] = crow, columns, values.to(dtype)
-        return self._matrices[reduce, transposed, dtype]
+    def _product(self, reduce: str, transposed: bool, dtype: torch.dtype) -> _Product:
+        """Long rows are also divided by a power of two above every degree while they are added up.
+
+        That changes no digit, and no partial sum can overflow.
+        """
+        scales, (crow, columns, values) = self.scales[reduce], self._counts[transposed]
+        start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
+        before, after = (scales.targets, scales.sources) if transposed else scales[:2]
+        long_rows, factors = crow[:0].long(), values[:0, None]
+        if scales.loops:
+            own = torch.arange(self.sources.owned, device=values.device)
+            rows = torch.repeat_interleave(crow.diff().long())
+            slots = torch.stack([torch.cat([rows, own]), torch.cat([columns.long(), own])])
+            values, shape = torch.cat([values, values.new_ones(len(own))]), (end.size, start.size)
+            counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
+            crow, columns, values = _csr(counts, values.device)
+        if before is not None and after is not None:
+            first = after[:, 0].masked_fill(
+                is_long := self._is_long[transposed], 1 / self._headroom
+            )
+            values = values * before[columns, 0] * first.repeat_interleave(crow.diff().long())
+            long_rows = is_long[: end.owned].nonzero()[:, 0]
+            factors = after[long_rows] * self._headroom
+        with no_beta_warning():
+            csr = crow, columns, values.to(dtype)
+            matrix = torch.sparse_csr_tensor(*csr, (end.size, start.size), check_invariants=False)
+        return _Product(matrix, long_rows, factors.to(dtype))
 
     def multiply(self, x: torch.Tensor, transposed: bool, reduce: str = "sum") -> torch.Tensor:
-        """Rows travel in their own type. All else is done in at least float32, and cast last.
-
-        Scaled rows are also divided by a power of two above every degree while they are added
-        up. That changes no digit, and no partial sum can overflow.
-        """
+        """Rows travel in their own type. All else is done in at least float32, and cast last."""
+        if torch.is_autocast_enabled(x.device.type):
+            with torch.autocast(x.device.type, enabled=False):
+                return self.multiply(x, transposed, reduce)
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
-        after = self.scales[reduce].sources if transposed else self.scales[reduce].targets
         wide = torch.promote_types(x.dtype, torch.float32)
-        with torch.autocast(x.device.type, enabled=False), _no_beta_warning():
-            csr, shape = self._matrix(reduce, transposed, wide), (end.size, start.size)
-            matrix = torch.sparse_csr_tensor(*csr, shape, check_invariants=False)
-            sums = end.send_home(matrix @ start.fetch(x).to(wide))
-            if after is not None:
-                sums *= (after[: end.owned] * self._headroom).to(wide)
-            return sums.to(x.dtype)
+        if (key := (reduce, transposed, wide)) not in self._matrices:
+            self._matrices[key] = self._product(*key)
+        matrix, long_rows, factors = self._matrices[key]
+        sums = x.new_empty(end.size, x.shape[1], dtype=wide)
+        sums = end.send_home(sums.addmm_(matrix, start.fetch(x).to(wide), beta=0))
+        if len(long_rows):
+            sums[long_rows] *= factors
+        return sums.to(x.dtype)
 
 
 def _csr(counts: torch.Tensor, device: torch.device) -> _Csr:
     """The libraries behind torch's product take 32-bit indices, and would convert on each call."""
-    with _no_beta_warning():
+    with no_beta_warning():
         matrix = counts.coalesce().to_sparse_csr().to(device)
     kind = torch.int32 if max(*matrix.shape, len(matrix.values())) < 2**31 else torch.int64
     indices = (own.detach().to(kind) for own in (matrix.crow_indices(), matrix.col_indices()))
@@ -110,7 +134,7 @@ def _csr(counts: torch.Tensor, device: torch.device) -> _Csr:
 
 
 @contextlib.contextmanager
-def _no_beta_warning() -> Iterator[None]:
+def no_beta_warning() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         yield

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import NodePaths
+from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.held_out import HeldOut
 from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
+from graphpipe.training.layerwise.edges import Edges
 from graphpipe.training.stores import content
 
 
@@ -39,17 +41,27 @@ class FullGraph:
         self._world = World(group)
         self._holding = holding = Holding(files_of(run), parts, self._world)
         self._types, self._device = holding.types, torch.device(device or self._world.device)
-        hidden = HeldOut(self._types, held_out)
-
-        def read(name: str) -> np.ndarray:
-            ends = [files.global_ends(name)[:, hidden.kept(files, name)] for files in holding.files]
-            return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
-
+        self._hidden = HeldOut(self._types, held_out)
         self._adjacency = {
-            name: Adjacency(holding, name, self._world.together(partial(read, name)), self._device)
-            for name in self._types.edges
+            n: Adjacency(holding, n, self._world.together(partial(self._ends, n)), self._device)
+            for n in self._types.edges
         }
+        self._single: dict[str, Edges] = {}
+        self._weights: dict[tuple[str, str], torch.Tensor] = {}
+        """These two are made when they are first needed."""
         self._world.bytes_sent = 0
+
+    def _ends(self, name: str) -> np.ndarray:
+        ends = [
+            own.global_ends(name)[:, self._hidden.kept(own, name)] for own in self._holding.files
+        ]
+        return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
+
+    def _edges(self, edge_type: EdgeTypeName) -> Edges:
+        if (name := self._types.edge(edge_type)) not in self._single:
+            own = self._adjacency[name]
+            self._single[name] = Edges(own.sources, own.targets, self._ends(name), self._device)
+        return self._single[name]
 
     def __deepcopy__(self, _: object) -> "FullGraph":
         """Nothing in it changes, so the copies of a model share it."""
@@ -61,24 +73,75 @@ class FullGraph:
         return self._world.bytes_sent
 
     def aggregate(
-        self, x: torch.Tensor, reduce: str = "sum", edge_type: EdgeTypeName = None
+        self,
+        x: torch.Tensor,
+        reduce: str = "sum",
+        edge_type: EdgeTypeName = None,
+        *,
+        weight: str | torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Combine the rows `x` of each target's sources: by `sum`, `mean` or `gcn`.
+        """Combine the rows `x` of each target's sources: by `sum`, `mean`, `max` or `gcn`.
 
         Within a node type, `gcn` adds a self-loop to every vertex and scales an edge by both
         ends' `in_degree ** -0.5`. Between types it adds none, and a source uses its out-degree.
+
+        `weight` multiplies each message. It is an edge feature's name, or a tensor with a number
+        for each of `edges()`. With the shape (edges, heads), `x` is (vertices, heads, ...).
         """
-        src = self._types.triple(edge_type)[0]
-        adjacency = self._adjacency[self._types.edge(edge_type)]
-        if len(x) != adjacency.sources.owned or not x.is_floating_point():
-            raise InputError(
-                f"x must be floating-point, with a row for each of the {adjacency.sources.owned:,} "
-                f"{src} vertices that this rank owns. It is {x.dtype} with {len(x):,}."
-            )
-        rows = x.reshape(len(x), math.prod(x.shape[1:]))
-        kind = choose(reduce, list(adjacency.scales), "reduction")
-        result = Aggregation.apply(rows, adjacency, False, kind)
-        return result.reshape(len(result), *x.shape[1:])
+        name = self._types.edge(edge_type)
+        (src, _, dst), adjacency = self._types.triple(name), self._adjacency[name]
+        _check_rows("x", x, adjacency.sources.owned, f"{src} vertices that this rank owns")
+        if choose(reduce, [*adjacency.scales, "max"], "reduction") != "max" and weight is None:
+            rows = x.reshape(len(x), math.prod(x.shape[1:]))
+            result = Aggregation.apply(rows, adjacency, False, reduce)
+            return result.reshape(len(result), *x.shape[1:])
+        edges = self._edges(name)
+        weights = self._weight(weight, name) if isinstance(weight, str) else weight
+        if weights is not None:
+            _check_rows("weight", weights, edges.count, "edges that this rank holds")
+            if weights.shape[1:] not in ((), (1,), x.shape[1:2]):
+                raise InputError(
+                    f"weight is {tuple(weights.shape)} and x is {tuple(x.shape)}. Give one number "
+                    "for each edge, or one for each entry of x's second dimension."
+                )
+        return edges.aggregate(x, reduce, weights, adjacency.degrees["in"], src == dst)
+
+    def _weight(self, feature: str, name: str) -> torch.Tensor:
+        if (name, feature) not in self._weights:
+            form, file = self._types.weight(feature, name), EdgePaths(name).feature(feature)
+            values = [
+                unscaled(own.array(file)[self._hidden.kept(own, name)], form).ravel()
+                for own in self._holding.files
+            ]
+            self._weights[name, feature] = self._joined([np.zeros(0, np.float32), *values])
+        return self._weights[name, feature]
+
+    def edges(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Return the global ids of the sources and of the targets of this rank's edges."""
+        return tensor(self._ends(self._types.edge(edge_type))).to(self._device)
+
+    def edge_features(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Return all features of `edges()` side by side, as float32."""
+        if not (entry := self._types.edges[name := self._types.edge(edge_type)])["features"]:
+            raise InputError(f"The edge type {name} has no features. Name some in its settings.")
+        rows = [
+            content.inputs(own, EdgePaths(name), entry, self._hidden.kept(own, name))
+            for own in self._holding.files
+        ]
+        return self._joined([content.no_inputs(entry), *rows])
+
+    def at_edges(self, x: torch.Tensor, end: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Give each of `edges()` the row of its `src` or its `dst`."""
+        edges, is_target = self._edges(edge_type), choose(end, ["src", "dst"], "end") == "dst"
+        node_type = self._types.triple(edge_type)[2 * is_target]
+        _check_rows("x", x, self._holding.owned(node_type), f"{node_type} vertices of this rank")
+        return edges.at_ends(x, is_target)
+
+    def softmax(self, scores: torch.Tensor, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Normalise the `scores` of `edges()` over each target's in-edges, on all ranks."""
+        edges = self._edges(edge_type)
+        _check_rows("scores", scores, edges.count, "edges that this rank holds")
+        return edges.softmax(scores)
 
     def degrees(self, edge_type: EdgeTypeName = None, *, side: str = "out") -> torch.Tensor:
         """Count the edges that carry messages."""
@@ -114,3 +177,11 @@ class FullGraph:
 
     def _joined(self, arrays: list[np.ndarray]) -> torch.Tensor:
         return tensor(np.concatenate(arrays)).to(self._device)
+
+
+def _check_rows(name: str, rows: torch.Tensor, count: int, of: str) -> None:
+    if len(rows) != count or not rows.is_floating_point():
+        raise InputError(
+            f"{name} must be floating-point, with a row for each of the {count:,} {of}. It is "
+            f"{rows.dtype} with {len(rows):,}."
+        )

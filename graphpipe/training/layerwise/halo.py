@@ -1,5 +1,7 @@
 """Move rows between the ranks that own vertices and the ranks that mirror them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -40,7 +42,33 @@ class Halo:
         mirrors = self._world.exchange(own[self._lent_rows], self._lent, self._mirrored)
         return torch.cat([own, mirrors])
 
-    def send_home(self, rows: torch.Tensor) -> torch.Tensor:
-        """Add the mirrors' rows to their owners'. It is the transpose of `fetch`, but in place."""
+    def send_home(self, rows: torch.Tensor, highest: bool = False) -> torch.Tensor:
+        """Add the mirrors' rows to their owners', or keep the `highest`, in place.
+
+        Adding is the transpose of `fetch`.
+        """
+        if self._world.size == 1:
+            return rows
+        own = rows[: self.owned]
         partial = self._world.exchange(rows[self.owned :], self._mirrored, self._lent)
-        return rows[: self.owned].index_add_(0, self._lent_rows, partial)
+        if highest:
+            return raise_to(own, self._lent_rows, partial)
+        return own.index_add_(0, self._lent_rows, partial)
+
+
+def raise_to(table: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    index = rows.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    return table.scatter_reduce_(0, index, values, "amax")
+
+
+class Moved(torch.autograd.Function):
+    """`fetch`, or `send_home`, with a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, halo: Halo, home: bool) -> torch.Tensor:
+        ctx.inverse = halo, not home
+        return halo.send_home(rows.clone()).clone() if home else halo.fetch(rows)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return Moved.apply(gradients[0], *ctx.inverse), None, None

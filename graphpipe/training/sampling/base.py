@@ -16,15 +16,18 @@ from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling import kernels
+from graphpipe.sampling.columns import INTEGERS
 from graphpipe.sampling.demand import Demand, demand
 from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts, Sampler
-from graphpipe.training.sampling.batch import Batch
+from graphpipe.sampling.stored import NONE
+from graphpipe.training.sampling import conditions
+from graphpipe.training.sampling.batch import Batch, structure_of
 from graphpipe.training.sampling.prefetching import Prefetcher
-from graphpipe.training.sampling.seeds import Seeds
-from graphpipe.training.stores.features import STORED, Features
+from graphpipe.training.sampling.seeds import Chosen, GivenSeeds, Seeds
+from graphpipe.training.stores.features import STORED, Features, Values
 from graphpipe.training.stores.router import RankRouter
 
 _LEAST_FOLLOWED = 2**16
@@ -36,7 +39,7 @@ class Roots(NamedTuple):
 
     nodes: dict[str, np.ndarray]
     hidden: dict[str, np.ndarray]
-    """See `Sampler.sample`."""
+    """For these two, see `Sampler.sample`."""
     targets: dict[str, np.ndarray]
     """Fields of the batch."""
 
@@ -64,6 +67,9 @@ class Loader(ABC):
         cache: float = 0.0,
         prefetch: int = 0,
         dtype: torch.dtype | str = torch.float32,
+        weight: str | None = None,
+        temporal: str | None = None,
+        seed_time: Any = None,
     ) -> None:
         self._run, self._types, self._world = files_of(run), files_of(run).types, World(group)
         self._shuffle, self._seed, self._device = shuffle, seed % 2**64, torch.device(device)
@@ -71,15 +77,20 @@ class Loader(ABC):
         self._within: tuple[int, int] | None = None
         """These two are an epoch and a step: where the next pass starts, and where this one is."""
         _check_options(batch_size, cache, prefetch, dtype)
-        labor = choose(sampler, ["uniform", "labor"], "sampler") == "labor"
+        way = conditions.way_of(self._types, sampler, temporal, weight)
+        self._is_temporal = temporal is not None
         asks = choose(mode, ["shared", "distributed"], "mode") != "shared" and self._world.size > 1
-        holding, hidden = Holding(self._run, parts, self._world), HeldOut(self._types, held_out)
-        self._seeds = self._world.together(lambda: self._find_seeds(holding, hidden, seeds))
+        holding = Holding(self._run, parts, self._world)
+        hidden = HeldOut(self._types, [] if held_out is None and temporal else held_out)
+        self._seeds = self._world.together(lambda: self._find_seeds(holding, seeds))
+        self._seed_time = self._world.together(lambda: self._checked_times(seed_time))
+        if weight is not None:
+            self._world.together(lambda: conditions.check_weights(holding, weight))
         claims = self._world.gather((-(-self._seeds.count // batch_size), self._owns_roots, cache))
         self._steps, self._owns_roots = max(own[0] for own in claims), all(own[1] for own in claims)
 
         self._router = RankRouter(holding) if asks else Router(self._types, self._run.all_parts())
-        self._sampler = Sampler(self._router, fanouts, hidden, labor)
+        self._sampler = Sampler(self._router, fanouts, hidden, way, self._is_temporal, weight)
         groups = (NodePaths, self._types.nodes), (EdgePaths, self._types.edges)
         self._features = {
             name: Features(self._router, paths(name), entry, dtype)
@@ -87,32 +98,60 @@ class Loader(ABC):
             for name, entry in entries.items()
             if entry["features"]
         }
+        self._edge_times = {
+            name: Values(self._router, name, {EdgePaths(name).time: INTEGERS})
+            for name, entry in self._types.edges.items()
+            if self._is_temporal and "time" in entry
+        }
+        self._prepare(holding, hidden if held_out is not None or not temporal else None)
         if asks and any(own[2] for own in claims):
             self._fill_cache(holding, cache)
         self._prefetcher = Prefetcher(prefetch, self._world if asks else None) if prefetch else None
         self._world.bytes_sent = 0
 
     @abstractmethod
-    def _find_seeds(
-        self, holding: Holding, hidden: HeldOut, seeds: str | torch.Tensor | None
-    ) -> Seeds: ...
+    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds: ...
 
     @abstractmethod
     def _roots(self, seeds: np.ndarray, seed: int) -> Roots: ...
 
-    def _labels(self, seeds: np.ndarray) -> dict[str, np.ndarray]:
-        return {}
+    @abstractmethod
+    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
+        """Make what needs the router. `hidden` is None where time alone hides edges."""
+
+    @abstractmethod
+    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
+        """Return the fields `y` and `seed_time`, where the run stores them."""
+
+    def _has_own_times(self) -> bool:
+        return False
+
+    def _checked_times(self, seed_time: Any) -> np.ndarray | None:
+        if (seed_time is None) == (is_needed := self._is_temporal and not self._has_own_times()):
+            raise InputError(
+                "These seeds have no time of their own. Give seed_time=."
+                if is_needed
+                else "seed_time= needs temporal=, and seeds that have no time of their own."
+            )
+        given = self._seeds.count if isinstance(self._seeds, GivenSeeds) else None
+        return conditions.checked_times(self._types, seed_time, given) if is_needed else None
+
+    def _keys(self, ids: np.ndarray, node_type: str, seeds: int) -> np.ndarray:
+        """Put each into its subgraph, if there are such. `ids` are one or more runs of `seeds`."""
+        if not self._is_temporal:
+            return ids
+        return ids + np.arange(len(ids)) % max(seeds, 1) * self._types.nodes[node_type]["count"]
 
     def _fill_cache(self, holding: Holding, share: float) -> None:
         """Each node type keeps as many rows of other ranks as this share of the rank's own."""
         types, count = self._types, self._seeds.count
         names = [name for name in types.nodes if name in self._features]
-        sizes = {n: int(share * sum(files.owned(n) for files in holding.files)) for n in names}
+        sizes = {n: int(share * holding.owned(n)) for n in names}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
-        some = self._seeds.read(kernels.shuffled(0, min(count, most), count, seed))
+        some = self._seeds.read(shuffled(0, min(count, most), count, seed)).ids
         times = count / max(len(some) * self._steps, 1)
         roots = {
-            n: Demand(ids, np.full(len(ids), times))
+            n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
             for n, ids in self._roots(some, seed).nodes.items()
         }
         wanted = demand(self._sampler, roots, most, seed) if names else {}
@@ -175,30 +214,40 @@ class Loader(ABC):
         """A rank spreads its seeds evenly over the steps that the busiest rank needs."""
         count, types, seed = self._seeds.count, self._types, derive(epoch_seed, step)
         start, stop = (-(-end * count // self._steps) for end in (step, step + 1))
-        chosen = (
-            kernels.shuffled(start, stop, count, epoch_seed)
-            if self._shuffle
-            else np.arange(start, stop)
-        )
-        roots = self._roots(seeds := self._seeds.read(chosen), seed)
-        sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots)
+        shuffles = self._shuffle
+        numbers = shuffled(start, stop, count, epoch_seed) if shuffles else np.arange(start, stop)
+        roots = self._roots((seeds := self._seeds.read(numbers)).ids, seed)
+        fields = roots.targets | self._of_seeds(seeds)
+        if (given := self._seed_time) is not None:
+            fields["seed_time"] = given[seeds.where] if given.ndim else given.repeat(len(numbers))
+        times = fields.get("seed_time")
+        sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots, times)
         x, edge_attr = {}, {}
         for name, own in self._features.items():
             if name in sample.nodes:
-                x[name] = own.decoded(own.of_vertices(sample.nodes[name]))
+                x[name] = own.decoded(self._rows(name, sample.nodes[name]))
             else:
                 edge_attr[types.triple(name)] = own.decoded(own.of_edges(sample.places[name]))
+        of_seeds: dict[str, Any] = {name: tensor(own) for name, own in fields.items()}
         return Batch(
-            {name: tensor(ids) for name, ids in sample.nodes.items()},
-            x,
-            {types.triple(name): tensor(edges) for name, edges in sample.edges.items()},
-            edge_attr,
-            len(seeds),
-            **{name: tensor(own) for name, own in (roots.targets | self._labels(seeds)).items()},
+            **structure_of(sample, types),
+            **of_seeds,
+            x_dict=x,
+            edge_attr_dict=edge_attr,
+            edge_time_dict={
+                types.triple(name): tensor(own.as_stored(own.of_edges(sample.places[name])))
+                for name, own in self._edge_times.items()
+            },
+            batch_size=len(numbers),
             seed_type=self._seed_type,
-            num_sampled_nodes_dict=sample.node_counts,
-            num_sampled_edges_dict={types.triple(n): own for n, own in sample.edge_counts.items()},
         )
+
+    def _rows(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """A vertex that is in several subgraphs travels once."""
+        if not (self._is_temporal and isinstance(self._router, RankRouter)):
+            return self._features[name].of_vertices(ids)
+        distinct, places = relabel(NONE, ids, self._types.nodes[name]["count"])
+        return np.asarray(self._features[name].of_vertices(distinct)[places])
 
 
 def _check_options(batch_size: int, cache: float, prefetch: int, dtype: object) -> None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from graphpipe.errors import InputError
+from graphpipe.reading.arrays import tensor
+from graphpipe.reading.types import Types
+from graphpipe.sampling.sampler import Sample
 
 Triple = tuple[str, str, str]
 
@@ -17,7 +20,7 @@ Triple = tuple[str, str, str]
 class Batch:
     """Vertices are numbered within the batch, seeds first. Edges run from source to target.
 
-    On a plain graph, `x`, `n_id`, `edge_index` and `edge_attr` are the dicts' one entry.
+    On a plain graph, `x`, `n_id`, `edge_index` and so on are the dicts' one entry.
     """
 
     n_id_dict: dict[str, torch.Tensor]
@@ -29,7 +32,7 @@ class Batch:
     batch_size: int
     """The number of seed vertices or seed edges. It can be 0 on a rank that has few."""
     y: torch.Tensor | None = None
-    """The labels of the seed vertices."""
+    """The labels of the seed vertices or seed edges."""
     edge_label_index: torch.Tensor | None = None
     """The seed edges, then their negatives."""
     edge_label: torch.Tensor | None = None
@@ -39,6 +42,11 @@ class Batch:
     num_sampled_edges_dict: dict[Triple, list[int]] = field(default_factory=dict)
     seed_type: str | Triple | None = None
     """The node or edge type of the seeds."""
+    seed_time: torch.Tensor | None = None
+    """In a temporal batch: the time of each seed, and so of each subgraph."""
+    batch_dict: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The subgraph of each vertex."""
+    edge_time_dict: dict[Triple, torch.Tensor] = field(default_factory=dict)
 
     @property
     def n_id(self) -> Any:
@@ -55,6 +63,14 @@ class Batch:
     @property
     def edge_attr(self) -> Any:
         return self._only(self.edge_attr_dict)
+
+    @property
+    def batch(self) -> Any:
+        return self._only(self.batch_dict)
+
+    @property
+    def edge_time(self) -> Any:
+        return self._only(self.edge_time_dict)
 
     @property
     def num_sampled_nodes(self) -> Any:
@@ -85,10 +101,21 @@ class Batch:
             raise InputError("This graph has several types. Use x_dict, edge_index_dict and so on.")
         return next(iter(by_type.values()), None)
 
-    def to(self, device: torch.device | str) -> Batch:
+    def to(self, device: torch.device | str) -> Self:
         def moved(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: moved(entry) for key, entry in value.items()}
             return value.to(device) if isinstance(value, torch.Tensor) else value
 
         return dataclasses.replace(self, **moved(vars(self)))
+
+
+def structure_of(sample: Sample, types: Types) -> dict[str, Any]:
+    """Return the fields of a batch that need no further reading."""
+    return {
+        "n_id_dict": {name: tensor(ids) for name, ids in sample.nodes.items()},
+        "edge_index_dict": {types.triple(name): tensor(own) for name, own in sample.edges.items()},
+        "batch_dict": {name: tensor(own) for name, own in sample.subgraphs.items()},
+        "num_sampled_nodes_dict": sample.node_counts,
+        "num_sampled_edges_dict": {types.triple(n): own for n, own in sample.edge_counts.items()},
+    }

@@ -1,6 +1,7 @@
 """Mini-batches from seed vertices or seed edges."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,19 @@ import torch
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import EdgePaths
+from graphpipe.reading.arrays import choose
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.world import Holding
-from graphpipe.sampling import kernels
+from graphpipe.sampling.columns import INTEGERS
 from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.negatives import Negatives
+from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
-from graphpipe.sampling.stored import Stored
+from graphpipe.sampling.stored import NONE, Reading, Stored
 from graphpipe.training.sampling.base import Loader, Roots
-from graphpipe.training.sampling.seeds import GivenSeeds, Seeds, StoredSeeds, global_ids_at
+from graphpipe.training.sampling.seeds import Chosen, GivenSeeds, Seeds, StoredSeeds, global_ids_at
 from graphpipe.training.stores.features import Values
 
 
@@ -39,13 +43,13 @@ class NeighborLoader(Loader):
     ) -> None:
         self._node_type = self._seed_type = files_of(run).types.node(node_type)
         super().__init__(run, fanouts, seeds, **options)
+
+    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
         name, self._label = self._node_type, None
         if label := self._types.nodes[name]["label"]:
             self._label = Values(self._router, name, {self._types.label_file(name): label})
 
-    def _find_seeds(
-        self, holding: Holding, hidden: HeldOut, seeds: str | torch.Tensor | None
-    ) -> Seeds:
+    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds:
         name = self._node_type
         if not (seeds is None or isinstance(seeds, str)):
             return GivenSeeds(self._run.checked_ids(seeds, name))
@@ -55,20 +59,20 @@ class NeighborLoader(Loader):
         return StoredSeeds(holding.files, file, [own.owned(name) for own in holding.files], at)
 
     def _roots(self, seeds: np.ndarray, seed: int) -> Roots:
-        return Roots({self._node_type: seeds}, {}, {})
+        return Roots({self._node_type: self._keys(seeds, self._node_type, len(seeds))}, {}, {})
 
-    def _labels(self, seeds: np.ndarray) -> dict[str, np.ndarray]:
+    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
         own = self._label
-        return {"y": own.as_stored(own.of_vertices(seeds, self._owns_roots))} if own else {}
+        return {"y": own.as_stored(own.of_vertices(seeds.ids, self._owns_roots))} if own else {}
 
 
 class LinkLoader(Loader):
     """Batches around seed edges and their negatives. All ranks must make it together.
 
     `seeds` is an edge split's name, this rank's own (2, n) tensor of global ids, or None for
-    every stored edge. Each seed gets `negatives` pairs of its source and a uniform target.
+    every stored edge. Each seed gets `negatives` pairs of its source and a drawn target.
     A batch's own seed edges, with their repeats, opposites and reverses, are hidden before
-    anything is drawn.
+    anything is drawn, unless it is their time that hides them.
     """
 
     def __init__(
@@ -79,44 +83,60 @@ class LinkLoader(Loader):
         *,
         edge_type: EdgeTypeName = None,
         negatives: int = 1,
+        negatives_by: str = "uniform",
+        exclude: Iterable[str] | bool = False,
         **options: Any,
     ) -> None:
         if negatives < 0:
             raise InputError(f"negatives must be at least 0, not {negatives}.")
         self._edge_type, self._negatives = files_of(run).types.edge(edge_type), negatives
         self._src, _, self._dst = self._seed_type = files_of(run).types.triple(edge_type)
+        self._by_degree = choose(negatives_by, ["uniform", "degree"], "negatives_by") == "degree"
+        self._true = (
+            HeldOut.all_but(files_of(run).types, self._edge_type, exclude) if exclude else None
+        )
         super().__init__(run, fanouts, seeds, **options)
 
-    def _find_seeds(
-        self, holding: Holding, hidden: HeldOut, seeds: str | torch.Tensor | None
-    ) -> Seeds:
+    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
+        name, entry = self._edge_type, self._types.edges[self._edge_type]
+        counted = (hidden or HeldOut.for_testing(self._types)) if self._by_degree else None
+        self._drawer = Negatives(self._router, name, counted, self._true)
+        here, paths = Router(self._types, holding.files), EdgePaths(name)
+        self._stored: dict[str, Values] = {}
+        if "label" in entry and isinstance(self._seeds, StoredSeeds):
+            self._stored["y"] = Values(here, name, {paths.label: entry["label"]})
+        if self._has_own_times():
+            self._stored["seed_time"] = Values(here, name, {paths.time: INTEGERS})
+
+    def _has_own_times(self) -> bool:
+        is_timed = self._is_temporal and "time" in self._types.edges[self._edge_type]
+        return is_timed and isinstance(self._seeds, StoredSeeds)
+
+    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
+        return {
+            name: own.as_stored(own.of_edges(seeds.where)) for name, own in self._stored.items()
+        }
+
+    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds:
         name = self._edge_type
         if not (seeds is None or isinstance(seeds, str)):
-            if len(seeds) != 2:
-                raise InputError("Seed edges must have the shape (2, n): sources, then targets.")
-            check = self._run.checked_ids
-            pairs = np.column_stack([check(seeds[0], self._src), check(seeds[1], self._dst)])
-            return GivenSeeds(pairs)
+            return GivenSeeds(self._run.checked_pairs(seeds, name))
         file = None if seeds is None else self._types.edge_split_file(seeds, name)
         sizes = [len(own.array(EdgePaths(name).indices)) for own in holding.files]
-        stored = Stored(Router(self._types, holding.files), name, hidden)
+        stored = Stored(Router(self._types, holding.files), name, Reading(HeldOut(self._types, [])))
         return StoredSeeds(holding.files, file, sizes, stored.ends)
 
     def _roots(self, seeds: np.ndarray, seed: int) -> Roots:
-        count, rng = len(seeds), np.random.default_rng(seed)
-        drawn = rng.integers(
-            max(self._types.nodes[self._dst]["count"], 1), size=count * self._negatives
-        )
-        ends = np.tile(seeds[:, 0], 1 + self._negatives), np.concatenate([seeds[:, 1], drawn])
-        nodes, index = (
-            {self._src: drawn[:0], self._dst: drawn[:0]},
-            np.empty((2, len(ends[0])), np.int64),
-        )
+        count, sources = len(seeds), np.tile(seeds[:, 0], 1 + self._negatives)
+        drawn, is_true = self._drawer.draw(np.tile(seeds, (self._negatives, 1)), seed)
+        ends = sources, np.concatenate([seeds[:, 1], drawn])
+        nodes, index = {self._src: NONE, self._dst: NONE}, np.empty((2, len(sources)), np.int64)
         for side, name in enumerate((self._src, self._dst)):
-            nodes[name], index[side] = kernels.relabel(
-                nodes[name], ends[side], self._types.nodes[name]["count"]
+            most = self._types.nodes[name]["count"] * (count if self._is_temporal else 1)
+            nodes[name], index[side] = relabel(
+                nodes[name], self._keys(ends[side], name, count), most
             )
-        label = (np.arange(index.shape[1]) < count).astype(np.float32)
+        label = np.concatenate([np.ones(count), is_true], dtype=np.float32)
         targets: dict[str, np.ndarray] = {"edge_label_index": index, "edge_label": label}
         return Roots(nodes, self._same_links(index[:, :count]), targets)
 

@@ -1,6 +1,7 @@
 """A rank's seeds. Those of a split, or all, are left in their files."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from graphpipe.reading.files import PartFiles
 from graphpipe.sampling.columns import INTEGERS, Columns
 
 
+class Chosen(NamedTuple):
+    ids: np.ndarray
+    """Global ids, or rows of a source and a target."""
+    where: np.ndarray
+    """Their places in the run, or their positions among those that were given."""
+
+
 class GivenSeeds:
     def __init__(self, rows: np.ndarray) -> None:
         self._rows, self.count = rows, len(rows)
 
-    def read(self, numbers: np.ndarray) -> np.ndarray:
-        return self._rows[numbers]
+    def read(self, numbers: np.ndarray) -> Chosen:
+        return Chosen(self._rows[numbers], numbers)
 
 
 class StoredSeeds:
@@ -34,12 +42,12 @@ class StoredSeeds:
         self._bounds = offsets_of([len(files.array(split)) for files in parts] if split else sizes)
         self.count = int(self._bounds[-1])
 
-    def read(self, numbers: np.ndarray) -> np.ndarray:
+    def read(self, numbers: np.ndarray) -> Chosen:
         which = np.searchsorted(self._bounds, numbers, side="right") - 1
         places = self._parts[which] << ID_BITS | numbers - self._bounds[which]
         if self._members:
             places = places & ~ID_MASK | self._members.gather(places).view(np.int64)[:, 0]
-        return self._at(places)
+        return Chosen(self._at(places), places)
 
 
 Seeds = GivenSeeds | StoredSeeds

@@ -1,6 +1,7 @@
 """Put questions to parts through the ranks that hold them. Every call is a collective."""
 
 import numpy as np
+import torch
 
 from graphpipe.arrays.ops import group, offsets_of
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
@@ -14,17 +15,17 @@ class RankRouter(Router):
         super().__init__(holding.types, holding.files)
         self._holders, self._world = holding.holders, holding.world
 
-    def to_parts(self, parts: np.ndarray) -> Route:
-        return _RankRoute(self._world, self._holders[parts])
+    def to_parts(self, parts: np.ndarray) -> "RankRoute":
+        return RankRoute(self._world, self._holders[parts])
 
-    def to_owners(self, node_type: str, ids: np.ndarray) -> Route:
+    def to_owners(self, node_type: str, ids: np.ndarray) -> "RankRoute":
         return self.to_parts(self.types.owners(node_type, ids))
 
     def most(self, count: int) -> int:
         return max(self._world.counts_from([count] * self._world.size))
 
 
-class _RankRoute(Route):
+class RankRoute(Route):
     def __init__(self, world: World, ranks: np.ndarray) -> None:
         self._world, (self._order, bounds) = world, group(ranks, world.size)
         self._sent = np.diff(bounds).tolist()
@@ -33,8 +34,18 @@ class _RankRoute(Route):
     def _exchange(self, rows: np.ndarray, sent: list[int], received: list[int]) -> np.ndarray:
         return self._world.exchange(tensor(rows), sent, received).numpy()
 
-    def _delivered(self, questions: np.ndarray) -> np.ndarray:
+    def delivered(self, questions: np.ndarray) -> np.ndarray:
+        """Send a row for each question, and return those that arrive here."""
         return self._exchange(questions[self._order], self._sent, self._received)
+
+    def there(self, rows: torch.Tensor) -> torch.Tensor:
+        """The same for a tensor."""
+        return self._world.exchange(rows[tensor(self._order)], self._sent, self._received)
+
+    def back(self, answers: torch.Tensor) -> torch.Tensor:
+        """Undo `there`."""
+        rows = self._world.exchange(answers, self._received, self._sent)
+        return rows if self._world.size == 1 else rows[tensor(self._in_order(np.arange(len(rows))))]
 
     def _in_order(self, rows: np.ndarray) -> np.ndarray:
         result = np.empty_like(rows)
@@ -42,11 +53,11 @@ class _RankRoute(Route):
         return result
 
     def ask(self, questions: np.ndarray, answer: Answer) -> np.ndarray:
-        rows = answer(self._delivered(questions))
+        rows = answer(self.delivered(questions))
         return self._in_order(self._exchange(rows, self._received, self._sent))
 
     def ask_many(self, questions: np.ndarray, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
-        given, rows = answers(self._delivered(questions))
+        given, rows = answers(self.delivered(questions))
         require_at_most(int(given.max(initial=0)), MAX_BLOCK_ROWS, "edges from one row")
         back = self._exchange(given.astype(np.int32), self._received, self._sent).astype(np.int64)
         rows = self._exchange(rows, _sums(given, self._received), _sums(back, self._sent))

@@ -1,0 +1,146 @@
+"""Draw edges from rows at random: evenly, by LABOR or by weight."""
+
+import numpy as np
+
+from graphpipe.arrays.compiled import inline, kernel, mix
+from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.sampling.kernels import (
+    KEPT,
+    SPAN,
+    TOTAL,
+    WEIGHTS,
+    Csr,
+    all_in_row,
+    field,
+    in_row,
+    in_stretch,
+    neighbor_at,
+    prefetch_pieces,
+)
+from graphpipe.sampling.memory import int64_at, number_at, search, start_of
+
+_UNIT = 2.0**-62
+_TRIES = 8
+"""For each edge that is wanted, before a row with hidden edges is scanned instead."""
+
+
+@inline
+def _below(count: int, turn: int, seed: int) -> int:
+    return min(int(mix(turn, seed) * _UNIT * count), count - 1)
+
+
+@inline
+def _is_hidden(hidden: int, count: int, neighbor: int) -> bool:
+    at = search(hidden, 0, count, ~neighbor, 16)
+    return bool(at < count and int64_at(hidden + 16 * at) == ~neighbor)
+
+
+@inline
+def _by_rejection(
+    tables: tuple[int, int, int], span: int, seed: int, hidden: int, count: int, drawn: np.ndarray
+) -> bool:
+    """Draw until `drawn` is full of distinct, visible edges. Return False if that takes long."""
+    size = 0
+    for turn in range(_TRIES * len(drawn) + _TRIES):
+        if size < len(drawn):
+            place = in_row(tables, span, _below(int64_at(span + 8 * TOTAL), turn, seed))
+            is_new = True
+            for other in range(size):
+                is_new &= drawn[other] != place
+            if is_new and not _is_hidden(hidden, count, neighbor_at(tables[0], place)):
+                drawn[size] = place
+                size += 1
+    return size == len(drawn)
+
+
+@inline
+def _by_lowest_keys(
+    tables: tuple[int, int, int],
+    span: int,
+    seed: int,
+    labor: bool,
+    weights: int,
+    hidden: int,
+    count: int,
+    drawn: np.ndarray,
+    keys: np.ndarray,
+) -> int:
+    """Give each visible edge a random key, keep the lowest, and return how many those are.
+
+    Under LABOR the key is the neighbour's, so rows agree. An edge's repeats lie side by side, and
+    each gets a key of its own. Keys are weighted as Efraimidis and Spirakis do it.
+    """
+    size, highest, previous, repeat = 0, 0, -1, 0
+    for rank in range(int64_at(span + 8 * TOTAL) if len(drawn) else 0):
+        place = in_row(tables, span, rank)
+        neighbor = neighbor_at(tables[0], place)
+        if neighbor < 0:
+            drawn[0] = place  # For the caller to find, and name.
+            return 1
+        repeat = repeat + 1 if neighbor == previous else 0
+        previous = neighbor
+        key = mix(repeat << ID_BITS | neighbor if labor else ~rank, seed) * _UNIT
+        if weights:
+            values = field(tables[0], place >> ID_BITS, WEIGHTS)
+            weight = number_at(values, place & ID_MASK, weights)
+            if not weight > 0:
+                continue
+            key = -np.log1p(-key) / weight
+        if (size < len(drawn) or key < keys[highest]) and not _is_hidden(hidden, count, neighbor):
+            at = size if size < len(drawn) else highest
+            drawn[at], keys[at] = place, key
+            size += at == size
+            for other in range(size if size == len(drawn) else 0):
+                highest = other if keys[other] > keys[highest] else highest
+    return size
+
+
+@kernel
+def draw(
+    csr: Csr, spans: np.ndarray, questions: np.ndarray, fanout: int, labor: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how many edges each row gives, and their places.
+
+    A question is a vertex and a seed. Those that follow it with `~neighbor` in place of a seed,
+    ascending, hide its edges from those neighbours.
+    """
+    sizes, count = np.zeros(len(spans), np.int64), len(spans)
+    for i in range(count):
+        if questions[i, 1] >= 0:
+            sizes[i] = spans[i, TOTAL] if fanout < 0 else min(spans[i, TOTAL], fanout)
+    places, keys = np.empty(sizes.sum(), np.int64), np.empty(sizes.max() if count else 0)
+    tables, done = (start_of(csr.parts), start_of(csr.pieces), start_of(csr.piece_starts)), 0
+    first_span, first_seed, room = start_of(spans), start_of(questions) + 8, keys.view(np.int64)
+    for i in range(count):
+        prefetch_pieces(tables, first_span + 8 * SPAN * min(i + 2, count - 1))
+        size, total, seed = sizes[i], spans[i, TOTAL], questions[i, 1]
+        span, hidden, hiding = first_span + 8 * SPAN * i, first_seed + 16 * (i + 1), 0
+        while size and i + hiding + 1 < count and questions[i + hiding + 1, 1] < 0:
+            hiding += 1
+        scans = csr.weights != 0 or (labor and size < total) or hiding > 0
+        if scans:
+            drawn = places[done : done + size]
+            if not (labor or csr.weights) and total > _TRIES * (size + hiding):
+                scans = not _by_rejection(tables, span, seed, hidden, hiding, drawn)
+            if scans:
+                size = _by_lowest_keys(
+                    tables, span, seed, labor, csr.weights, hidden, hiding, drawn, keys
+                )
+        else:
+            ranks = np.uint64(done)
+            for turn in range(size):  # Floyd's algorithm.
+                rank = top = total - size + turn
+                if size < total:
+                    pick, taken = _below(top + 1, turn, seed), 0
+                    for other in range(turn):
+                        taken += places[ranks + np.uint64(other)] == pick
+                    rank = top if taken else pick
+                places[ranks + np.uint64(turn)] = rank
+            if spans[i, KEPT] < total:
+                all_in_row(tables, span, places[done : done + size], room)
+            else:
+                for turn in range(size):
+                    at = ranks + np.uint64(turn)
+                    places[at] = in_stretch(tables[0], span, places[at])
+        sizes[i], done = size, done + size
+    return sizes, places[:done]

@@ -1,0 +1,72 @@
+"""Draw targets that stand for missing links."""
+
+import numpy as np
+
+from graphpipe.arrays.ops import offsets_of
+from graphpipe.errors import InputError
+from graphpipe.sampling import kernels, searching
+from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.routing import Router
+from graphpipe.sampling.rows import Rows
+from graphpipe.sampling.stored import Reading, Stored
+
+_TRIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+"""For each negative that is still a true edge, round after round."""
+_MOST_AT_ONCE = 2**20
+
+
+class Negatives:
+    """Making one, and drawing, are collectives."""
+
+    def __init__(
+        self, router: Router, name: str, by_degree: HeldOut | None, excluded: HeldOut | None
+    ) -> None:
+        """Degrees count the edges that `by_degree` keeps. Those that `excluded` keeps are true."""
+        self._router, self._count = (
+            router,
+            router.types.nodes[router.types.end(name, "in")]["count"],
+        )
+        self._true = Rows(router, name, Reading(excluded)) if excluded else None
+        self._counted = Stored(router, name, Reading(by_degree)) if by_degree else None
+        if self._counted:
+            parts, table = np.arange(router.types.parts), self._counted.mapped[0]
+            kept = table[:, kernels.EDGES] - table[:, kernels.HELD_COUNT]
+            self._bounds = offsets_of(router.to_parts(parts).ask(parts, kept.take))
+            if not self._bounds[-1]:
+                raise InputError(f"{name} has no training edges, so no target has a degree.")
+
+    def _targets(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        if not (stored := self._counted):
+            return rng.integers(max(self._count, 1), size=count)
+
+        def answer(asked: np.ndarray) -> np.ndarray:
+            table, stretches = stored.mapped[0], np.zeros((len(asked), kernels.KEPT), np.int64)
+            stretches[:, kernels.PART] = asked[:, 0]
+            stretches[:, kernels.HELD_HIGH] = table[asked[:, 0], kernels.HELD_COUNT]
+            return stored.ends(searching.in_stretches(table, stretches, asked[:, 1]))[:, 1]
+
+        edges = rng.integers(self._bounds[-1], size=count)
+        parts = np.searchsorted(self._bounds, edges, side="right") - 1
+        questions = np.column_stack([parts, edges - self._bounds[parts]])
+        return self._router.to_parts(parts).ask(questions, answer)
+
+    def _are_true(self, seeds: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        assert self._true
+        ends = (targets, seeds[:, 0])[:: 1 if self._router.types.row_side == "in" else -1]
+        return np.asarray(self._true.have(*ends) | (targets == seeds[:, 1]))
+
+    def draw(self, seeds: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a target for each row of source and target, and which found none but true ones."""
+        rng = np.random.default_rng(seed)
+        targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)
+        if not self._true:
+            return self._targets(len(seeds), rng), ~is_true
+        for most in _TRIES:
+            if not self._router.most(len(left := np.flatnonzero(is_true))):
+                break
+            tries = min(most, _MOST_AT_ONCE // max(len(left), 1) + 1)
+            drawn = self._targets(len(left) * tries, rng)
+            failed = self._are_true(seeds[left].repeat(tries, 0), drawn)
+            chosen = tries * np.arange(len(left)) + failed.reshape(-1, tries).argmin(1)
+            targets[left], is_true[left] = drawn[chosen], failed[chosen]
+        return targets, is_true

@@ -1,0 +1,179 @@
+"""Run a trained model over every vertex, one layer at a time, with all in-edges."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphpipe.errors import InputError
+from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.reading.arrays import tensor
+from graphpipe.reading.run import Run, files_of
+from graphpipe.reading.types import EdgeTypeName
+from graphpipe.reading.world import Holding, World
+from graphpipe.sampling.held_out import HeldOut
+from graphpipe.sampling.sampler import Sampler
+from graphpipe.sampling.stored import NONE
+from graphpipe.training.layerwise.adjacency import no_beta_warning
+from graphpipe.training.layerwise.spilling import Spill
+from graphpipe.training.sampling.batch import Batch, Triple, structure_of
+from graphpipe.training.stores.features import Features
+from graphpipe.training.stores.owned import Owners
+from graphpipe.training.stores.router import RankRouter
+
+Rows = torch.Tensor | Mapping[str, torch.Tensor]
+"""On a typed graph, by node type."""
+Fetch = Callable[[np.ndarray], torch.Tensor]
+_WINDOW = 2**16
+
+
+@dataclass(frozen=True)
+class LayerBatch(Batch):
+    """Seeds of one node type, with all their in-edges. `x` is what the layer before gave."""
+
+    in_degree_dict: dict[Triple, torch.Tensor] = field(default_factory=dict)
+    """Of each vertex in the whole graph, for the edge types within the seeds' type."""
+
+    @property
+    def in_degree(self) -> Any:
+        return self._only(self.in_degree_dict)
+
+    def adj_t(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Return the edges as a sparse matrix of seeds by sources. It makes no row per edge."""
+        kind = tuple(edge_type.split("__")) if isinstance(edge_type, str) else edge_type
+        kind = kind or self._only({own: own for own in self.edge_index_dict})
+        columns, rows = self.edge_index_dict[kind]  # type: ignore[index]
+        shape = self.batch_size * (kind[2] == self.seed_type), len(self.n_id_dict[kind[0]])
+        bounds = torch.searchsorted(rows, torch.arange(shape[0] + 1, device=rows.device))
+        dtype = self.x_dict[kind[0]].dtype if kind[0] in self.x_dict else None
+        ones = torch.ones(len(rows), dtype=dtype, device=rows.device)
+        with no_beta_warning():
+            return torch.sparse_csr_tensor(bounds, columns, ones, shape, check_invariants=False)
+
+
+@torch.no_grad()
+def infer(
+    run: Run,
+    layers: Sequence[Callable[[LayerBatch], Rows]],
+    x: Rows | None = None,
+    *,
+    batch_edges: int = 4096,
+    folder: str | os.PathLike[str] | None = None,
+    parts: Iterable[int] | None = None,
+    held_out: Iterable[str] | None = None,
+    device: torch.device | str = "cpu",
+    group: Any = None,
+) -> tuple[Any, Any]:
+    """Return this rank's global ids, and the last layer's rows for them. All ranks must call it.
+
+    A layer takes a batch, and returns rows that begin with its seeds'. The first gets the
+    features, or `x`, which has a row per owned vertex. Each layer's rows go to a temporary file
+    in `folder`, and are mapped from there. On a typed graph, all rows and ids are dicts by type.
+    """
+    if batch_edges < 1 or not layers:
+        raise InputError("Give at least one layer, and a batch_edges of at least 1.")
+    holding = Holding(files_of(run), parts, World(group))
+    types, world = holding.types, holding.world
+    batches = _Batches(holding, HeldOut(types, held_out), batch_edges, folder)
+    given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
+    for name, rows in given.items():
+        world.together(functools.partial(Owners(holding, types.node(name)).check, "x", rows))
+    inputs = {name: batches.stored(name) for name, own in types.nodes.items() if own["features"]}
+    for number, layer in enumerate(layers):
+        inputs |= {n: functools.partial(Owners(holding, n).fetch, own) for n, own in given.items()}
+        outputs = {}
+        for name in types.nodes:
+            spill = Spill(folder)
+            for batch in batches.around(name, inputs):
+                if batch.batch_size:
+                    _keep(spill, layer(batch.to(device)), batch, number)
+            forms = {form for form in world.gather(spill.form) if form}
+            if forms:
+                outputs[name] = world.together(
+                    functools.partial(spill.mapped, min(forms, key=str), holding.owned(name))
+                )
+        inputs, given = {}, outputs
+    ids = {name: tensor(holding.owned_ids(name)) for name in given}
+    if types.is_plain and given:
+        return ids[types.node(None)], given[types.node(None)]
+    return ids, given
+
+
+def _keep(spill: Spill, result: Rows, batch: Batch, number: int) -> None:
+    """A type that the layer leaves out has no rows from then on, as in PyG's `HeteroConv`."""
+    rows = result.get(str(batch.seed_type)) if isinstance(result, Mapping) else result
+    if rows is not None:
+        if len(rows) < batch.batch_size:
+            raise InputError(
+                f"Layer {number} gave {len(rows):,} rows for a batch of {batch.batch_size:,} seeds."
+            )
+        spill.append(rows[: batch.batch_size])
+
+
+class _Batches:
+    def __init__(
+        self, holding: Holding, hidden: HeldOut, most: int, folder: str | os.PathLike[str] | None
+    ) -> None:
+        self._holding, self._types, self._most, self._folder = holding, holding.types, most, folder
+        self._router = RankRouter(holding)
+        self._sampler = Sampler(self._router, [-1], hidden)
+        self._edge_features = {
+            name: Features(self._router, EdgePaths(name), entry)
+            for name, entry in self._types.edges.items()
+            if entry["features"]
+        }
+
+    def stored(self, name: str) -> Fetch:
+        own = Features(self._router, NodePaths(name), self._types.nodes[name])
+        return lambda ids: own.decoded(own.of_vertices(ids))
+
+    def _seeds(self, name: str) -> Iterator[np.ndarray]:
+        """Each has about `most` vertices and edges, or is one vertex with more."""
+        inward = [rows for rows in self._sampler.rows.values() if rows.node_type == name]
+        for files in self._holding.files:
+            for start in range(0, files.owned(name), _WINDOW):
+                ids = files.first(name) + np.arange(start, min(start + _WINDOW, files.owned(name)))
+                sizes = sum((rows.lengths(ids, owned=True) for rows in inward), np.ones_like(ids))
+                ends = np.cumsum(sizes)
+                cuts = (np.diff((ends - 1) // self._most) > 0) | (sizes[:-1] > self._most)
+                yield from np.split(ids, np.flatnonzero(cuts) + 1)
+
+    def _gathered(self, fetch: Fetch, ids: np.ndarray, longest: int) -> torch.Tensor:
+        """The rows around a large hub go through a file."""
+        if longest <= 2 * (step := self._most):
+            return fetch(ids)
+        spill = Spill(self._folder)
+        for start in range(0, longest, step):
+            spill.append(fetch(ids[start : start + step]))
+        assert spill.form
+        return spill.mapped(spill.form, len(ids))
+
+    def around(self, name: str, inputs: Mapping[str, Fetch]) -> Iterator[LayerBatch]:
+        """Every step is a collective, so a rank that has finished gets empty batches."""
+        types = self._types
+        for seeds in itertools.chain(self._seeds(name), itertools.repeat(NONE)):
+            sample = self._sampler.sample({name: seeds}, 0, owned=True)
+            if not (longest := self._router.most(max(map(len, sample.nodes.values())))):
+                return
+            yield LayerBatch(
+                **structure_of(sample, types),
+                x_dict={
+                    n: self._gathered(own, sample.nodes[n], longest) for n, own in inputs.items()
+                },
+                edge_attr_dict={
+                    types.triple(n): own.decoded(own.of_edges(sample.places[n]))
+                    for n, own in self._edge_features.items()
+                },
+                in_degree_dict={
+                    types.triple(n): tensor(rows.lengths(sample.nodes[name]))
+                    for n, rows in self._sampler.rows.items()
+                    if rows.node_type == rows.neighbor_type == name
+                },
+                batch_size=len(seeds),
+                seed_type=name,
+            )

@@ -1,0 +1,1 @@
+"""Judge link prediction by where the true targets stand among others."""

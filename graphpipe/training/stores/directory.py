@@ -1,0 +1,59 @@
+"""Find the global ids of the user's ids, with each rank holding only its share of them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphpipe.arrays.compiled import hashed, kernel, mix
+from graphpipe.arrays.ops import group, offsets_of
+from graphpipe.reading.arrays import tensor
+from graphpipe.reading.world import Holding, World
+from graphpipe.training.stores.router import RankRoute
+
+
+def global_ids_of(holding: Holding, node_type: str, ids: pa.Array) -> np.ndarray:
+    """A collective. An id that the run lacks gets -1. Equal ids meet on one rank, by their hash."""
+    world = holding.world
+    chunks = world.together(lambda: [c for own in holding.files for c in own.ids(node_type).chunks])
+    route, known = _at_homes(
+        world, pa.chunked_array(chunks, holding.types.nodes[node_type]["id_type"])
+    )
+    global_ids = np.append(route.delivered(holding.owned_ids(node_type)), -1)
+    route, asked = _at_homes(world, pa.chunked_array([ids]))
+    found = pc.index_in(asked, value_set=known).fill_null(-1).to_numpy()
+    return route.back(tensor(global_ids[found])).numpy()
+
+
+def _at_homes(world: World, ids: pa.ChunkedArray) -> tuple[RankRoute, pa.Array]:
+    """Return the way that the `ids` take, and those that arrive here."""
+    if pa.types.is_integer(ids.type):
+        numbers = ids.to_numpy().astype(np.int64)
+        route = RankRoute(world, hashed(numbers, 0) % world.size)
+        return route, pa.array(route.delivered(numbers))
+    texts = ids.cast(pa.large_string()).combine_chunks()
+    bounds, data = _spelling(texts)
+    route = RankRoute(world, ranks := _hashed_texts(bounds, data) % world.size)
+    lengths, (order, firsts) = route.delivered(np.diff(bounds)), group(ranks, world.size)
+    bounds, data = _spelling(texts.take(order))
+    sent = np.diff(bounds[firsts]).tolist()
+    arrived = world.exchange(tensor(data.copy()), sent, world.counts_from(sent)).numpy()
+    buffers = pa.py_buffer(offsets_of(lengths)), pa.py_buffer(arrived)
+    return route, pa.LargeStringArray.from_buffers(len(lengths), *buffers)
+
+
+def _spelling(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds of each text, and all their bytes."""
+    if not len(texts):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, bounds, data = texts.buffers()
+    ends = np.frombuffer(bounds, np.int64)[texts.offset :][: len(texts) + 1]
+    return ends - ends[0], np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
+
+
+@kernel
+def _hashed_texts(bounds: np.ndarray, data: np.ndarray) -> np.ndarray:
+    hashes = np.zeros(len(bounds) - 1, np.int64)
+    for i in range(len(hashes)):
+        for at in range(bounds[i], bounds[i + 1]):
+            hashes[i] = mix(hashes[i], data[at])
+    return hashes
