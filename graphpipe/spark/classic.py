@@ -23,6 +23,11 @@ _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 _LOCAL_MEMORY = "3g"
 _COLLECTOR = "-XX:+UseParallelGC -XX:NewRatio=7"
 """Garbage fills the young generation, however large that is, so it gets an eighth of the heap."""
+_COMPILER = (
+    "-XX:Tier4InvocationThreshold=60000 -XX:Tier4MinInvocationThreshold=10000 "
+    "-XX:Tier4CompileThreshold=150000 -XX:Tier4BackEdgeThreshold=150000"
+)
+"""Loops over rows pass these at once. Optimising Spark's planner too costs more than it saves."""
 _REUSED_BYTES = str(2**29)
 """Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
 _LOCAL_DEFAULTS = {
@@ -134,7 +139,8 @@ def _prepare_local_launch(s3: bool) -> None:
         *("--conf", "spark.python.unix.domain.socket.enabled=true"),
         *("--conf", "spark.python.daemon.module=graphpipe.spark.daemon"),
         *("--driver-memory", os.environ.get("GRAPHPIPE_MEMORY", _LOCAL_MEMORY)),
-        *("--driver-java-options", f"{_COLLECTOR} -Dlog4j2.configurationFile={logging}"),
+        "--driver-java-options",
+        f"{_COLLECTOR} {_COMPILER} -Dlog4j2.configurationFile={logging}",
     ]
     if jars := missing_jars(s3):
         arguments += ["--driver-class-path", os.pathsep.join(map(str, jars))]
