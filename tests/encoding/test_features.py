@@ -144,7 +144,7 @@ def test_lists_merge_element_by_element(spark, merge, expected):
         ("1", {"features": "d"}, "no column named 'd'"),
         ("1", {"balance": "train"}, "Cannot balance 'train'"),
         ("1", {"edge_features": "w", "undirected": True}, r"such as \(1, 2\). Pass --merge"),
-        ("1", {"edge_split": "w", "undirected": True, "merge": "sum"}, "one split"),
+        ("1", {"edge_split": "w", "undirected": True, "merge": "sum"}, "one label, split"),
     ],
 )
 def test_bad_attributes_are_refused(spark, tmp_path, value, settings, words):
