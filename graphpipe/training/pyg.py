@@ -45,9 +45,11 @@ class FeatureStore(BaseFeatureStore):
         self._values: dict[tuple[str, str], Values] = {}
 
     def _names(self, node_type: str) -> list[str]:
+        """PyG's typed sampler knows node types by their tensors, so one with none gets `n_id`."""
         entry = self._types.nodes[node_type]
         standard = ["x"] * bool(entry["features"]) + ["y"] * bool(entry["label"])
-        return list(dict.fromkeys([*standard, *entry["features"]]))
+        names = list(dict.fromkeys([*standard, *entry["features"]]))
+        return names if names or self._types.is_plain else ["n_id"]
 
     def get_all_tensor_attrs(self) -> list[TensorAttr]:
         return [
@@ -63,6 +65,8 @@ class FeatureStore(BaseFeatureStore):
         if index is None or isinstance(index, slice):
             index = np.arange(*(index or slice(None)).indices(self._run.num_vertices(node_type)))
         ids, entry = files_of(self._run).checked_ids(index, node_type), self._types.nodes[node_type]
+        if not (entry["features"] or entry["label"]):
+            return torch.tensor(ids[0] if isinstance(index, int) else ids)
         paths, label = NodePaths(node_type), entry["label"] if name == "y" else None
         if (values := self._values.get((node_type, name))) is None:
             if name == "x":

@@ -22,9 +22,11 @@ def test_the_feature_store(plain, typed):
         store.put_tensor(torch.zeros(1), None, "x", None)
     attributes = FeatureStore(typed.run).get_all_tensor_attrs()
     assert [(a.group_name, a.attr_name) for a in attributes] == [
+        ("movie", "n_id"),
         ("user", "x"),
         ("user", "features"),
     ]
+    assert FeatureStore(typed.run)["movie", "n_id", torch.tensor([5, 0])].tolist() == [5, 0]
 
 
 def test_the_graph_store_serves_pygs_layouts(plain, typed):
@@ -59,6 +61,13 @@ def test_pygs_loaders_run_on_the_stores(plain, typed):
     sources, targets = batch[rates].edge_index
     found = set(zip(users[sources].tolist(), movies[targets].tolist(), strict=True))
     assert set() < found <= set(links(typed.run, rates, "train"))
+
+    (batch,) = loader.NeighborLoader(stores, [-1], input_nodes=("movie", seeds), batch_size=50)
+    sources, targets = batch[rates].edge_index
+    found = zip(
+        batch["user"].n_id[sources].tolist(), batch["movie"].n_id[targets].tolist(), strict=True
+    )
+    assert Counter(found) == Counter(e for e in links(typed.run, rates, "train") if e[1] < 50)
 
 
 def test_parts_as_data_cover_the_graph(plain, tmp_path):
