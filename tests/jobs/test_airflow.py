@@ -20,9 +20,12 @@ EVENTS = ("asset_event", "dataset_event")
 TASKS = ["stats", "partition", "verify", "publish", "prune"]
 
 
-@pytest.fixture(scope="module", params=VERSIONS, ids=lambda version: version or "newest")
+@pytest.fixture(params=VERSIONS, ids=lambda version: version or "newest")
 def airflow(request, tmp_path_factory):
-    """Give a function that runs the DAG for a date, and one that queries Airflow's database."""
+    """Give a function that runs the DAG for a date, and one that queries Airflow's database.
+
+    Each test has its own: with no scheduler, an asset's name stays bound to its first output.
+    """
     home = tmp_path_factory.mktemp("airflow")
 
     def run(date, master="local[*]", **config):
