@@ -18,6 +18,7 @@ _MISSING = r"(?i)^(#?n/a|na|<na>|null|none|\\n)$"
 
 
 def mask(flags: pa.Array) -> np.ndarray:
+    """Count with this too: in Arrow 14, `true_count` can crash."""
     return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
@@ -82,7 +83,7 @@ class Grammar:
 def _unquoted(lists: pa.ListArray) -> Fields:
     values, offsets = pc.ascii_trim(lists.flatten(), _PAD), lists.offsets.to_numpy()
     misquoted = np.zeros(len(lists), bool)
-    if (quoted := pc.starts_with(values, '"')).true_count:
+    if mask(quoted := pc.starts_with(values, '"')).any():
         broken = np.flatnonzero(mask(quoted) & ~matches(values, f"^{_QUOTED}$"))
         misquoted[np.searchsorted(offsets, broken, side="right") - 1] = True
         inner = pc.replace_substring(pc.utf8_slice_codeunits(values, 1, -1), '""', '"')
@@ -97,7 +98,7 @@ def is_empty(cells: pa.Array) -> np.ndarray:
 def is_integer(cells: pa.Array) -> np.ndarray:
     """Only if it fits 64 bits and comes back as written: `007` and `+7` are not."""
     digits, most = cells, str(2**63 - 1)
-    if (signed := pc.starts_with(cells, "-")).true_count:
+    if mask(signed := pc.starts_with(cells, "-")).any():
         digits = pc.if_else(signed, pc.utf8_slice_codeunits(cells, 1), cells)
         most = pc.if_else(signed, str(2**63), most)
     length = pc.binary_length(digits).to_numpy()

@@ -160,5 +160,5 @@ def _of_values(cells: pa.Array, options: ImportOptions) -> Iterator[tuple[str, n
     for kind, test in tests.items():
         holds = test(cells)
         yield kind, left[holds]
-        cells, left = cells.filter(~holds), left[~holds]
+        cells, left = cells.filter(pa.array(~holds)), left[~holds]
     yield "text", left
