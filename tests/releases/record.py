@@ -18,6 +18,7 @@ from deltalake import write_deltalake
 
 import graphpipe
 
+_DAY, _MOMENT = np.timedelta64(1, "D"), pa.timestamp("us", "UTC")
 SETTINGS = {
     "edges": "lake/edges",
     "vertices": "lake/vertices",
@@ -27,6 +28,29 @@ SETTINGS = {
     "edge_split": "train=0.9,test=0.1",
     "edge_table": True,
 }
+EVENTS = {
+    "nodes": {
+        "user": {
+            "table": "lake/vertices",
+            "transforms": "features=int8",
+            "split": "train=0.5,test=0.5",
+        }
+    },
+    "edges": [
+        {
+            "type": ["user", "rates", "movie"],
+            "table": "lake/ratings",
+            "time": "at",
+            "time_split": "train,80%,test",
+            "reverse": "rated_by",
+        },
+        {"type": ["user", "tags", "movie"], "table": "lake/tags", "time": "at"},
+    ],
+    "output": "events",
+    "parts": 3,
+    "seed": 5,
+}
+"""From 0.2.0 on: types, times and a scaled feature."""
 
 
 def write_inputs():
@@ -42,17 +66,31 @@ def write_inputs():
         "split": np.where(ids % 2, "train", "test"),
     }
     write_deltalake("lake/vertices", pa.table(vertices))
+    for name, count in {"ratings": 300, "tags": 100}.items():
+        days = np.datetime64("2025-01-01", "us") + rng.permutation(count) * 300 // count * _DAY
+        ends = {"src": rng.integers(60, size=count), "dst": rng.zipf(1.5, count) % 30}
+        write_deltalake(f"lake/{name}", pa.table(ends | {"at": pa.array(days, _MOMENT)}))
 
 
 def write_output():
-    """Leave the published run `first`, and `crashed`, which died before its tables."""
+    """Leave the published run `first`, and `crashed`, which died before its tables.
+
+    `events` has the run `cut` and its refresh `renewed`, and `embedding` its users' saved rows.
+    """
+    from graphpipe.cli import main
     from graphpipe.spark.session import start_session
+    from graphpipe.training import Embedding
 
     spark = start_session()
     graphpipe.partition(spark, run_id="first", as_of="2026-01-01", **SETTINGS)
     crash = mock.patch("pyspark.sql.DataFrameWriter.save", side_effect=ZeroDivisionError)
     with crash, contextlib.suppress(ZeroDivisionError):
         graphpipe.partition(spark, run_id="crashed", as_of="2026-01-02", **SETTINGS)
+    run = graphpipe.partition(spark, run_id="cut", as_of="2026-01-01", **EVENTS)
+    main(["refresh", "events", "--from=cut", "--run-id=renewed", "--as-of=2026-01-02"])
+    users = Embedding(run, 2, "user")
+    users.weight.data[:] = users.weight.new(run.user_ids(range(60), "user").to_pylist())[:, None]
+    users.save("embedding")
 
 
 def arguments(function):
@@ -122,7 +160,7 @@ if __name__ == "__main__":
     write_output()
     stem = Path(sys.argv[1], graphpipe.__version__)
     with tarfile.open(f"{stem}.tar.xz", "w:xz") as archive:
-        for folder in ("lake", "output"):
+        for folder in ("lake", "output", "events", "embedding"):
             archive.add(folder, filter=anonymous)
     surface = {"names": names(), "flags": flags(), "settings": settings()}
     lines = [
