@@ -23,12 +23,14 @@ from graphpipe.format.layout import (
     table_folder,
     tables_folder,
 )
+from graphpipe.format.lease import Lease
 from graphpipe.format.names import checked_run_id
 from graphpipe.format.ownership import clear_rows
-from graphpipe.publish.lease import Lease
 from graphpipe.spark import sql
 from graphpipe.spark.executors import frame_of
+from graphpipe.storage.delta_tables import removed_files, snapshot
 from graphpipe.storage.location import Location
+from graphpipe.storage.removal import remove_where
 
 _WHOLE = [table for table in Table if table not in (Table.RUNS, *BY_TYPE)]
 _TRIES = 8
@@ -50,12 +52,22 @@ def table_names(output: Location) -> list[str]:
     return names
 
 
+def _of_runs(output: Location) -> list[str]:
+    """List the tables that are partitioned by run."""
+    folder = tables_folder(output)
+    return [*_WHOLE, *(kind.of(name) for kind in BY_TYPE for name in (folder / kind).names())]
+
+
 def tables_with_rows(output: Location, run_id: str, types: list[str] | None = None) -> list[str]:
     """List our tables that hold files of a run, whose node and edge `types` may be known."""
     folder = tables_folder(output)
-    typed = [kind.of(name) for kind in BY_TYPE for name in (folder / kind).names()]
-    names = [*_WHOLE, *(n for n in typed if types is None or n.partition("/")[2] in types)]
-    return [name for name in names if rows_folder(folder / name, run_id).exists()]
+    names = [n for n in _of_runs(output) if types is None or n.partition("/")[2] in ("", *types)]
+    return [
+        name
+        for name in names
+        if rows_folder(folder / name, run_id).exists()
+        or (has_commit(folder / name) and snapshot(folder / name).where(run_id=run_id).files)
+    ]
 
 
 def one_writer(output: Location) -> Lease:
@@ -123,6 +135,23 @@ def delete_rows(
         rows = f"run_id IN ({', '.join(map(sql.literal, run_ids))})"
         _commit(table, lambda: spark.sql(f"DELETE FROM {sql.delta_at(table)} WHERE {rows}"))
     return [left for run_id in run_ids for left in clear_rows(rows_folder(table, run_id))]
+
+
+def clear_scattered(output: Location) -> None:
+    """Delete the files of deleted rows that are in no run's folder.
+
+    Random prefixes and column mapping put them elsewhere, and then only the log knows them.
+    """
+    for table in filter(has_commit, (table_folder(output, name) for name in _of_runs(output))):
+        if all(name.startswith(("run_id=", "_", ".")) for name in table.names()):
+            continue
+        held = set(table.files())
+        for file in removed_files(table):
+            path = file.path.removeprefix(f"{table.path}/")
+            if path in held and not path.startswith("run_id="):
+                file.remove()
+                (file.parent / f".{file.name}.crc").remove()
+                remove_where(file.parent, lambda _: False)  # It goes if it is empty.
 
 
 def _commit(table: Location, change: Callable[[], object]) -> None:

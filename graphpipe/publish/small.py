@@ -13,16 +13,12 @@ from deltalake import DeltaTable
 from deltalake.transaction import AddAction
 
 from graphpipe.format.layout import has_commit, rows_folder
-from graphpipe.storage.delta_log import files_in, log_of
+from graphpipe.storage.delta_tables import LOG, opened, snapshot
 from graphpipe.storage.location import Location
 
 _MOST_BYTES = 2**26
 _PLAIN_WRITER = 2
 """The protocol of the tables as we make them. A platform may have added features."""
-
-
-def files_of_run(table: Location, run_id: str) -> list[Location]:
-    return [file for file in files_in(table) if file.parent == rows_folder(table, run_id)]
 
 
 def replace_small(table: Location, run_id: str, rows: pa.Table | str) -> bool:
@@ -31,16 +27,17 @@ def replace_small(table: Location, run_id: str, rows: pa.Table | str) -> bool:
     `rows` may be the id of a run whose rows to repeat.
     """
     with _opened(table, [] if isinstance(rows, str) else rows.column_names) as held:
-        files = files_of_run(table, rows) if held and isinstance(rows, str) else []
+        old = snapshot(table).where(run_id=rows).files if held and isinstance(rows, str) else []
+        files = [file.location for file in old]
         if not held or sum(file.size() or 0 for file in files) > _MOST_BYTES:
             return False
         actions = (
             [] if isinstance(rows, str) else [_add(table, run_id, rows.schema, rows.to_batches())]
         )
         for file in files:
-            with pq.ParquetFile(file.path) as old:
-                schema = pa.schema([own for own in old.schema_arrow if own.name != "run_id"])
-                actions.append(_add(table, run_id, schema, old.iter_batches(columns=schema.names)))
+            with pq.ParquetFile(file.path) as read:
+                schema = pa.schema([own for own in read.schema_arrow if own.name != "run_id"])
+                actions.append(_add(table, run_id, schema, read.iter_batches(columns=schema.names)))
         own = [("run_id", "=", run_id)]
         held.create_write_transaction(actions, "overwrite", held.schema(), ["run_id"], own)
     return True
@@ -61,8 +58,7 @@ def _opened(table: Location, columns: list[str]) -> Iterator[DeltaTable | None]:
     if not (table.is_local and has_commit(table)):
         yield None
         return
-    with log_of(table) as (uri, options), (table / "_delta_log").syncing_new_files():
-        held = DeltaTable(uri, storage_options=options)
+    with opened(table, to_write=True) as held, (table / LOG).syncing_new_files():
         has_columns = set(columns) <= {own.name for own in held.schema().fields}
         yield held if has_columns and held.protocol().min_writer_version <= _PLAIN_WRITER else None
 

@@ -1,15 +1,14 @@
 """The published runs, read without Spark."""
 
 import operator
-from datetime import UTC
 from typing import Any
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import TABLES, TO_OUTPUT, Table, has_commit, table_folder, tables_lost
-from graphpipe.storage.delta_log import files_in, read_small
+from graphpipe.storage.delta_tables import snapshot
 from graphpipe.storage.location import Location
 
-_TIMES = ("as_of", "published_at")
+_ORDER = operator.itemgetter("as_of", "published_at", "run_id")
 
 
 def published_runs(output: Location) -> list[dict[str, Any]]:
@@ -18,11 +17,7 @@ def published_runs(output: Location) -> list[dict[str, Any]]:
         if table.parent != output / TABLES and not (table.parent / TO_OUTPUT).exists():
             raise tables_lost(output)
         return []
-    rows = [
-        row | {name: row[name].replace(tzinfo=UTC) for name in _TIMES}
-        for row in read_small(files_in(table))
-    ]
-    return sorted(rows, key=operator.itemgetter(*_TIMES, "run_id"), reverse=True)
+    return sorted(snapshot(table).rows(), key=_ORDER, reverse=True)
 
 
 def published_ids(output: Location) -> list[str]:

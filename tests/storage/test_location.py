@@ -8,7 +8,7 @@ from pyarrow import fs
 
 from graphpipe import InputError
 from graphpipe.cli import main
-from graphpipe.publish.lease import Lease
+from graphpipe.format.lease import Lease
 from graphpipe.shards.files import PartWriter
 from graphpipe.storage import retries
 from graphpipe.storage.location import Location

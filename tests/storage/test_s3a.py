@@ -6,10 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 import pytest
+from botocore.credentials import Credentials, InstanceMetadataProvider
 
 from graphpipe import InputError
 from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.storage import access
+from graphpipe.storage.delta_tables import log_of
 from graphpipe.storage.location import Location
 from graphpipe.storage.stores import s3a
 from graphpipe.storage.stores.s3a import S3a
@@ -132,3 +134,43 @@ def test_a_sessions_settings_are_taken_up(spark):
     with settings(spark, given | {"fs.s3a.threads.max": "9"}), borrowed(spark):
         assert access.current().items() >= given.items()
         assert "fs.s3a.threads.max" not in engine_of(spark).store_settings()
+
+
+class Bucket(Recorder):
+    """Is in Stockholm, and refuses what is not signed."""
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.send_response_only(200 if "Authorization" in self.headers else 403)
+        self.send_header("x-amz-bucket-region", "eu-north-1")
+        self.send_header("Content-Length", 0)
+        self.end_headers()
+
+    do_HEAD = do_PUT = answer
+
+
+@pytest.fixture
+def bucket():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        access.adopt({access.S3_ENDPOINT: f"http://127.0.0.1:{server.server_port}"})
+        yield Location.parse("s3://lake/table")
+        server.shutdown()
+
+
+@pytest.mark.parametrize("region", ["", "us-west-2"])
+def test_deltalake_is_told_the_buckets_own_region(bucket, monkeypatch, region):
+    monkeypatch.setenv("AWS_REGION", region) if region else None
+    with log_of(bucket) as (_, options):
+        assert options["aws_region"] == "eu-north-1"
+
+
+def test_a_failed_look_up_of_credentials_is_made_again(bucket, monkeypatch):
+    found = [None]
+    monkeypatch.setattr(InstanceMetadataProvider, "load", lambda _: found[-1])
+    with pytest.raises(PermissionError, match="S3 refused"):
+        bucket.write_text("")
+    found.append(Credentials("k", "s"))
+    bucket.write_text("")
+    with log_of(bucket) as (_, options):
+        assert options["aws_access_key_id"] == "k"

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -12,9 +13,9 @@ from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.seaweed import free_ports
 from graphpipe.errors import BusyError, StorageError
-from graphpipe.publish.lease import Lease
+from graphpipe.format.lease import Lease
 from graphpipe.storage import location, retries
-from graphpipe.storage.delta_log import files_in, log_of, read_small
+from graphpipe.storage.delta_tables import log_of, snapshot
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
 from graphpipe.storage.stores import gcs, hdfs
@@ -133,13 +134,32 @@ def test_azure_may_keep_a_folder_as_a_blob(reach):
     assert not folder.exists()
 
 
+@pytest.mark.ci
+def test_an_upload_to_gcs_that_is_cut_short_commits_nothing(reach, monkeypatch):
+    (file := reach("gcs") / "LATEST").write_text("old")
+    monkeypatch.setattr(gcs.shutil, "copyfileobj", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        file.write_text("new")
+    assert (file.read_text(), file.parent.names()) == ("old", ["LATEST"])
+
+
+@pytest.mark.parametrize("name", ["a b", "a%41", "a#b"])
+def test_a_table_is_read_under_any_name(folder, tmp_path_factory, name):
+    write_deltalake(source := tmp_path_factory.mktemp("table"), pa.table({"id": [7]}))
+    DeltaTable(source).create_checkpoint()
+    for path in Location.parse(source).files():
+        with (folder / name / path).create() as stream:
+            stream.write((source / path).read_bytes())
+    assert snapshot(folder / name).rows() == [{"id": 7}]
+
+
 def test_deltalake_reaches_the_same_place(folder):
     if folder.kind == "gcs":
         pytest.skip("the emulator lacks the XML API, through which deltalake writes")
     with log_of(folder) as (uri, options):
         write_deltalake(uri, pa.table({"id": [7]}), storage_options=options)
         assert DeltaTable(uri, storage_options=options).version() == 0
-    assert read_small(files_in(folder)) == [{"id": 7}]
+    assert snapshot(folder).rows() == [{"id": 7}]
 
 
 @pytest.mark.parametrize("name", REMOTE)

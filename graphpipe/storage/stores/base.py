@@ -7,6 +7,7 @@ A call is made once, and may be made again. It fails with an `OSError`, of a kin
 import abc
 import contextlib
 import tempfile
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -76,6 +77,11 @@ class RemoteStore(Store):
 
     @abc.abstractmethod
     def upload(self, source: str, path: str) -> None: ...
+
+
+def draft_of(path: str) -> str:
+    """Name a new file beside this one, which then takes its place."""
+    return f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
 
 
 def prefix_of(folder: str) -> str:

@@ -1,7 +1,6 @@
 """This machine's filesystem, and whatever is mounted in it."""
 
 import contextlib
-import uuid
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
@@ -9,6 +8,7 @@ from pyarrow import fs
 
 from graphpipe.storage.retries import retried
 from graphpipe.storage.stores.arrow import ArrowStore
+from graphpipe.storage.stores.base import draft_of
 
 
 class Disk(ArrowStore):
@@ -21,7 +21,7 @@ class Disk(ArrowStore):
     def create(
         self, path: str, sync: Callable[[str], None] | None = None
     ) -> Iterator[pa.NativeFile]:
-        draft = f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        draft = draft_of(path)
         try:
             with retried(self._begin, draft) as stream:
                 yield stream

@@ -1,5 +1,6 @@
 """Google Cloud Storage, with Google's application default credentials."""
 
+import contextlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from pyarrow import fs
 
 from graphpipe.storage.access import GCS_ENDPOINT
 from graphpipe.storage.stores.arrow import ArrowStore
-from graphpipe.storage.stores.base import FOLDER, Info, RemoteStore
+from graphpipe.storage.stores.base import FOLDER, Info, RemoteStore, draft_of
 
 _PIECE_BYTES = 2**24
 _PATIENCE = timedelta(seconds=5)
@@ -37,9 +38,15 @@ class Gcs(ArrowStore, RemoteStore):
         return {name.split("/")[0]: FOLDER if "/" in name else own for name, own in found.items()}
 
     def upload(self, source: str, path: str) -> None:
-        whole = self._bucket + path
-        with open(source, "rb") as data, self._filesystem.open_output_stream(whole, None) as file:
-            shutil.copyfileobj(data, file, _PIECE_BYTES)
+        """Arrow commits what it has of an upload that is cut short, so that goes to a draft."""
+        draft = self._bucket + draft_of(path)
+        try:
+            with open(source, "rb") as data, self._filesystem.open_output_stream(draft, None) as to:
+                shutil.copyfileobj(data, to, _PIECE_BYTES)
+            self._filesystem.copy_file(draft, self._bucket + path)
+        finally:
+            with contextlib.suppress(OSError):
+                self._filesystem.delete_file(draft)
 
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         options = (

@@ -6,13 +6,12 @@ Arrow's would not do: it deletes a file before it replaces it, and takes any err
 import contextlib
 import re
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 
 from hdfs_native import Client, FileStatus
 
 from graphpipe.errors import InputError
-from graphpipe.storage.stores.base import FOLDER, Info, OpenFile, RemoteStore, below
+from graphpipe.storage.stores.base import FOLDER, Info, OpenFile, RemoteStore, below, draft_of
 
 _PIECE_BYTES = 2**24
 _PATIENCE = {"dfs.client.failover.max.attempts": "3"}
@@ -81,7 +80,7 @@ class Hdfs(RemoteStore):
 
     @_as_os_errors()
     def upload(self, source: str, path: str) -> None:
-        draft = f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        draft = draft_of(path)
         try:
             with open(source, "rb") as data, self._client.create(draft) as file:
                 shutil.copyfileobj(data, file, _PIECE_BYTES)

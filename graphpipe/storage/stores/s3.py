@@ -41,6 +41,9 @@ class S3(RemoteStore):
         self._writing, self._reading = self._s3a.encryption()
         self._lock, self._renewal = threading.Lock(), 0.0
         self._clients: dict[int, Any] = {}
+        self._lacks_keys = False
+        """None were found, which a public bucket allows. But the look-up may just have failed."""
+        self._region: str | None = None
 
     def _client(self, attempts: int) -> Any:
         with self._lock:
@@ -51,9 +54,17 @@ class S3(RemoteStore):
                 self._clients[attempts] = self._new_client(attempts)
             return self._clients[attempts]
 
+    def _finds_keys_now(self) -> bool:
+        if not self._lacks_keys:
+            return False
+        self._renewal = 0
+        self._client(1)
+        return not self._lacks_keys
+
     def _new_client(self, attempts: int) -> Any:
         s3a = self._s3a
         signed = not s3a.is_anonymous and self._session.get_credentials()
+        self._lacks_keys = not (signed or s3a.is_anonymous)
         config = Config(
             signature_version=None if signed else botocore.UNSIGNED,
             s3={"addressing_style": "path"} if s3a.by_path else None,
@@ -78,6 +89,7 @@ class S3(RemoteStore):
             error = answered.response
             code, status = error["Error"].get("Code"), error["ResponseMetadata"]["HTTPStatusCode"]
             status = 500 if code in _MAY_PASS else 400 if code == "NoSuchBucket" else status
+            status = 500 if status in (401, 403) and self._finds_keys_now() else status
             raise http_error(status, f"S3 refused {place}: {failure}") from None
         except (ParamValidationError, ValueError) as error:
             raise PermissionError(f"Cannot ask S3 for {place}: {error}") from None
@@ -153,7 +165,20 @@ class S3(RemoteStore):
 
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         with self._reaching(path):
-            return f"s3://{self._bucket}{path}", self._s3a.deltalake_options(self._session)
+            self._finds_keys_now()
+            self._region = self._region or self._ask_region()
+            options = self._s3a.deltalake_options(self._session, self._region)
+            return f"s3://{self._bucket}{path}", options
+
+    def _ask_region(self) -> str:
+        """deltalake follows no redirect. Even a refusal names the bucket's region."""
+        try:
+            answer = self._client(1).head_bucket(Bucket=self._bucket)
+        except ClientError as error:
+            if (answer := error.response)["ResponseMetadata"]["HTTPStatusCode"] in (429, 500, 503):
+                raise
+        named = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        return str(named or self._s3a.region or access.ANY_REGION)
 
 
 def _add_md5(request: Any, **_: Any) -> None:

@@ -99,17 +99,19 @@ class S3a:
             ).decode()
         return writing, {}
 
-    def deltalake_options(self, session: boto3.Session) -> dict[str, str]:
+    def deltalake_options(self, session: boto3.Session, region: str) -> dict[str, str]:
         (writing, reading), endpoint = self.encryption(), self.endpoint or ""
         options = {
             "endpoint_url": endpoint,
-            "region": self.region or (endpoint and access.ANY_REGION),
+            "region": region,
             "allow_http": str(endpoint.startswith("http:")).lower(),
             "server_side_encryption": "sse-c" if reading else writing.get("ServerSideEncryption"),
             "sse_kms_key_id": writing.get("SSEKMSKeyId"),
             "sse_customer_key_base64": self._own["encryption.key"] if reading else None,
         }
-        if found := session.get_credentials():
+        if self.is_anonymous or not (found := session.get_credentials()):
+            options["skip_signature"] = "true"
+        else:
             names = "access_key_id", "secret_access_key", "session_token"
             options |= zip(names, found.get_frozen_credentials(), strict=False)
         return {f"aws_{name}": value for name, value in options.items() if value}
