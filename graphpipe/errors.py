@@ -27,6 +27,10 @@ class BusyError(GraphpipeError):
     """Another process holds the run."""
 
 
+class DiskFullError(GraphpipeError):
+    """A disk or a quota has run out."""
+
+
 class StorageError(GraphpipeError, OSError):
     """Storage or the network went on failing. The same command may work later."""
 

@@ -1,5 +1,7 @@
 """Limits of size. They come from packing a vertex, its part and its type into one int64."""
 
+from datetime import timedelta
+
 from graphpipe.errors import InputError
 
 ID_BITS = 40
@@ -17,12 +19,16 @@ MAX_TYPES = 1 << TYPE_BITS
 MAX_SPLITS = 64
 MAX_CLASSES = 100_000
 """Of a label that is text, and of a feature that is a category."""
+FLOAT32_MAX = 3.4028234663852886e38
+"""Trainers take features as float32."""
 MAX_LANDMARKS = 256
 MAX_EDGES = 1 << (ID_BITS - 2)
 MAX_VERTICES = 1 << (ID_BITS - 3)
 """Ids must also number four nets per vertex, or the edges between hubs, in uneven blocks."""
 MAX_BLOCK_ROWS = (1 << 31) - 1
 """Within a block, the positions of vertices, arcs and ids are int32."""
+MOST_AHEAD = timedelta(days=1)
+"""A run may stand for a little later than now, as for a local date east of UTC."""
 
 
 def require_at_most(count: int, most: int, what: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from graphpipe.errors import GraphpipeError
 from graphpipe.importing.options import ImportOptions
 from graphpipe.settings.models import (
+    GATES,
     PLAIN_EDGES,
     PLAIN_NODES,
     Model,
@@ -22,7 +23,7 @@ _INTERRUPTED = 130
 _OF_RUNS = {
     *("parts", "method", "assignment", "assignment_where", "previous", "edge_table"),
     *("catalog_schema", "run_id", "as_of", "no_publish"),
-    *(n for n in Settings.model_fields if n.startswith("max_")),
+    *GATES,
 }
 """The flags that mean nothing to a command that makes no run."""
 _OF_SHARDS = {"output", "tables", "analytics", "landmarks", "pagerank_error"}
@@ -108,7 +109,11 @@ def _parser() -> argparse.ArgumentParser:
     which = prune.add_mutually_exclusive_group(required=True)
     which.add_argument("--keep", metavar="N", type=int, help="The published runs to keep.")
     which.add_argument("--run-id", metavar="ID", help="Remove just this run.")
-    prune.add_argument("--force", action="store_true", help="Even if that run is the latest.")
+    prune.add_argument(
+        "--force",
+        action="store_true",
+        help="Even a run that is open and, with --run-id, the latest.",
+    )
     prune.add_argument(
         "--wait-days",
         metavar="X",

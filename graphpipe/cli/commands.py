@@ -11,16 +11,16 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.errors import DiskFullError, GraphpipeError, InputError
 from graphpipe.format.layout import check_is_output, latest_run_id, tables_folder
 from graphpipe.format.manifest import read_manifest, resolve_run_id
+from graphpipe.format.names import checked_run_id
 from graphpipe.importing.options import ImportOptions
 from graphpipe.report.summary import left_alone, publication, statistics_summary, summary
 from graphpipe.settings.config import load_settings, read_config, validated
 from graphpipe.settings.models import Places, Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.settings.schema import Schema
-from graphpipe.storage import access
 from graphpipe.storage.location import Location
 
 if TYPE_CHECKING:
@@ -209,9 +209,9 @@ def demo(folder: str) -> None:
 
 
 def publish(output: str, run_id: str, force: bool) -> None:
+    from graphpipe.format.lease import Lease
     from graphpipe.publish import gates
     from graphpipe.publish.attempts import Attempt
-    from graphpipe.publish.lease import Lease
     from graphpipe.publish.review import gates_of, review
     from graphpipe.publish.runs import publish as publish_run
     from graphpipe.reading.published import published_runs
@@ -243,37 +243,50 @@ def runs(output: str, json: bool) -> None:
 
 
 def prune(output: str, keep: int | None, wait_days: float, run_id: str | None, force: bool) -> None:
+    from graphpipe.publish import retention
     from graphpipe.publish.prune import prune as prune_runs
     from graphpipe.publish.prune import prune_run
 
     if (keep is not None and keep < 1) or not 0 <= wait_days <= timedelta.max.days:
         raise InputError("--keep must be at least 1, and --wait-days at least 0.")
-    if force and run_id is None:
-        raise InputError("--force goes with --run-id. With --keep, the latest run always stays.")
-    folder = Location.parse(output)
-    with _writing_to(output) as spark:
+    folder, wait = Location.parse(output), timedelta(days=wait_days)
+    if retention.is_full(folder):  # Before Spark starts, since that may need the same disk.
         check_is_output(folder)
-        if keep is None:
-            pruned = prune_run(spark, folder, run_id or "", force)
-        else:
-            pruned = prune_runs(spark, folder, keep, timedelta(days=wait_days))
-        latest = latest_run_id(folder)
+        if keep is not None:
+            retention.make_room(folder, retention.unwanted(folder, keep, wait), force)
+        elif run_id and (force or not retention.is_latest(folder, run_id)):
+            retention.make_room(folder, {checked_run_id(run_id)}, force)
+    try:
+        with _writing_to(output) as spark:
+            check_is_output(folder)
+            if keep is None:
+                pruned = prune_run(spark, folder, run_id or "", force)
+            else:
+                pruned = prune_runs(spark, folder, keep, wait, force)
+            latest = latest_run_id(folder)
+    except DiskFullError:
+        raise DiskFullError(
+            f"The disk of {folder}, or of spark.local.dir, is too full for prune to finish. Lower "
+            "--keep or --wait-days, or free a few megabytes there, and run it again."
+        ) from None
     done = (
         f"Removed {', '.join(pruned.run_ids)}." if pruned.run_ids else "There is nothing to remove."
     )
+    read = [f"Kept {name}, which is open in {reader}." for name, reader in pruned.read.items()]
     now = f"LATEST is {latest}." if latest else "No run is published."
-    print("\n".join([*left_alone(pruned.left), done, *[now] * force]))
+    print("\n".join([*left_alone(pruned.left), *read, done, *[now] * force]))
 
 
 def verify(output: str, run_id: str | None) -> None:
     from graphpipe.reading.verify import find_faults
 
     folder = Location.parse(output)
-    if folder.root and "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit may hold the keys.
-        from graphpipe.spark.classic import submitted_store_settings
+    with contextlib.ExitStack() as stack:
+        if "PYSPARK_GATEWAY_PORT" in os.environ:
+            from graphpipe.spark.classic import submitted
 
-        access.adopt(submitted_store_settings())
-    manifest, faults = find_faults(folder, name := resolve_run_id(folder, run_id))
+            stack.enter_context(submitted())
+        manifest, faults = find_faults(folder, name := resolve_run_id(folder, run_id))
     if faults:
         closing = "Restore these files, or run the job again under a new --run-id."
         raise GraphpipeError("\n".join([f"Run {name} is damaged.", *faults, closing]))

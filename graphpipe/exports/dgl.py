@@ -22,6 +22,7 @@ from graphpipe.format.manifest import Manifest, TypeEntry
 from graphpipe.format.metrics import imbalance
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.files import PartFiles
+from graphpipe.reading.marks import mark
 from graphpipe.reading.types import Types
 from graphpipe.storage.location import Location
 
@@ -56,6 +57,7 @@ class _Run:
 
 def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[str]:
     """Return notes for the user. `metadata.json` is written last."""
+    _held = mark(output, manifest["run_id"])
     run = _Run(layout.run_folder(output, manifest["run_id"]), manifest)
     nodes = {name: own for name, own in run.types.nodes.items() if own["count"]}
     edges = {name: own for name, own in run.types.edges.items() if own["count"]}

@@ -23,6 +23,11 @@ def lacks_training_split(splits: list[str]) -> bool:
     return TRAIN not in splits and not {name.lower() for name in splits} <= _FOR_HOLDING_OUT
 
 
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    missing = np.isnan(labels) if labels.dtype.kind == "f" else labels == MISSING_CLASS
+    return np.asarray(~missing.all(axis=tuple(range(1, labels.ndim))))
+
+
 def feature_column(number: int) -> str:
     return f"feature_{number}"
 

@@ -15,7 +15,9 @@ SIDES = ("in", "out")
 SHARDS, TABLES, ANALYTICS = "shards", "tables", "analytics"
 TO_TABLES, TO_OUTPUT = "_tables.json", "_output.json"
 """The `Link`s between an output and the folder of its tables, if they are apart."""
-WORK, ATTEMPTS, LOCKS = "_work", "_attempts", "_locks"
+WORK, ATTEMPTS, LOCKS, READERS = "_work", "_attempts", "_locks", "_readers"
+PRIVATE = (SHARDS, WORK, ATTEMPTS, LOCKS, READERS)
+"""The folders whose entries each belong to a run."""
 REPORT = "report.html"
 ARRAY = ".npy"
 

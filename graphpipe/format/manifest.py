@@ -70,6 +70,7 @@ class EdgeEntry(TypeEntry):
     dst: str
     undirected: bool
     reverse_of: str | None
+    same_rows_as: NotRequired[list[str]]
     label: NotRequired[LabelEntry]
     time: NotRequired[TimeEntry]
 

@@ -18,7 +18,9 @@ _BY_SPARK = (
     rf"\.?(part-\d+-{_UUID}[-.][\w.]*parquet|_SUCCESS)(\.crc)?"
     rf"|part-\d+-tid-\d+-{_UUID}[-\w.]*parquet|_(started_|committed_(vacuum)?)\d+"  # Databricks.
 )
-_ARRAYS = "mirrors|hubs|label|indptr|indices|hub_rows|hub_pieces|in_degree|out_degree"
+_ARRAYS = (
+    "mirrors|hubs|label|indptr|indices|hub_rows|hub_pieces|in_degree|out_degree|time|time_order"
+)
 _IN_TYPE = rf"ids\.parquet|({_ARRAYS})\.npy|{_DRAFT}|(features|splits)/([^/]+\.npy|{_DRAFT})?"
 _IN_RUN = re.compile(
     rf"report\.html|{_DRAFT}|part-\d{{5}}/((nodes|edges)/({_TYPE}/({_IN_TYPE})?)?)?"

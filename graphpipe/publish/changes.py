@@ -4,15 +4,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphpipe.format.manifest import Manifest
+from graphpipe.settings.recorded import recorded_settings
 
 _EXAMPLES = 5
 
 
 def schema_changes(old: Manifest, new: Manifest) -> list[str]:
-    """Return a sentence for each change of a type, a feature or a label."""
+    """Return a sentence for each change of a type, a feature, a label or the splits."""
     found = [*_of_types(old["node_types"], new["node_types"], "node")]
     found += _of_types(old["edge_types"], new["edge_types"], "edge")
-    return found
+    return found + _of_draws(old, new)
+
+
+def _of_draws(old: Manifest, new: Manifest) -> list[str]:
+    before, now = (recorded_settings(run) for run in (old, new))
+    drawn = any(isinstance(own["split"], dict) for own in (*now["edges"], *now["nodes"].values()))
+    words = (
+        f"The splits were drawn with --split-seed {before['split_seed']} and now with "
+        f"{now['split_seed']}, so what was trained on may now be tested on."
+    )
+    return [words] * (drawn and before["split_seed"] != now["split_seed"])
 
 
 def _of_types(old: Mapping[str, Any], new: Mapping[str, Any], kind: str) -> Iterator[str]:
@@ -45,8 +56,9 @@ def _of_features(old: Mapping[str, Any], new: Mapping[str, Any], owner: str) -> 
         if _form(old[name]) != _form(new[name]):
             yield f"The feature {name} of {owner} was {_form(old[name])} and is {_form(new[name])}."
         elif (was := old[name].get("transform", {})) != (now := new[name].get("transform", {})):
-            refitted = was.get("steps") == now.get("steps")
-            how = "was fitted anew, which --previous avoids" if refitted else "has other steps"
+            how = "has new categories" if "categories" in now else "was fitted anew"
+            same = was.get("steps") == now.get("steps")
+            how = f"{how}, which --previous avoids" if same else "has other steps"
             yield f"The transform of the feature {name} of {owner} {how}."
     if shared != [name for name in old if name in new]:
         yield f"The features of {owner} are in another order: {', '.join(new)}."
@@ -76,5 +88,4 @@ def _of_label(
             for words, names in kinds.items()
             if names
         ]
-        remedy = " With --previous, classes keep their numbers." * bool(moved)
-        yield f"{label} has other classes: {'; '.join(counts)}.{remedy}"
+        yield f"{label} has other classes: {'; '.join(counts)}."

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphpipe.errors import GateError
+from graphpipe.format.manifest import Manifest, TypeEntry
 from graphpipe.settings.models import Settings
+from graphpipe.settings.recorded import is_same_job
 from graphpipe.storage.location import Location
 
 _CHANGES = {
@@ -13,7 +15,7 @@ _CHANGES = {
     "max_edge_change": "edges",
     "max_message_change": "messages",
 }
-GATES = {"max_imbalance", "max_messages", "max_schema_changes", *_CHANGES}
+_MOST_FALL = 0.25
 
 
 def failures(
@@ -51,6 +53,25 @@ def failures(
     if (most := settings.max_schema_changes) is not None and len(changes) > most:
         found.append(f"--max-schema-changes {most}: there are {len(changes)}. {' '.join(changes)}")
     return found
+
+
+def falls(settings: Settings, last: Manifest, run: Manifest) -> list[str]:
+    """The gate that is on by default. An upstream load that failed leaves a table part empty."""
+    replaced = settings.max_vertex_change is not None or settings.max_edge_change is not None
+    if replaced or not is_same_job(last, run):
+        return []
+    groups: dict[str, tuple[Mapping[str, TypeEntry], Mapping[str, TypeEntry]]] = {
+        "vertices": (last["node_types"], run["node_types"]),
+        "edges": (last["edge_types"], run["edge_types"]),
+    }
+    return [
+        f"the default limit of {_MOST_FALL:.0%}: the {noun} of {name} fell by {1 - new / old:.1%}, "
+        f"from {old:,} in the run {last['run_id']} to {new:,}. --max-edge-change or "
+        "--max-vertex-change replaces that limit."
+        for noun, (before, now) in groups.items()
+        for name in now
+        if (new := now[name]["count"]) < (1 - _MOST_FALL) * (old := before[name]["count"])
+    ]
 
 
 def refusal(output: Location, run_id: str, reasons: list[str]) -> GateError:

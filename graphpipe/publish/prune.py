@@ -2,24 +2,21 @@
 
 import contextlib
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import BusyError, InputError
-from graphpipe.format import layout, ownership
+from graphpipe.format import layout, lease, ownership
 from graphpipe.format.manifest import find_manifest
 from graphpipe.format.names import checked_run_id, is_run_id, is_scratch
-from graphpipe.publish import attempts, lease
+from graphpipe.publish import attempts
 from graphpipe.publish.attempts import Attempt
-from graphpipe.publish.delta import delete_rows, one_writer, tables_with_rows
-from graphpipe.reading.published import published_ids, published_runs
+from graphpipe.publish.delta import clear_scattered, delete_rows, one_writer, tables_with_rows
+from graphpipe.publish.retention import PATIENCE, is_latest, reader_of, unwanted, worked_on
+from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
-
-_SILENT_SECONDS = 3600
-"""Deleting a job's files is graver than refusing one, so pruning is slower to presume it dead."""
 
 
 @dataclass(frozen=True)
@@ -27,84 +24,71 @@ class Pruned:
     run_ids: list[str]
     left: list[Location]
     """What lies among our files, and cannot be shown to be ours."""
+    read: dict[str, lease.Holder] = field(default_factory=dict)
+    """The runs that stay only because they are open, each with one of its readers."""
 
 
-def prune(spark: SparkSession, output: Location, keep: int, wait: timedelta) -> Pruned:
+def prune(
+    spark: SparkSession, output: Location, keep: int, wait: timedelta, force: bool = False
+) -> Pruned:
     with contextlib.ExitStack() as stack:
         held = set()
-        for name in sorted({*_unwanted(output, keep, wait), *_leased(output)}):
+        for name in sorted({*unwanted(output, keep, wait), *_named_in(output, layout.LOCKS)}):
             with contextlib.suppress(BusyError):  # Taking a lease also clears away dead ones.
-                stack.enter_context(lease.Lease(output, name, True, _SILENT_SECONDS))
+                stack.enter_context(lease.Lease(output, name, True, PATIENCE))
                 held.add(name)
-        with one_writer(output):
+        with one_writer(output) as turn:
             # A job may have finished, or have chosen its start, since the first look.
-            names = sorted(held and held & set(_unwanted(output, keep, wait)))
-            records, left = _withdraw(spark, output, list(filter(is_run_id, names)))
+            names = sorted(held and held & unwanted(output, keep, wait))
+            readers = {} if force else {n: reader_of(output, n, turn.taken) for n in names}
+            read = {name: reader for name, reader in readers.items() if reader}
+            records, left = _withdraw(
+                spark, output, [n for n in names if is_run_id(n) and n not in read]
+            )
+            _clear_dead_marks(output, turn.taken)
         left += _delete(output, records)
         for name in filter(is_scratch, names):
             left += ownership.clear_work(output / layout.WORK / name)
-    return Pruned([record.run_id for record in records], [*left, *_strangers(output, left)])
+    return Pruned([record.run_id for record in records], [*left, *_strangers(output, left)], read)
 
 
 def prune_run(spark: SparkSession, output: Location, run_id: str, force: bool) -> Pruned:
-    with lease.Lease(output, checked_run_id(run_id), True, _SILENT_SECONDS):
-        with one_writer(output):
+    forced = f"graphpipe prune {shlex.quote(str(output))} --run-id {run_id} --force"
+    with lease.Lease(output, checked_run_id(run_id), True, PATIENCE):
+        with one_writer(output) as turn:
             published = published_ids(output)
             begun = Attempt.find(output, run_id)
             if not (run_id in published or begun or find_manifest(output, run_id)):
                 raise InputError(
                     f"{output} has no run {run_id!r}. `graphpipe runs` lists those that it has."
                 )
-            if run_id in (*published[:1], layout.latest_run_id(output)):
+            if is_latest(output, run_id):
                 others = [name for name in published if name != run_id]
                 if not force:
                     raise InputError(
-                        f"{run_id} is the latest run, so trainers may be reading it. To remove it "
-                        f"and leave {others[0] if others else 'no run'} as LATEST: graphpipe prune "
-                        f"{shlex.quote(str(output))} --run-id {run_id} --force"
+                        f"{run_id} is the latest run. To remove it and leave "
+                        f"{others[0] if others else 'no run'} as LATEST: {forced}"
                     )
                 layout.set_latest(output, others[0] if others else None)
+            if not force and (reader := reader_of(output, run_id, turn.taken)):
+                raise InputError(
+                    f"{run_id} is open in {reader}. Wait for that, or let it fail with: {forced}"
+                )
             records, left = _withdraw(spark, output, [run_id])
         return Pruned([run_id], left + _delete(output, records))
 
 
-def _leased(output: Location) -> set[str]:
-    names = map(lease.leased_name, (output / layout.LOCKS).names())
+def _clear_dead_marks(output: Location, now: float) -> None:
+    for name in _named_in(output, layout.READERS):
+        for file, reader in lease.holders(output / layout.READERS, name, now, PATIENCE):
+            if not reader:
+                file.remove()
+
+
+def _named_in(output: Location, folder: str) -> set[str]:
+    """Return the names that have a lease, or a mark."""
+    names = map(lease.leased_name, (output / folder).names())
     return {name for name in names if name and (is_run_id(name) or is_scratch(name))}
-
-
-def _worked_on(output: Location) -> set[str]:
-    """Return the names of the work folders that show by themselves that a job made them."""
-    work = output / layout.WORK
-    return {
-        name
-        for name in work.names()
-        if is_scratch(name) or (is_run_id(name) and ownership.has_work(work / name))
-    }
-
-
-def _unwanted(output: Location, keep: int, wait: timedelta) -> Iterator[str]:
-    """Yield the names that may go, unless a job holds them."""
-    begun = attempts.all_attempts(output)  # First, since a record goes once its run is published.
-    rows = published_runs(output)
-    published = [row["run_id"] for row in rows]
-    last_published = max((row["published_at"] for row in rows), default=None)
-    complete = set(layout.complete_run_ids(output))
-
-    needed = {*published[:keep], layout.latest_run_id(output)}
-    for name, attempt in begun.items():
-        if name in published or attempt.state == "pruning":
-            continue
-        superseded = last_published is not None and last_published > attempt.updated
-        if attempt.state == "refused" and superseded:
-            continue
-        waits = attempt.state != "running" or name in complete
-        if waits and datetime.now(UTC) - attempt.updated < wait:
-            needed.add(name)
-        if attempt.previous and name not in complete:
-            needed.add(attempt.previous["run_id"])
-    needed |= complete - {*published, *begun}  # Nothing says that these failed.
-    yield from {*published, *begun, *_worked_on(output)} - needed
 
 
 def _withdraw(
@@ -127,6 +111,8 @@ def _withdraw(
             holders.setdefault(table, []).append(record.run_id)
     for table, own in holders.items():
         left += delete_rows(spark, output, table, own)
+    if records:
+        clear_scattered(output)
     return records, left
 
 
@@ -136,17 +122,18 @@ def _delete(output: Location, records: list[Attempt]) -> list[Location]:
         left += ownership.clear_shards(layout.run_folder(output, record.run_id), record.spared)
         for folder in {layout.work_folder(output, w, record.run_id) for w in (None, record.work)}:
             left += ownership.clear_work(folder)
+        for name in (output / layout.READERS).names():
+            if lease.leased_name(name) == record.run_id:
+                (output / layout.READERS / name).remove()
         attempts.forget(output, record.run_id)
     return left
 
 
 def _strangers(output: Location, named: list[Location]) -> list[Location]:
     """List what stands where runs do, and belongs to none that has a record."""
-    folders = [
-        output / name for name in (layout.SHARDS, layout.WORK, layout.ATTEMPTS, layout.LOCKS)
-    ]
+    folders = [output / name for name in layout.PRIVATE]
     found = [folder / name for folder in folders for name in folder.names()]
-    known = {*attempts.all_attempts(output), *_leased(output), *_worked_on(output)}
+    known = {*attempts.all_attempts(output), *_named_in(output, layout.LOCKS), *worked_on(output)}
     known |= set(published_ids(output))
     return [
         entry

@@ -9,11 +9,13 @@ from pyspark.sql import functions as F
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table, latest_run_id, set_latest, table_folder
 from graphpipe.format.manifest import Manifest
+from graphpipe.limits import MOST_AHEAD
 from graphpipe.publish import attempts
 from graphpipe.publish.catalog import Catalog
 from graphpipe.publish.delta import one_writer, read_table, replace_rows, small_frame, table_names
+from graphpipe.publish.order import standing
 from graphpipe.publish.small import append_small
-from graphpipe.reading.published import published_ids
+from graphpipe.reading.published import published_ids, published_runs
 from graphpipe.storage.location import Location
 
 _METRICS = {
@@ -38,11 +40,17 @@ def publish(
 ) -> str:
     """Return the latest run's id. Safe to repeat from any point at which it was interrupted."""
     with one_writer(output):
-        if (run_id := manifest["run_id"]) not in (published := published_ids(output)):
+        run_id, earlier = manifest["run_id"], published_runs(output)
+        if run_id not in (published := [own["run_id"] for own in earlier]):
+            if (as_of := standing(output, manifest, earlier)) > datetime.now(UTC) + MOST_AHEAD:
+                raise InputError(
+                    f"The run {run_id} stands for {as_of:%Y-%m-%d}, so no good run could follow it "
+                    "as LATEST. Run the job again, with an --as-of up to now."
+                )
             row = {
                 **manifest,
                 **manifest["metrics"],
-                "as_of": datetime.fromisoformat(manifest["as_of"]),
+                "as_of": as_of,
                 "published_at": datetime.now(UTC),
                 "method": manifest["settings"]["method"],
             }

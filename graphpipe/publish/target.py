@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import BusyError, InputError
 from graphpipe.format.layout import LOCKS, WORK, has_commit
+from graphpipe.format.lease import Lease
 from graphpipe.format.names import is_scratch
 from graphpipe.format.ownership import clear_work
 from graphpipe.publish.delta import (
@@ -16,7 +17,6 @@ from graphpipe.publish.delta import (
     overwriting,
     replace_table,
 )
-from graphpipe.publish.lease import Lease
 from graphpipe.spark import sql
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.storage.location import Location

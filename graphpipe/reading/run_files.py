@@ -8,6 +8,7 @@ from graphpipe.errors import DamageError, InputError
 from graphpipe.format import layout
 from graphpipe.format.manifest import read_checked, resolve_run_id
 from graphpipe.reading.files import PartFiles
+from graphpipe.reading.marks import mark
 from graphpipe.reading.types import Types
 from graphpipe.storage.location import Location
 
@@ -19,6 +20,10 @@ class RunFiles:
         """`verify` checks the parts that are on this machine now, and others as they are used."""
         self.output, self._cache, self._thorough = output, cache, verify
         self._run_id = resolve_run_id(output, run_id)
+        self._mark = mark(output, self._run_id)
+        while not layout.manifest_file(output, self._run_id).exists():  # A prune came first.
+            self._run_id = resolve_run_id(output, run_id)
+            self._mark = mark(output, self._run_id)
         self.manifest, as_written = read_checked(output, self._run_id)
         self.types = Types(self.manifest)
         self._opened: dict[int, PartFiles] = {}
@@ -43,6 +48,7 @@ class RunFiles:
                 self.types,
                 self._cache,
                 self._thorough,
+                self._mark,
             )
         return self._opened[number]
 

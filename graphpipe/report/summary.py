@@ -100,7 +100,7 @@ def publication(output: Location, run_id: str, latest: str | None) -> str:
         return f"To publish it: graphpipe publish {shlex.quote(str(output))} --run-id {run_id}"
     if latest == run_id:
         return f"Run {run_id} is published, and is LATEST."
-    return f"Run {run_id} is published, but LATEST is {latest}, which stands for a later time."
+    return f"Run {run_id} is published, but LATEST is {latest}, for its later time or cut."
 
 
 def duration(seconds: float) -> str:

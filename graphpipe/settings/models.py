@@ -10,7 +10,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from graphpipe.format.names import checked_run_id
-from graphpipe.limits import BLOCK_EDGES, MAX_LANDMARKS, MAX_PARTS, MAX_SPLITS
+from graphpipe.limits import (
+    BLOCK_EDGES,
+    FLOAT32_MAX,
+    MAX_LANDMARKS,
+    MAX_PARTS,
+    MAX_SPLITS,
+    MOST_AHEAD,
+)
 from graphpipe.settings.timeline import check_cuts
 from graphpipe.storage.uris import without_credentials
 
@@ -71,6 +78,12 @@ def _moment(value: Any) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except OverflowError:
         raise ValueError("give a year from 1 to 9999") from None
+
+
+def _not_ahead(moment: datetime) -> datetime:
+    if moment - datetime.now(UTC) > MOST_AHEAD:
+        raise ValueError("it is over a day in the future. Give a time up to now")
+    return moment
 
 
 def _hub_degree(value: Any) -> Any:
@@ -169,6 +182,8 @@ Table = Annotated[
     PlainSerializer(lambda table: table if isinstance(table, str) else "<DataFrame>"),
 ]
 Folder = Annotated[str, BeforeValidator(_path), AfterValidator(_folder)]
+Moment = Annotated[datetime, BeforeValidator(_moment), AfterValidator(_not_ahead)]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Version = Annotated[int, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(split_names)]
 Share = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_share)]
@@ -206,7 +221,12 @@ class EdgeSource(Source):
     reverse: TypeName | None = None
     merge: Literal["sum", "mean", "min", "max"] | None = None
     time: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_split: Annotated[list[str] | None, BeforeValidator(_timeline)] = None
+
+    @property
+    def name(self) -> str:
+        return "__".join(self.type)
 
     @property
     def has_attributes(self) -> bool:
@@ -228,9 +248,10 @@ class Settings(Model):
     run_id: Annotated[str, AfterValidator(checked_run_id)] | None = option(
         None, "ID", "The run's name. By default it comes from the fingerprint."
     )
-    as_of: Annotated[datetime, BeforeValidator(_moment)] | None = option(
+    as_of: Moment | None = option(
         None, "TIME", "The moment the run stands for, in ISO 8601; UTC if no zone. By default, now."
     )
+    read_at: Moment | None = option(None, "TIME", "Read each table as it was then.")
     no_publish: bool = option(False, "", "Stop when the run is complete.")
     undirected: bool = option(
         False, "", "Within a node type, store each distinct pair once in each direction."
@@ -248,7 +269,9 @@ class Settings(Model):
         0.05, "X", "How far a part may exceed the mean.", ge=0, allow_inf_nan=False
     )
     balance: Annotated[Names, Field(min_length=1)] | None = option(
-        None, "LIST", "Any of vertices, edges, train and node types. By default, the first three."
+        None,
+        "LIST",
+        "Any of vertices, edges, train and node types. By default, all that can be.",
     )
     driver_edges: int = option(
         5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
@@ -256,7 +279,8 @@ class Settings(Model):
     block_edges: int = option(
         BLOCK_EDGES, "N", "About the most edges that a task holds at once.", ge=100, le=10**8
     )
-    seed: int = option(0, "N", "Seeds every random choice.", ge=-(2**63), lt=2**63)
+    seed: Seed = option(0, "N", "Seeds the cut.")
+    split_seed: Seed = option(0, "N", "Draws the splits that are given as ratios.")
     previous: Annotated[str, AfterValidator(_previous)] | None = option(
         None, "RUN|latest", "Start from that run's parts, so that few vertices move."
     )
@@ -295,12 +319,20 @@ class Settings(Model):
         "refuse", "refuse|drop|add", "What to do with an edge to a vertex that its table lacks."
     )
     fill_value: float | None = option(
-        None, "X", "Fills null features and pads short lists.", allow_inf_nan=False
+        None,
+        "X",
+        "Fills null features and pads short lists.",
+        allow_inf_nan=False,
+        ge=-FLOAT32_MAX,
+        le=FLOAT32_MAX,
     )
     non_finite: Literal["keep", "refuse", "fill"] = option(
-        "keep", "keep|refuse|fill", "NaN or infinity in a feature. fill takes --fill-value, or 0."
+        "refuse", "keep|refuse|fill", "NaN or infinity in a feature. fill takes --fill-value, or 0."
     )
-    split_labelled_only: bool = option(False, "", "Put no vertex without a label in a split.")
+    negative_labels: Literal["refuse", "missing", "class"] = option(
+        "refuse", "refuse|missing|class", "What an integer label below 0 means."
+    )
+    split_labelled_only: bool = option(True, "", "Put no vertex without a label in a split.")
     edge_table: bool = option(False, "", "Also write each edge with its part to Delta.")
     work_dir: Folder | None = option(
         None, "DIR", "Scratch space that all executors share. By default, _work in the output."
@@ -315,11 +347,18 @@ class Settings(Model):
     )
 
 
+GATES = {name for name in Settings.model_fields if name.startswith("max_")}
+NOT_SHAPING = {
+    *("output", "run_id", "as_of", "no_publish", "work_dir", "tables", "catalog_schema"),
+    *GATES,
+}
+
+
 class RefreshSettings(Settings):
     """`previous` is the run that is refreshed. What shaped its cut is as that run has it."""
 
     cut: dict[str, str]
-    """The `run_id` and `fingerprint` of the run that made the cut."""
+    """The `run_id`, `fingerprint`, `as_of` and `completed_at` of the run that made the cut."""
     lost_vertices: Literal["refuse", "keep"] = option(
         "refuse", "refuse|keep", "A vertex whose row is gone: keep gives it its old values."
     )
@@ -344,6 +383,7 @@ PLAIN_EDGES = {
     "edge_split": ("split", "SPLIT", "A column of split names, or ratios: train=0.9,test=0.1."),
     "edge_label": ("label", "COLUMN", "The edge table's label column."),
     "time": ("time", "COLUMN", "The edges' time: a timestamp, a date or an integer."),
+    "time_unit": ("time_unit", "s|ms|us|ns", "Takes integer times as that long since 1970."),
     "time_split": ("time_split", "LIST", "Splits in order of time: train,2024-06-01,test."),
     "edge_transforms": ("transforms", "LIST", "As --transforms, for the edges' features."),
     "merge": ("merge", "sum|mean|min|max", "Merges a pair's features under --undirected."),

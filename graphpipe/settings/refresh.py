@@ -9,6 +9,7 @@ from graphpipe.errors import InputError
 from graphpipe.format.manifest import Manifest
 from graphpipe.settings.config import validated
 from graphpipe.settings.models import ANALYTICS, PLAIN_NODES, RefreshSettings
+from graphpipe.settings.recorded import cut_of, recorded_settings
 from graphpipe.settings.renewed import OF_ONE_COMMAND, OF_THE_CUT, OWNERS
 
 
@@ -20,10 +21,11 @@ def refresh_settings(
     changes, shorthand = _node_changes(list(nodes), given)
     for name, change in changes.items():
         nodes[name] |= {key: value for key, value in change.items() if key not in OWNERS}
-    values = {key: value for key, value in run["settings"].items() if key not in OF_ONE_COMMAND}
+    values = {
+        key: value for key, value in recorded_settings(run).items() if key not in OF_ONE_COMMAND
+    }
     values |= {k: v for k, v in given.items() if k not in OF_THE_CUT and k not in PLAIN_NODES}
-    values.setdefault("cut", {"run_id": run["run_id"], "fingerprint": run["fingerprint"]})
-    values |= {"nodes": nodes, "output": output, "previous": start}
+    values |= {"cut": cut_of(run), "nodes": nodes, "output": output, "previous": start}
     settings = validated(RefreshSettings, values, shorthand)
     scores = [ANALYTICS[name] for name in settings.analytics]
     for name, node in settings.nodes.items():

@@ -1,7 +1,9 @@
 """The graph's node and edge types, in one fixed order, as the settings define them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN
@@ -14,6 +16,8 @@ from graphpipe.settings.models import (
     Settings,
     Source,
 )
+
+_PER_PART = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Schema:
     string_ids: bool = False
     keeps_cut: bool = False
     """Only the vertex tables are read."""
+    read_at: datetime | None = None
+    split_seed: int = 0
+    may_balance_types: bool = False
+    """The settings leave it open what is balanced, and there are several node types."""
 
     @property
     def node_types(self) -> list[str]:
@@ -56,6 +64,17 @@ class Schema:
     def quantities(self) -> list[str]:
         """What is counted per part: vertices, edges, and whatever else is balanced."""
         return list(dict.fromkeys(["vertices", "edges", *self.balance]))
+
+    def with_large_types(self, counts: Mapping[str, int], parts: int) -> "Schema":
+        """Also balance the node types that can give every part a good many vertices."""
+        large = [name for name in self.nodes if counts[name] >= _PER_PART * parts]
+        balance = list(dict.fromkeys([*self.balance, *large * self.may_balance_types]))
+        return replace(self, balance=balance)
+
+    def is_optional(self, quantity: str) -> bool:
+        """Say if it is balanced only where all can be met."""
+        is_usual = quantity in ("vertices", "edges") or self.counts_training(quantity)
+        return self.may_balance_types and not is_usual
 
     def counts_training(self, quantity: str) -> bool:
         return quantity == TRAIN and any(source.split for source in self.nodes.values())
@@ -98,13 +117,22 @@ class Schema:
         _check_transforms(settings, nodes, opened)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        balance, labelled = (
-            _balance(settings, nodes, opened and not keeps_cut),
-            settings.split_labelled_only,
-        )
-        as_text = settings.ids == "string"
         return cls(
-            nodes, sources, edge_types, settings.direction, balance, labelled, as_text, keeps_cut
+            nodes,
+            sources,
+            edge_types,
+            settings.direction,
+            _balance(settings, nodes, opened and not keeps_cut),
+            split_labelled_only=settings.split_labelled_only,
+            string_ids=settings.ids == "string",
+            keeps_cut=keeps_cut,
+            read_at=settings.read_at,
+            split_seed=settings.split_seed,
+            may_balance_types=(
+                not settings.balance
+                and len(nodes) > 1
+                and settings.method not in ("hash", "assignment")
+            ),
         )
 
 
@@ -134,7 +162,9 @@ def _check_times(sources: list[EdgeSource]) -> None:
     for source in sources:
         if source.time_split and (source.split or not source.time):
             remedy = "Leave out its other split" if source.split else "Name its column in --time"
-            raise InputError(f"{'__'.join(source.type)} has a --time-split. {remedy}.")
+            raise InputError(f"{source.name} has a --time-split. {remedy}.")
+        if source.time_unit and not source.time:
+            raise InputError(f"{source.name} has a --time-unit. Name its column in --time.")
 
 
 def _check_assignments(method: str, nodes: dict[str, NodeSource]) -> None:
@@ -155,7 +185,7 @@ def _check_analytics(settings: Settings, nodes: dict[str, NodeSource]) -> None:
 
 def _check_transforms(settings: Settings, nodes: dict[str, NodeSource], opened: bool) -> None:
     scores = [ANALYTICS[name] for name in settings.analytics]
-    sources: dict[str, Source] = {**{"__".join(own.type): own for own in settings.edges}, **nodes}
+    sources: dict[str, Source] = {**{own.name: own for own in settings.edges}, **nodes}
     for name, source in sources.items():
         more = scores if name in nodes else []
         known = [*(source.features or []), *more]

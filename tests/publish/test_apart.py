@@ -24,11 +24,11 @@ def claim(tmp_path):
 def test_the_output_remembers_them_for_every_command(spark, tmp_path, capsys):
     output, tables = tmp_path / "out", tmp_path / "lake/graph"
     edges = delta(tmp_path / "edges", src=[1, 2, 3, 4], dst=[2, 1, 4, 3])
-    first = partition(spark, output, edges=edges, tables=tables, run_id="a")
+    partition(spark, output, edges=edges, tables=tables, run_id="a")
     job = ["partition", "--edges", edges, "--output", output, "--parts", 2]
     assert "already complete" in command(capsys, *job, "--run-id=a")
     assert f"tables      {tables}" in command(capsys, *job, "--run-id=b", "--previous=latest")
-    assert graphpipe.open(output).manifest["previous"]["run_id"] == first.run_id
+    assert graphpipe.open(output).manifest["previous"]["run_id"] == "a"
     assert graphpipe.read_table(spark, output, "vertices/node").count() == 4
     assert command(capsys, "prune", output, "--keep", 1) == "Removed a.\n"
     assert read_delta(tables / "vertices/node")["run_id"].to_pylist() == ["b"] * 4

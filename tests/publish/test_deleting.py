@@ -2,12 +2,15 @@
 
 import os
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import graphpipe
 from graphpipe.pipeline import stages
+from graphpipe.publish import runs
+from graphpipe.settings import models
 from tests.damage import files_below
 from tests.runs import assert_whole, command, delta, partition, table
 
@@ -88,14 +91,20 @@ def test_a_job_leaves_what_is_not_its_own(spark, tmp_path, capsys, monkeypatch, 
     assert (output / "shards/mine/notes.txt").exists()
 
 
-def test_a_run_for_a_future_time_is_a_warning_and_can_be_taken_back(spark, released, capsys):
+def test_a_run_that_an_older_release_put_in_the_future_can_be_taken_back(
+    spark, released, capsys, monkeypatch
+):
     output = released.rename(released.with_name("a%41"))
     job = ["--edges", "lake/edges", "--vertices", "lake/vertices", "--output", output]
     job += ["--edge-features", "weight", "--run-id", "slip", "--as-of", "2962-01-01"]
-    said = command(capsys, "partition", *job, "--parts", 2)
-    (warning,) = graphpipe.open(output).manifest["warnings"]
-    assert warning in said
-    assert f"graphpipe prune {output} --run-id slip --force" in warning
+    monkeypatch.setattr(models, "MOST_AHEAD", timedelta(10**6))
+    assert "no good run could follow" in command(capsys, "partition", *job, "--parts", 2, status=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "MOST_AHEAD", timedelta(10**6))
+        command(capsys, "publish", output, "--run-id", "slip")
+    said = command(capsys, "partition", *job[:-4], "--parts", 2, "--no-publish", "--run-id", "r")
+    assert f"graphpipe prune {output} --run-id slip --force" in said
+    assert command(capsys, "prune", output, "--keep", 1) == "Removed crashed.\n"
     assert "2962-01-01" in command(capsys, "runs", output)
     assert "is whole" in command(capsys, "verify", output)
     assert "leave first as LATEST" in command(capsys, "prune", output, "--run-id", "slip", status=2)

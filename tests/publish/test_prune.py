@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 from deltalake import DeltaTable
 
-from graphpipe.publish import prune
+from graphpipe.publish import retention
 from graphpipe.publish.attempts import Attempt
 from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
@@ -12,8 +12,10 @@ from tests.runs import delta
 def test_what_may_go(tmp_path, monkeypatch):
     output, now = Location.parse(tmp_path), datetime.now(UTC)
     published = ["newest", "start", "lagging", "old"]
-    rows = [{"run_id": name, "published_at": now - timedelta(days=2)} for name in published]
-    monkeypatch.setattr(prune, "published_runs", lambda *_: rows)
+    times = dict.fromkeys(["as_of", "published_at"], now - timedelta(days=2))
+    rows = [{"run_id": name, **times} for name in published]
+    rows.insert(0, times | {"run_id": "slip", "as_of": now + timedelta(days=900)})
+    monkeypatch.setattr(retention, "published_runs", lambda *_: rows)
     (output / "LATEST").write_text("lagging\n")
     begun = {
         "crashed": ("running", 0),
@@ -30,7 +32,7 @@ def test_what_may_go(tmp_path, monkeypatch):
         (output / f"_attempts/{name}.json").write_text(attempt.model_dump_json())
     for name in [*published, "crashed-complete", "refused", "superseded", "copied-in"]:
         (output / f"shards/{name}/manifest.json").write_text("{}")
-    unwanted = set(prune._unwanted(output, 1, timedelta(days=7)))
+    unwanted = retention.unwanted(output, 1, timedelta(days=7))
     assert unwanted == {"old", "crashed", "abandoned", "superseded", "half-pruned"}
 
 

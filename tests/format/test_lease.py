@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphpipe.errors import BusyError
-from graphpipe.publish import lease
+from graphpipe.format import lease
+from graphpipe.format.lease import Lease
 from graphpipe.publish.attempts import Attempt, all_attempts
-from graphpipe.publish.lease import Lease
 from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import seal
 
@@ -52,7 +52,7 @@ def test_another_machine_is_dead_only_after_silence_and_then_learns_of_it(tmp_pa
 
 DIE_HOLDING = """import os, sys
 from pathlib import Path
-from graphpipe.publish import lease
+from graphpipe.format import lease
 from graphpipe.storage.location import Location
 if sys.argv[2:]:
     lease._BOOT_ID = Path(sys.argv[2])

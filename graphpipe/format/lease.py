@@ -14,6 +14,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -37,6 +38,10 @@ _released: set[str] = set()
 """The files that this process has let go of, and has not yet been able to delete."""
 
 
+def _real(output: Location) -> str | None:
+    return None if output.root else os.path.realpath(output.path)
+
+
 def _machine() -> list[str | int]:
     """Process ids mean the same wherever this is equal. Machines can share a host name."""
     if not _BOOT_ID.exists():
@@ -44,11 +49,29 @@ def _machine() -> list[str | int]:
     return [socket.gethostname(), _NAMESPACE.stat().st_ino, _BOOT_ID.read_text().strip()]
 
 
-class _Holder(BaseModel):
+class Holder(BaseModel):
     machine: list[str | int]
     pid: int
     started: float
     brief: bool
+    output: str | None = None
+    """The folder that it means. Whoever copies an output copies the files in it too."""
+
+    @classmethod
+    def this_process(cls, output: Location, brief: bool = False) -> Holder:
+        started, place = psutil.Process().create_time(), _real(output)
+        return cls(machine=_machine(), pid=os.getpid(), started=started, brief=brief, output=place)
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.machine[0]}"
+
+    def write(self, file: Location) -> None:
+        file.write_json(seal(self.model_dump()), durable=False)
+
+    def is_of_another(self, output: Location) -> bool:
+        """Only this machine knows what a path stands for."""
+        is_other = self.machine == _machine() and self.output not in (None, _real(output))
+        return is_other and os.path.exists(self.output or "")
 
     def runs_here(self, silent_too_long: bool) -> bool:
         try:
@@ -73,6 +96,27 @@ def leased_name(file: str) -> str | None:
     return match[1] if (match := _FILE.fullmatch(file)) else None
 
 
+def new_file(folder: Location, name: str) -> Location:
+    return folder / f"{name}@{uuid.uuid4().hex}"
+
+
+def holders(
+    folder: Location, name: str, now: float, patience: float = _SILENT_SECONDS
+) -> Iterator[tuple[Location, Holder | None]]:
+    """Yield each file of a name with its holder, or None if that is dead or the file damaged.
+
+    `now` is by the storage's clock, as the files' times are.
+    """
+    for file in (folder / own for own in folder.names() if leased_name(own) == name):
+        living = None
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            holder = Holder.model_validate(read_sealed(file))
+            is_void = file.name in _released or holder.is_of_another(folder.parent)
+            if not is_void and holder.is_alive(now - file.modified(), patience):
+                living = holder
+        yield file, living
+
+
 class Lease:
     def __init__(
         self, output: Location, name: str, brief: bool = False, patience: float = _SILENT_SECONDS
@@ -82,9 +126,10 @@ class Lease:
         A holder on another machine counts as dead after `patience` seconds of silence.
         """
         self._name, self._patience = name, patience
-        self._file = output / LOCKS / f"{name}@{uuid.uuid4().hex}"
-        started = psutil.Process().create_time()
-        self._holder = _Holder(machine=_machine(), pid=os.getpid(), started=started, brief=brief)
+        self._file = new_file(output / LOCKS, name)
+        self._holder = Holder.this_process(output, brief)
+        self.taken = 0.0
+        """When, by the storage's clock."""
         self._done = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -132,13 +177,10 @@ class Lease:
         else:
             _released.discard(self._file.name)
 
-    def _write(self) -> None:
-        self._file.write_json(seal(self._holder.model_dump()), durable=False)
-
-    def _contend(self) -> _Holder | None:
-        """Return a living rival, and clear away dead ones. A damaged file counts as dead."""
+    def _contend(self) -> Holder | None:
+        """Return a living rival, and clear away dead ones."""
         try:
-            self._write()
+            self._holder.write(self._file)
         except OSError as error:
             if not is_misuse(error):
                 raise
@@ -146,15 +188,11 @@ class Lease:
                 f"Cannot write to {self._file.parent.parent}: {error}. Make it writable, or "
                 "choose another output."
             ) from None
-        now = self._file.modified()  # By the storage's clock, as the rivals' times are.
-        for name in self._file.parent.names():
-            if name != self._file.name and leased_name(name) == self._name:
-                file = self._file.parent / name
-                with contextlib.suppress(FileNotFoundError, ValidationError):
-                    holder = _Holder.model_validate(read_sealed(file))
-                    silence = now - file.modified()
-                    if name not in _released and holder.is_alive(silence, self._patience):
-                        return holder
+        self.taken = self._file.modified()
+        for file, holder in holders(self._file.parent, self._name, self.taken, self._patience):
+            if file != self._file:
+                if holder:
+                    return holder
                 file.remove()
         return None
 
@@ -162,4 +200,4 @@ class Lease:
         while not self._done.wait(_BEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if self._file.exists():
-                    self._write()
+                    self._holder.write(self._file)

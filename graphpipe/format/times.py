@@ -1,0 +1,19 @@
+"""Times as they are stored, and how to tell that two are in different units."""
+
+from datetime import UTC, datetime, timedelta
+
+_LIKE_AN_EPOCH = 10**8
+"""1973, in seconds."""
+_FACTOR = 50
+"""Units differ by 1,000 or more, and a date such as 20240301 from its seconds by 85."""
+
+
+def microseconds(moment: datetime) -> int:
+    """Count from 1970. A moment with no zone is in UTC."""
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (aware - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+def dwarfs(large: int, small: int) -> bool:
+    """Say if two times are too far apart to be in one unit."""
+    return large >= _LIKE_AN_EPOCH and large > _FACTOR * abs(small)

@@ -1,0 +1,46 @@
+"""The settings that a manifest records, as this release understands them."""
+
+from typing import Any
+
+from graphpipe.format.manifest import Manifest
+from graphpipe.settings.models import NOT_SHAPING, EdgeSource, Model, NodeSource, Settings
+
+_UNSAFE_DEFAULTS = {"non_finite": "keep", "split_labelled_only": False}
+"""Those before 0.3.0. A manifest does not tell whether anyone chose them."""
+_MAY_DIFFER = {*NOT_SHAPING, "previous", "read_at", "balance"}
+"""Between two nights of one job. What is balanced by default depends on the graph."""
+
+
+def recorded_settings(run: Manifest) -> dict[str, Any]:
+    values = dict(run["settings"])
+    if "split_seed" not in values:
+        values = {k: v for k, v in values.items() if (k, v) not in _UNSAFE_DEFAULTS.items()}
+        values["split_seed"] = values["seed"]
+    return values
+
+
+def cut_of(run: Manifest) -> dict[str, str]:
+    """Name the run that made this one's cut. A refresh of 0.2.0 did not record its times."""
+    own = {"run_id": run["run_id"], "fingerprint": run["fingerprint"]}
+    times = {"as_of": run["as_of"], "completed_at": run["completed_at"]}
+    return dict(run["settings"].get("cut") or own | times)
+
+
+def is_same_job(one: Manifest, other: Manifest) -> bool:
+    """Say if two runs have the same settings, but for their filters and their starts."""
+    return _job(one) == _job(other)
+
+
+def _job(run: Manifest) -> dict[str, Any]:
+    def source(model: type[Model], key: str, given: dict[str, Any]) -> dict[str, Any]:
+        table = run["inputs"].get(key, {}).get("table", given["table"])  # A path is then absolute.
+        return _filled(model, given) | {"table": table, "where": None}
+
+    job = _filled(Settings, recorded_settings(run))
+    job["edges"] = [source(EdgeSource, f"edges/{'__'.join(e['type'])}", e) for e in job["edges"]]
+    job["nodes"] = {n: source(NodeSource, f"nodes/{n}", own) for n, own in job["nodes"].items()}
+    return {key: value for key, value in job.items() if key not in _MAY_DIFFER}
+
+
+def _filled(model: type[Model], values: dict[str, Any]) -> dict[str, Any]:
+    return {name: values.get(name, field.default) for name, field in model.model_fields.items()}
