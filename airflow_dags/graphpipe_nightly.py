@@ -31,6 +31,7 @@ from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 from pydantic import BaseModel, Field
 
 _FINAL = {"2": "bad options or input", "3": "refused by a gate"}
+_READING = {"stats", "partition", "refresh"}
 
 
 class Config(BaseModel, extra="forbid", hide_input_in_errors=True):
@@ -66,6 +67,10 @@ class GraphpipeOperator(SparkSubmitOperator):
             BaseHook.get_connection(self._conn_id)  # Without one, the provider would assume YARN.
         except AirflowNotFoundException:
             raise AirflowFailException(f"Add the Spark connection {self._conn_id!r}.") from None
+        if self.task_id in _READING and (run := context["dag_run"]).run_type == "backfill":
+            # The logical date can be the start of the run's interval. It was due at the end.
+            due = run.data_interval_end or run.logical_date
+            self.application_args = [*self.application_args, "--read-at", due.isoformat()]
         path = os.environ["PATH"]  # On Kubernetes, `env_vars` would not reach spark-submit.
         os.environ["PATH"] = os.pathsep.join([self.bin_folder, path])
         try:

@@ -23,7 +23,7 @@ from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import CHECKSUM, read_sealed, seal
 
 T = TypeVar("T")
-VERSION = 6
+VERSION = 7
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
 BLOCKS = "blocks"
@@ -177,10 +177,10 @@ class Journal:
                 raise DamageError.of(self._file(path), "was changed")
 
     def discard(self, error: DamageError) -> None:
-        """Delete the work file that an error names. It may have been damaged before its sum."""
-        for path in self._folder.files():
-            if str(error).startswith(f"{self._folder / path} ") and ownership.is_work(path):
-                (self._folder / path).remove()
+        """Delete the file or the frame that an error names. It may be damaged before its sum."""
+        for path in filter(ownership.is_work, self._folder.files()):
+            if str(error).startswith((f"{(file := self._folder / path)} ", f"{file.parent} ")):
+                file.remove()
 
     def _path(self, file: Location) -> str:
         return file.path.removeprefix(f"{self._folder.path}/")

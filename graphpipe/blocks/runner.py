@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import types
@@ -48,6 +49,7 @@ class Runner:
         self.passes = 0
         """Passes over a level's edges so far, as the partitioner counts them."""
         self.report: Reporter = silent
+        self._prefix = ""
         self.journal: Journal | None = None
         self._folder = folder / BLOCKS if folder else None
         self._scopes: list[dict[Hashable, Store]] = [{}]
@@ -143,12 +145,21 @@ class Runner:
             return work()
         result: T
         result, self.passes = self.journal.checkpoint(
-            name,
+            self._prefix + name,
             lambda: (work(), self.passes),
             types.GenericAlias(tuple, (kind, int)),
             (lambda done: written(done[0])) if written else None,
         )
         return self._own(result)
+
+    @contextlib.contextmanager
+    def again(self, name: str) -> Iterator[None]:
+        """Keep the checkpoints of work that is done a second time apart from the first's."""
+        before, self._prefix = self._prefix, f"{self._prefix}{name}: "
+        try:
+            yield
+        finally:
+            self._prefix = before
 
     def free(self, *holders: object) -> None:
         """Free data early. What the current scope did not make is left alone."""

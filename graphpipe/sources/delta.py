@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
+from graphpipe.format.times import microseconds
 from graphpipe.spark import sql
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.storage.location import Location
@@ -29,39 +32,57 @@ class Pin:
         return self.table_id == other.table_id and len(commits) < 2
 
 
-def pin_table(spark: SparkSession, table: str, version: int | None) -> tuple[DataFrame, Pin | None]:
-    """A view, or a table of another format, has no version to pin."""
+def pin_table(
+    spark: SparkSession, table: str, version: int | None, read_at: datetime | None = None
+) -> tuple[DataFrame, Pin | None]:
+    """A view, a table of another format, or one that refuses time travel has no version to pin."""
     location = Location.parse(table)
     by_path = "/" in table or location.is_folder()
     log = _log_entries(location) if by_path else None
     in_sql, table_id = _at_path(spark, location, log) if by_path else _in_catalog(spark, table)
     if table_id is None:
-        return _unpinned(spark, table, version), None
-    name = str(location) if by_path else table
-    if version is None and log:  # Asking Delta would take a job.
+        return _unpinned(spark, table, version, read_at), None
+    name, wants_newest = str(location) if by_path else table, version is None and not read_at
+    if wants_newest and log:  # Asking Delta would take a job.
         entries = (re.fullmatch(r"(\d{20})\.json", name) for name in log)
         version = max((int(entry[1]) for entry in entries if entry), default=None)
-    if version is None:
-        version = spark.sql(f"DESCRIBE HISTORY {in_sql} LIMIT 1").select("version").collect()[0][0]
-    reader = spark.read.format("delta").option("versionAsOf", version)
     try:
+        version = _version_at(spark, in_sql, name, read_at) if version is None else version
+        reader = spark.read.format("delta").option("versionAsOf", version)
         frame = reader.load(location.spark) if by_path else reader.table(table)
         frame.schema  # noqa: B018
     except SPARK_ERRORS as error:
         raise_if_outage(error)
+        if wants_newest and not by_path:  # Unity Catalog, on a table with row filters or masks.
+            return _unpinned(spark, table, None, None), None
+        which = "the history" if version is None else f"version {version}"
         raise InputError(
-            f"Cannot read version {version} of {name}: {cause(error)}. Choose one that exists."
+            f"Cannot read {which} of {name}: {cause(error)}. Choose a version that exists."
         ) from None
     entry = location / f"{_LOG}/{version:020}.json"
     commit = entry.sha256() if log and entry.name in log else None
     return frame, Pin(name, table_id, version, commit)
 
 
-def _unpinned(spark: SparkSession, table: str, version: int | None) -> DataFrame:
-    if version is not None:
+def _version_at(spark: SparkSession, in_sql: str, name: str, moment: datetime | None) -> int:
+    """Delta's own `timestampAsOf` refuses a time after the last commit."""
+    history = spark.sql(f"DESCRIBE HISTORY {in_sql}{'' if moment else ' LIMIT 1'}")
+    if moment:
+        history = history.where(F.unix_micros("timestamp") <= microseconds(moment))
+    if (version := history.agg(F.max("version")).collect()[0][0]) is None:
         raise InputError(
-            f"{table} is no Delta table, so it has no version {version}. Leave that out."
+            f"{name} has no version from {moment} or before: it was made later, or that history "
+            "is gone. Give a later --read-at."
         )
+    return int(version)
+
+
+def _unpinned(
+    spark: SparkSession, table: str, version: int | None, read_at: datetime | None
+) -> DataFrame:
+    if version is not None or read_at:
+        wanted = "past for --read-at" if version is None else f"version {version}"
+        raise InputError(f"{table} is no Delta table, so it has no {wanted}. Leave that out.")
     try:
         frame = spark.table(table)
         frame.schema  # noqa: B018

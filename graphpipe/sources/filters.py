@@ -13,6 +13,11 @@ _TOKEN = re.compile(
 )
 _MOMENT = re.compile(r"today|now|yesterday|tomorrow|\$\{", re.I)
 """Spark reads these words in a string as dates, and fills in variables."""
+_CLOCK = re.compile(
+    r"\b(current_(date|time|timestamp)|localtimestamp)\b|\b(now|curdate|unix_timestamp)\s*\(\s*\)"
+    r"""|['"](today|now|yesterday|tomorrow)['"]""",
+    re.I,
+)
 _STEADY = {
     *("and", "or", "not", "is", "null", "true", "false", "in", "between", "like", "ilike"),
     *("rlike", "case", "when", "then", "else", "end", "distinct", "as", "div", "cast", "date"),
@@ -34,3 +39,7 @@ def is_steady(condition: str, columns: Mapping[str, str]) -> bool:
         if token["unsure"] or _MOMENT.search(token["text"] or "") or (name and name not in known):
             return False
     return True
+
+
+def reads_the_clock(condition: str) -> bool:
+    return bool(_CLOCK.search(condition))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -13,7 +14,8 @@ from graphpipe.settings.schema import Schema
 from graphpipe.sources.columns import filtered, id_column, part_column
 from graphpipe.sources.delta import Pin, pin_table
 from graphpipe.sources.features import attribute_columns, with_usual_columns
-from graphpipe.sources.filters import is_steady
+from graphpipe.sources.filters import is_steady, reads_the_clock
+from graphpipe.sources.overlaps import check_splits_agree
 from graphpipe.spark.session import side_by_side
 
 _Ids = dict[str, tuple[str, str]]
@@ -89,7 +91,10 @@ def _sources(schema: Schema) -> dict[str, tuple[Source, _Ids]]:
 
 
 def _pinned(
-    spark: SparkSession, sources: Mapping[str, Source], earlier: Mapping[str, Pin]
+    spark: SparkSession,
+    sources: Mapping[str, Source],
+    earlier: Mapping[str, Pin],
+    read_at: datetime | None,
 ) -> dict[str, tuple[DataFrame, Pin | None]]:
     """Open several tables at a time, since each takes Delta some small jobs, and each just once."""
     wanted = {
@@ -99,7 +104,9 @@ def _pinned(
     }
     opened: dict[str, tuple[DataFrame, Pin | None]] = {}
     with side_by_side(spark) as submit:
-        jobs = {table: submit(pin_table, spark, *table) for table in dict.fromkeys(wanted.values())}
+        jobs = {
+            own: submit(pin_table, spark, *own, read_at) for own in dict.fromkeys(wanted.values())
+        }
         for key, table in wanted.items():
             with contextlib.suppress(*[InputError] * (key in earlier)):
                 opened[key] = jobs[table].result()
@@ -117,7 +124,8 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
     tables: dict[str, Input] = {}
     nodes, sources = dict(schema.nodes), _sources(schema)
     id_types: dict[str, tuple[str, str]] = {}
-    pinned = _pinned(spark, {key: source for key, (source, _) in sources.items()}, _pins(saved))
+    bare = {key: source for key, (source, _) in sources.items()}
+    pinned = _pinned(spark, bare, _pins(saved), schema.read_at)
 
     def add(key: str, source: Source, ids: _Ids) -> None:
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
@@ -126,6 +134,13 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
             title = pin.table if pin else str(source.table)
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
+        elif schema.read_at:
+            raise InputError(f"A DataFrame has no past, as that for {key}. Leave out --read-at.")
+        if schema.read_at and reads_the_clock(source.where or ""):
+            raise InputError(
+                f"The filter {source.where!r} would go by today's clock, and not by --read-at. "
+                "Write the date out in it."
+            )
         assert frame is not None
         steady = pin is not None and is_steady(source.where or "", dict(frame.dtypes))
         frame, columns = filtered(frame, source.where, title), []
@@ -149,5 +164,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         add(key, source, ids)
     titles = {key: table.title for key, table in tables.items()}
     pins = {key: table.pin for key, table in tables.items() if table.pin}
+    if not schema.keeps_cut:
+        check_splits_agree(schema, pins)
     kinds = {name: id_types[name][0] for name in schema.nodes if name in id_types}
     return Inputs(titles, pins, kinds, nodes, tables)

@@ -79,13 +79,29 @@ class Classic(Engine):
         _require_class("org.graphframes.GraphFrame", "GraphFrames")
 
 
-def submitted_store_settings() -> dict[str, str]:
-    """Return those that `spark-submit` was given, and start no application."""
+@contextlib.contextmanager
+def submitted() -> Iterator[None]:
+    """Be an application of `spark-submit`, for a command that runs no Spark job.
+
+    YARN fails one that starts no SparkContext. And Spark's settings may say how to reach a store.
+    """
     SparkContext._ensure_initialized()
-    jvm = cast(Any, SparkContext._jvm)
-    return _wanted(
-        jvm.org.apache.spark.deploy.SparkHadoopUtil.get().newConfiguration(SparkConf()._jconf)
-    )
+    is_ours, conf = SparkContext._active_spark_context is None, SparkConf()
+    _set_defaults(conf)
+    context = SparkContext.getOrCreate(conf)
+    try:
+        access.adopt(_wanted(cast(Any, context._jsc).hadoopConfiguration()))
+        yield
+    finally:
+        if is_ours:
+            context.stop()
+
+
+def _set_defaults(conf: SparkConf) -> None:
+    if conf.get("spark.master", "local").startswith("local"):
+        for key, value in _LOCAL_DEFAULTS.items():
+            conf.setIfMissing(key, value)
+    conf.setIfMissing("spark.log.level", "ERROR")
 
 
 def _wanted(hadoop: Any) -> dict[str, str]:
@@ -105,16 +121,13 @@ def start(s3: bool) -> SparkSession:
     if s3:
         _require_class("org.apache.hadoop.fs.s3a.S3AFileSystem", "S3 client", s3=True)
         _tell_hadoop_of_s3(conf)
-    if conf.get("spark.master", "local").startswith("local"):
-        for key, value in _LOCAL_DEFAULTS.items():
-            conf.setIfMissing(key, value)
+    _set_defaults(conf)
     for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
         conf.setIfMissing(f"spark.executorEnv.{name}", _REUSED_BYTES)
     extensions = [name for name in conf.get("spark.sql.extensions", "").split(",") if name]
     if not any("delta" in name.lower() for name in extensions):
         conf.set("spark.sql.extensions", ",".join([*extensions, _EXTENSION]))
     conf.setIfMissing("spark.sql.catalog.spark_catalog", _CATALOG)
-    conf.setIfMissing("spark.log.level", "ERROR")
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 

@@ -9,7 +9,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from graphpipe.errors import DamageError, GraphpipeError, InputError, StorageError
+from graphpipe.errors import DamageError, DiskFullError, GraphpipeError, InputError, StorageError
 from graphpipe.spark import versions
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import outage
@@ -87,7 +87,7 @@ def explained(work: Location | None = None) -> Iterator[None]:
     except Exception as error:
         text = _text(error)
         if _FULL.search(text):
-            raise GraphpipeError(
+            raise DiskFullError(
                 "A disk is full: that of the output, the work folder or spark.local.dir. What is "
                 "published is unharmed. Free some space, as with `graphpipe prune`, and run the "
                 "same command again."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyspark.errors import ParseException, PySparkException
 from pyspark.sql import SparkSession
 
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.spark import connect, versions
 from graphpipe.spark.engine import Engine, is_connect
 from graphpipe.spark.failures import SPARK_ERRORS, explained
@@ -18,7 +18,9 @@ from graphpipe.spark.signals import stoppable
 from graphpipe.storage import access
 
 _THREADS = 4
+_SKIPPING_FILES = ["spark.sql.files.ignoreMissingFiles", "spark.sql.files.ignoreCorruptFiles"]
 _JOB_SETTINGS = {
+    **dict.fromkeys(_SKIPPING_FILES, "false"),
     "spark.sql.shuffle.partitions": "8",  # Until `Work.size_shuffles` knows better.
     # A broadcast passes through the driver, which must not hold the vertices.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
@@ -106,6 +108,11 @@ def _tuned(engine: Engine) -> Iterator[list[str]]:
                 old = conf.get(key, None)
                 if engine.tune(key, value):
                     before[key] = old
+                elif key in _SKIPPING_FILES and str(old).lower() == "true":
+                    raise InputError(
+                        f"{key} is on, so Spark would leave out edges in silence, and this server "
+                        "will not change it. Have it turned off."
+                    )
         yield [key for key in _JOB_SETTINGS if key not in before]
     finally:
         for key, old in before.items():

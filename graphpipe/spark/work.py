@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
+from graphpipe.blocks.commits import uncommitted
 from graphpipe.blocks.packed import chunk_rows
 from graphpipe.format.ownership import clear_data, clear_work
 from graphpipe.spark import versions
@@ -86,6 +87,8 @@ class Work:
         }
         writer = union(members).write.mode("append").options(**layout)
         writer.partitionBy([_MEMBER] * several).parquet(folder.spark)
+        for path in uncommitted(folder, folder.files()):
+            (folder / path).remove()
         written, schema = [], _ddl(frames[0][0])
         for number, (_, measures) in enumerate(frames):
             found = {key: int(observations[number].get.get(key) or 0) for key in (_ROWS, *measures)}

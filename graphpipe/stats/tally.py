@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from graphpipe.arrays.compiled import hashed, kernel, mix
 from graphpipe.arrays.ops import number_by_appearance, offsets_of, sum_by
 from graphpipe.blocks import parquet
+from graphpipe.blocks.commits import committed
 from graphpipe.blocks.exchange import (
     HERE,
     Block,
@@ -141,10 +142,7 @@ def _chunks(
 ) -> tuple[list[tuple[int, _Chunk]], np.ndarray]:
     """Return the chunks, each with its table's number, and the bytes of each node type's ids."""
     files = [
-        (number, table.folder / name)
-        for number, table in enumerate(tables)
-        for name in table.folder.names()
-        if name.endswith(".parquet")
+        (number, file) for number, table in enumerate(tables) for file in committed(table.folder)
     ]
     whole = [_Chunk(tables[number].ends, file, 0) for number, file in files]
     found = runner.run(_inspect, one_each(whole), node_types) if files else []
@@ -154,7 +152,7 @@ def _chunks(
         rows[number] += sum(row_groups)
     for number, table in enumerate(tables):
         if rows[number] != table.rows:
-            raise DamageError(f"{table.folder} has lost a file. Run the same command again.")
+            raise DamageError.of(table.folder, "lost or gained a file")
         chunks += [] if table.rows else [(number, _Chunk(table.ends, None, 0))]
     chunks.sort(key=lambda numbered: numbered[0])
     return chunks, sum((sizes for _, sizes in found), np.zeros(node_types, np.int64))

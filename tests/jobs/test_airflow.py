@@ -113,3 +113,27 @@ def test_the_refresh_switch_replaces_the_first_two_tasks(spark, airflow, tmp_pat
     assert status == 0, log
     assert tasks(query) == dict.fromkeys(["refresh", *TASKS[2:]], ("success", 1))
     assert graphpipe.open(output).part(0).label().tolist() == [1, 1]
+
+
+BACKFILL = """import datetime, sys, types
+import graphpipe_nightly as nightly
+nightly.BaseHook.get_connection = lambda _: None
+nightly.SparkSubmitOperator.execute = lambda own, _: print(own.task_id, *own.application_args[-2:])
+from airflow.utils.types import DagRunType
+day = datetime.datetime(2026, 3, 4, tzinfo=datetime.UTC)
+for kind in (DagRunType.SCHEDULED, DagRunType.BACKFILL_JOB):
+    run = types.SimpleNamespace(run_type=kind, logical_date=None, data_interval_end=day)
+    for name in ("stats", "partition", "prune"):
+        nightly.dag.get_task(name).execute({"dag_run": run})"""
+
+
+def test_a_backfill_reads_the_tables_as_they_were(airflow, tmp_path, request):
+    airflow[0]("--help", settings="unread", output=tmp_path)
+    version = request.node.callspec.params["airflow"]
+    program = [ROOT / f".venv-airflow{'-' * bool(version)}{version}/bin/python", "-c", BACKFILL]
+    variables = {"PYTHONPATH": str(ROOT / "airflow_dags"), "AIRFLOW_HOME": str(tmp_path)}
+    status, log = finished(tmp_path / "log", program, **variables)
+    assert status == 0, log
+    assert [line for line in log.splitlines() if "--read-at" in line] == [
+        f"{name} --read-at 2026-03-04T00:00:00+00:00" for name in ("stats", "partition")
+    ]

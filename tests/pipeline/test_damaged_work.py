@@ -93,4 +93,4 @@ def test_a_run_that_crashed_under_a_release_is_finished_on_its_pinned_input(spar
     assert run.manifest["as_of"].startswith("2026-01-02")
     assert run.manifest["metrics"]["edges"] == 360
     assert_whole(released, run)
-    assert not list(released.glob("_*/*"))
+    assert not list(released.glob("_[!r]*/*"))

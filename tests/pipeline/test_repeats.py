@@ -80,6 +80,7 @@ def test_one_version_of_a_catalog_table_is_read_throughout(spark, tmp_path, monk
 
     monkeypatch.setattr(stages, "stage_inputs", after_a_commit)
     run = partition(spark, tmp_path, edges="links", no_publish=True)
+    spark.sql("DROP TABLE links")
     assert_stores(tmp_path, run, [1, 2], [2, 1])
     assert run.manifest["inputs"]["edges/node__to__node"]["version"] == 3
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from graphpipe.cli import main
 from tests.damage import damages, files_below
+from tests.processes import ROOT, SPARK, finished
 
 EDGES = "edges/node__to__node"
 
@@ -73,3 +74,14 @@ def test_verify_names_any_damaged_file(made, tmp_path_factory, choice, damage):
     is_manifest = file.name == "manifest.json" and file.exists()
     harmless = is_manifest and status == 0 and json.loads(file.read_text()) == made.run.manifest
     assert harmless or (status != 0 and str(file) in said.getvalue())
+
+
+@pytest.mark.ci
+@pytest.mark.classic("launch of Spark")
+def test_under_spark_submit_it_is_an_application(released, tmp_path):
+    """YARN's cluster mode fails one that starts no SparkContext."""
+    (events := tmp_path / "log-of-events").mkdir()
+    logged = ["--conf=spark.eventLog.enabled=true", f"--conf=spark.eventLog.dir={events}"]
+    submit = [SPARK / "bin/spark-submit", *logged, ROOT / "jobs/verify.py", released]
+    status, said = finished(tmp_path / "log", submit)
+    assert (status, "is whole" in said, len(list(events.iterdir()))) == (0, True, 1), said
