@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from graphpipe.errors import GateError, GraphpipeError, InputError
@@ -101,12 +102,17 @@ def read_table(
 
 
 def graphframe(
-    spark: SparkSession, output: str | os.PathLike[str], run_id: str | None = None
+    spark: SparkSession,
+    output: str | os.PathLike[str],
+    run_id: str | None = None,
+    *,
+    held_out: Iterable[str] | None = None,
 ) -> GraphFrame:
     """Return a published run, by default the latest, as a GraphFrame over int64 ids.
 
     Vertices have `id`, `user_id`, `node_type`, `part` and `is_hub`. Edges have `src`, `dst`,
-    `edge_type` and `part`.
+    `edge_type` and `part`. Those that are `held_out` are left out: by default, the edges of all
+    splits but `train`.
     """
     from graphpipe.spark.session import borrowed, engine_of
     from graphpipe.storage.location import Location
@@ -115,4 +121,4 @@ def graphframe(
         engine_of(spark).require_graphframes()
         from graphpipe.analytics.published import published_graph
 
-        return published_graph(spark, Location.parse(output), run_id)
+        return published_graph(spark, Location.parse(output), run_id, held_out)

@@ -10,11 +10,12 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.format.layout import EdgePaths, Table
+from graphpipe.format.layout import Table
 from graphpipe.format.manifest import read_manifest
 from graphpipe.publish.runs import run_rows
 from graphpipe.reading.published import published_id
 from graphpipe.reading.run_files import RunFiles
+from graphpipe.reading.visibility import Visibility
 from graphpipe.spark.executors import on_executors
 from graphpipe.storage.location import Location
 
@@ -22,7 +23,9 @@ _EDGES = "src long, dst long, edge_type string, part int"
 _WINDOW = 1_000_000
 
 
-def published_graph(spark: SparkSession, output: Location, run_id: str | None) -> GraphFrame:
+def published_graph(
+    spark: SparkSession, output: Location, run_id: str | None, held_out: Iterable[str] | None
+) -> GraphFrame:
     run_id = published_id(output, run_id)
     manifest = read_manifest(output, run_id)
     types = manifest["node_types"]
@@ -39,23 +42,28 @@ def published_graph(spark: SparkSession, output: Location, run_id: str | None) -
         )
         for name, first in firsts.items()
     ]
+    visible = Visibility.of(manifest["edge_types"], held_out)
+    read = functools.partial(_stored_edges, output, run_id, firsts, visible)
     parts = spark.range(manifest["parts"], numPartitions=manifest["parts"])
-    edges = on_executors(parts, functools.partial(_stored_edges, output, run_id, firsts), _EDGES)
+    edges = on_executors(parts, read, _EDGES)
     return GraphFrame(functools.reduce(DataFrame.unionAll, vertices), edges)
 
 
 def _stored_edges(
-    output: Location, run_id: str, firsts: dict[str, int], batches: Iterable[pa.RecordBatch]
+    output: Location,
+    run_id: str,
+    firsts: dict[str, int],
+    visible: Visibility,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     for part in (number for batch in batches for number in batch["id"].to_pylist()):
         with tempfile.TemporaryDirectory() as cache:
             files = RunFiles(output, run_id, Location.parse(cache)).part(part)
             for name, edge in files.types.edges.items():
-                count = len(files.array(EdgePaths(name).indices))
-                for start in range(0, count, _WINDOW):
-                    src, dst = files.global_ends(
-                        name, np.arange(start, min(start + _WINDOW, count))
-                    )
+                kept = visible.kept(files, name)
+                for start in range(0, len(kept), _WINDOW):
+                    positions = start + np.flatnonzero(kept[start : start + _WINDOW])
+                    src, dst = files.global_ends(name, positions)
                     columns = {
                         "src": src + firsts[edge["src"]],
                         "dst": dst + firsts[edge["dst"]],

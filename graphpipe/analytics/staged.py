@@ -75,10 +75,12 @@ def score(
 
 
 def _edges(work: Work, schema: Schema, degrees: Degrees, handles: Handles) -> DataFrame:
-    """Return the stored edges of all types, between dense ids."""
+    """Return the edges of all types that training may see, between dense ids."""
     frames = [work.spark.range(0).selectExpr("id AS src", "id AS dst")]
     for edge in filter(degrees.profile.edges, schema.edge_types):
-        given = edge_handles(work, degrees, handles, schema.edge_types[edge.source])
+        source = schema.edge_types[edge.source]
+        given = edge_handles(work, degrees, handles, source)
+        given = given.where(degrees.staged.is_visible(schema, source.name))
         ends = [_dense(end) for end in ("src", "dst")]
         forward, back = (given.select(*ends[::step]).toDF("src", "dst") for step in (1, -1))
         frames.append(back if edge.reverse_of and not edge.undirected else forward)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphpipe.blocks.exchange import Blocks, one_each
@@ -11,7 +12,7 @@ from graphpipe.blocks.runner import scoped
 from graphpipe.encoding import chunks
 from graphpipe.encoding.assignment import check_assignments
 from graphpipe.encoding.chunks import EdgePacker, Note
-from graphpipe.encoding.fitting import with_transforms
+from graphpipe.encoding.fitting import Earlier, with_transforms
 from graphpipe.encoding.handles import HandleOptions, Handles, Numbered, edge_handles, make_handles
 from graphpipe.encoding.previous import Previous
 from graphpipe.errors import InputError
@@ -48,6 +49,8 @@ class Encoded:
     edge_attributes: dict[str, Attributes]
     """By edge type."""
     previous: Previous | None
+    earlier: dict[str, Earlier]
+    """By node or edge type. It is kept here so that a resumed run has the same."""
     warnings: list[str]
 
 
@@ -107,8 +110,9 @@ def encode(
     degrees: Degrees,
     options: EncodeOptions,
     previous: Previous | None = None,
+    earlier: Mapping[str, Earlier] = {},
 ) -> Encoded:
-    sources, warnings = _edge_attributes(work, schema, degrees, previous)
+    sources, warnings = _edge_attributes(work, schema, degrees, earlier)
     numbered = number_densely(runner, work, schema, degrees, options, previous)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
@@ -132,21 +136,21 @@ def encode(
         block_size=2 * options.block_edges,
     )
     totals = [totals[0], sum(edge_counts), *totals[2:]]
-    return Encoded(graph, handles, totals, attributes, previous, warnings)
+    return Encoded(graph, handles, totals, attributes, previous, dict(earlier), warnings)
 
 
 def _edge_attributes(
-    work: Work, schema: Schema, degrees: Degrees, previous: Previous | None
+    work: Work, schema: Schema, degrees: Degrees, earlier: Mapping[str, Earlier]
 ) -> tuple[list[Attributes], list[str]]:
     """Return them by source, with their transforms fitted, and the warnings."""
     found, warnings = [], []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
-        classes = previous.classes.get(edge.name) if previous else None
-        attributes = source.attributes.keeping_classes(classes)
+        old = earlier.get(edge.name, Earlier())
+        attributes = source.attributes.keeping_classes(old.classes)
         if wanted := schema.sources[edge.source].transforms:
-            earlier = previous.transforms.get(edge.name, {}) if previous else {}
             rows = work.read(source.frame)
-            attributes, more = with_transforms(rows, attributes, wanted, earlier, edge.name)
+            visible = functools.partial(degrees.staged.is_visible, schema, edge.name)
+            attributes, more = with_transforms(rows, attributes, wanted, old, edge.name, visible)
             warnings += more
         found.append(attributes)
     return found, warnings

@@ -6,9 +6,9 @@ Sums are of whole numbers, so that the result does not depend on the order of th
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,6 @@ from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import SPLIT, TRAIN, Attributes, Values, lacks_training_split
-from graphpipe.format.manifest import TypeEntry
 from graphpipe.format.transforms import CATEGORY, INT8, INT8_MAX, LOG1P, STANDARDIZE, Transform
 from graphpipe.limits import MAX_CLASSES
 from graphpipe.sources.columns import examples
@@ -33,9 +32,20 @@ Transforms = Mapping[str, Transform]
 """By feature."""
 
 
-def transforms_in(entry: TypeEntry) -> dict[str, Transform]:
-    found = {name: Transform.of(feature) for name, feature in entry["features"].items()}
-    return {name: transform for name, transform in found.items() if transform}
+@dataclasses.dataclass(frozen=True)
+class Earlier:
+    """What an earlier run has of one node or edge type, which a trained model depends on."""
+
+    classes: list[str] | None = None
+    transforms: dict[str, Transform] = dataclasses.field(default_factory=dict)
+    refits: bool = False
+    """Only codes carry over, and new categories follow them. Otherwise all that was fitted does."""
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any], refits: bool = False) -> "Earlier":
+        found = {name: Transform.of(feature) for name, feature in entry["features"].items()}
+        transforms = {n: own for n, own in found.items() if own and (own.categories or not refits)}
+        return cls((entry.get("label") or {}).get("classes"), transforms, refits)
 
 
 class Range(NamedTuple):
@@ -54,16 +64,22 @@ def with_transforms(
     frame: DataFrame,
     attributes: Attributes,
     wanted: Mapping[str, list[str]],
-    earlier: Transforms,
+    earlier: Earlier,
     owner: str,
+    visible: Callable[[], Column] | None = None,
 ) -> tuple[Attributes, list[str]]:
-    """`owner` names the node or edge type. Also return the warnings."""
+    """`owner` names the node or edge type. Only `visible` edges are fitted on.
+
+    Also return the warnings.
+    """
     chosen = {name: own for name, own in attributes.features.items() if name in wanted}
     if not chosen:
         return attributes, []
-    kept = {name: _reused(own, wanted[name], earlier.get(name)) for name, own in chosen.items()}
+    fitted = {} if earlier.refits else earlier.transforms
+    kept = {name: _reused(own, wanted[name], fitted.get(name)) for name, own in chosen.items()}
     unfitted = [name for name in chosen if _needs_fitting(kept[name])]
-    rows = frame.withColumn(_FITS, _training_rows(frame, attributes, unfitted, owner))
+    fits = _training_rows(frame, attributes, unfitted, owner, visible)
+    rows = frame.withColumn(_FITS, fits)
     numeric = {name: own for name, own in chosen.items() if wanted[name] != [CATEGORY]}
     ranges, features, warnings = _ranges(rows, numeric), dict(attributes.features), list[str]()
     for name in numeric:
@@ -75,7 +91,8 @@ def with_transforms(
         if name in numeric:
             transform = _for_storage(kept[name], ranges[name], words, warnings)
         else:
-            transform = _categorized(rows, own.column, kept[name], words, warnings)
+            codes = earlier.transforms.get(name, kept[name]).categories or []
+            transform = _categorized(rows, own.column, kept[name], codes, words, warnings)
         features[name] = dataclasses.replace(own, dtype=transform.dtype, transform=transform)
     return dataclasses.replace(attributes, features=features), warnings
 
@@ -95,7 +112,11 @@ def _needs_fitting(own: Transform) -> bool:
 
 
 def _training_rows(
-    frame: DataFrame, attributes: Attributes, unfitted: list[str], owner: str
+    frame: DataFrame,
+    attributes: Attributes,
+    unfitted: list[str],
+    owner: str,
+    visible: Callable[[], Column] | None,
 ) -> Column:
     """Without a split of that name, they are those that no split holds out."""
     if not unfitted:
@@ -105,6 +126,8 @@ def _training_rows(
         fits = F.col(SPLIT).eqNullSafe(TRAIN)
     elif splits:
         fits = F.coalesce(~F.col(SPLIT).isin(splits), F.lit(True))
+    if visible and attributes.times:
+        fits &= visible()
     if lacks_training_split(splits) or frame.where(fits).isEmpty():
         raise InputError(
             f"The transform of {unfitted[0]} is fitted on the split {TRAIN!r}, and {owner} has no "
@@ -237,12 +260,19 @@ def _for_storage(transform: Transform, seen: Range, words: str, warnings: list[s
 
 
 def _categorized(
-    rows: DataFrame, column: str, transform: Transform, words: str, warnings: list[str]
+    rows: DataFrame,
+    column: str,
+    transform: Transform,
+    codes: list[str],
+    words: str,
+    warnings: list[str],
 ) -> Transform:
+    """Where it is fitted anew, the categories that have `codes` keep them."""
     values = rows.select(F.col(column).alias("value"), _FITS).dropna()
     if (names := transform.categories) is None:
         found = values.where(F.col(_FITS)).select("value").distinct().limit(MAX_CLASSES + 1)
-        if len(names := sorted(row[0] for row in found.collect())) > MAX_CLASSES:
+        names = list(dict.fromkeys([*codes, *sorted(row[0] for row in found.collect())]))
+        if len(names) > MAX_CLASSES:
             raise InputError(f"{words} has over {MAX_CLASSES:,} categories. Group the rare ones.")
     known = frame_of(rows.sparkSession, pa.table({"value": pa.array(names, pa.string())}))
     counts = values.groupBy("value").count().join(known, "value", "anti")

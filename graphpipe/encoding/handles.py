@@ -118,7 +118,7 @@ def _traits(schema: Schema, node_type: str, options: HandleOptions) -> dict[str,
         + F.shiftleft(degree_class, packed.CLASS_SHIFT)
         + F.shiftleft(is_hub.cast("long"), packed.HUB_SHIFT),
         "block": F.pmod(F.xxhash64("id", F.lit(number)), options.blocks),
-        "trains": _trains(schema, node_type, options.seed),
+        "trains": _trains(schema, node_type),
         **({"hash": hashed} if options.with_hash else {}),
     }
 
@@ -130,11 +130,11 @@ def _sort_keys(id_type: str) -> dict[str, Column]:
     return {"key": F.col("id"), "tie": F.lit(0).cast("long")}
 
 
-def _trains(schema: Schema, node_type: str, seed: int) -> Column:
+def _trains(schema: Schema, node_type: str) -> Column:
     if schema.splits_when_staged(node_type):
         return F.col(TRAIN) > 0
     if isinstance(split := schema.nodes[node_type].split, dict):
-        return hashed_split(split, seed, F.col("id")).eqNullSafe(TRAIN)
+        return hashed_split(split, schema.split_seed, F.col("id")).eqNullSafe(TRAIN)
     return F.lit(False)
 
 

@@ -1,26 +1,19 @@
 """The attributes of every vertex of a node type, ready to be joined by id."""
 
-import dataclasses
 from dataclasses import dataclass, field
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from graphpipe.encoding.fitting import Transforms, with_transforms
+from graphpipe.encoding.fitting import Earlier, with_transforms
 from graphpipe.format.attributes import SPLIT, Attributes
 from graphpipe.settings.schema import Schema
-from graphpipe.sources import features, surprises
-from graphpipe.sources.features import ValueOptions
-from graphpipe.sources.splits import hashed_split, split_names
+from graphpipe.sources import features
+from graphpipe.sources.splits import hashed_split, of_split_names, split_names
+from graphpipe.sources.values import ValueOptions
 from graphpipe.spark.work import Work
 from graphpipe.stats.columns import LISTED
 from graphpipe.stats.degrees import Degrees
-
-
-@dataclass(frozen=True)
-class NodeOptions:
-    values: ValueOptions
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -30,19 +23,16 @@ class NodeAttributes:
     """`id` and the attributes, if there are any."""
     warnings: list[str] = field(default_factory=list)
 
-    def keeping_classes(self, earlier: list[str] | None) -> "NodeAttributes":
-        return dataclasses.replace(self, stored=self.stored.keeping_classes(earlier))
-
-    def transformed(self, schema: Schema, name: str, earlier: Transforms) -> "NodeAttributes":
+    def transformed(self, schema: Schema, name: str, earlier: Earlier) -> "NodeAttributes":
         if self.frame is None:
             return self
-        wanted = schema.nodes[name].transforms
-        stored, warnings = with_transforms(self.frame, self.stored, wanted, earlier, name)
+        wanted, stored = schema.nodes[name].transforms, self.stored.keeping_classes(earlier.classes)
+        stored, warnings = with_transforms(self.frame, stored, wanted, earlier, name)
         return NodeAttributes(stored, self.frame, self.warnings + warnings)
 
 
 def node_attributes(
-    work: Work, schema: Schema, degrees: Degrees, node_type: str, options: NodeOptions
+    work: Work, schema: Schema, degrees: Degrees, node_type: str, options: ValueOptions
 ) -> NodeAttributes:
     """Needs the degrees, which tell what vertices there are beyond those in the table."""
     source, staged = schema.nodes[node_type], degrees.staged
@@ -59,23 +49,21 @@ def node_attributes(
     return checked_attributes(frame, schema, node_type, title, options)
 
 
-def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str, seed: int) -> DataFrame:
+def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str) -> DataFrame:
     ratios = schema.nodes[node_type].split
     if not isinstance(ratios, dict) or schema.splits_when_staged(node_type):
         return frame
-    return frame.withColumn(SPLIT, hashed_split(ratios, seed, F.col("id")))
+    return frame.withColumn(SPLIT, hashed_split(ratios, schema.split_seed, F.col("id")))
 
 
 def checked_attributes(
-    frame: DataFrame, schema: Schema, node_type: str, title: str, options: NodeOptions
+    frame: DataFrame, schema: Schema, node_type: str, title: str, options: ValueOptions
 ) -> NodeAttributes:
     if not (source := schema.nodes[node_type]).has_attributes:
         return NodeAttributes(Attributes(), None)
-    frame, widths = features.completed(frame, source, title, options.values.fill_value)
-    frame, warnings = surprises.non_finite(frame, source, title, options.values)
+    frame, widths, warnings = features.checked_values(frame, source, title, options)
     splits = split_names(frame, source, title)
-    frame = with_drawn_split(frame, schema, node_type, options.seed)
-    warnings += surprises.of_labels(frame, splits, title)
-    warnings += surprises.of_split_names(frame, splits, title)
-    frame = features.with_missing_labels(frame)
-    return NodeAttributes(features.describe(frame, source, title, widths, splits), frame, warnings)
+    frame = with_drawn_split(frame, schema, node_type)
+    warnings += of_split_names(splits, title, of_edges=False)
+    stored = features.describe(frame, source, title, widths, splits, options)
+    return NodeAttributes(stored, frame, warnings)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from pyspark.sql import functions as F
 
-from graphpipe.encoding.fitting import transforms_in
+from graphpipe.encoding.fitting import Earlier
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
-from graphpipe.format.manifest import read_manifest
-from graphpipe.format.transforms import Transform
+from graphpipe.format.manifest import Manifest, find_manifest, read_manifest
 from graphpipe.publish.delta import read_table
+from graphpipe.reading.published import published_ids
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stats.degrees import Degrees
 from graphpipe.storage.location import Location
@@ -30,10 +30,6 @@ class Previous:
     known: int
     """How many of this run's vertices it had."""
     is_a_start: bool
-    classes: dict[str, list[str] | None]
-    """By node or edge type: the names of its label's classes."""
-    transforms: dict[str, dict[str, Transform]]
-    """By node or edge type, then feature."""
 
 
 def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) -> Previous:
@@ -55,8 +51,17 @@ def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) 
                 f"{offsets[-1][-1]:,}. Restore them, or leave out --previous."
             )
         known += present.join(work.read(frames[name]).hint("shuffle_hash"), "id", "semi").count()
-    entries: dict[str, Any] = {**types, **manifest["edge_types"]}
-    classes = {name: own["label"]["classes"] for name, own in entries.items() if own.get("label")}
-    fitted = {name: transforms_in(own) for name, own in entries.items()}
-    is_a_start = known >= _LEAST_KNOWN * vertices
-    return Previous(run_id, frames, offsets, known, is_a_start, classes, fitted)
+    return Previous(run_id, frames, offsets, known, known >= _LEAST_KNOWN * vertices)
+
+
+def earlier_codes(output: Location, start: str | None) -> dict[str, Earlier]:
+    """Return them by node or edge type: of the run to `start` from, or else of the latest."""
+    if start:
+        manifest: Manifest | None = read_manifest(output, start)
+    else:
+        latest = published_ids(output)[:1]
+        manifest = find_manifest(output, latest[0]) if latest else None
+    entries: dict[str, Any] = (
+        {**manifest["node_types"], **manifest["edge_types"]} if manifest else {}
+    )
+    return {name: Earlier.of(entry, refits=not start) for name, entry in entries.items()}

@@ -24,6 +24,7 @@ from graphpipe.format.attributes import (
 )
 from graphpipe.format.manifest import ArrayEntry, NodeEntry
 from graphpipe.format.transforms import Transform
+from graphpipe.limits import FLOAT32_MAX
 from graphpipe.settings.models import NodeSource
 from graphpipe.sources.features import dtype_of
 
@@ -103,9 +104,9 @@ def _unusual(values: Values, array: pa.Array) -> np.ndarray:
     if (names := _names(values)) is not None:
         return np.asarray(_mask(array.is_valid()) & (codes(array, names) < 0))
     given = (array.flatten() if values.shape else array).to_numpy(zero_copy_only=False)
-    given, most = given.reshape(len(array), *values.shape or (1,)), float(np.finfo(np.float32).max)
+    given, most = given.reshape(len(array), *values.shape or (1,)), FLOAT32_MAX
     if values.name is None and not values.shape:  # NaN is a missing label.
-        return np.isinf(given[:, 0])
+        return np.asarray(np.abs(given[:, 0]) > most)
     if values.transform:
         given, most = values.transform.reshaped(given.astype(np.float64)), values.transform.most
     return np.asarray(~(np.abs(given) <= most).all(axis=1))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import BusyError, GraphpipeError
+from graphpipe.format.lease import Lease
 from graphpipe.publish.delta import replace_table
-from graphpipe.publish.lease import Lease
 from graphpipe.spark.engine import is_connect
 from graphpipe.spark.failures import SPARK_ERRORS, cause
 from graphpipe.spark.probe import check_executors

@@ -45,12 +45,12 @@ def _build(run: Opened, pipeline: Pipeline) -> tuple[Manifest, Figures]:
     encoded = pipeline.ids(degrees, start["run_id"] if start else None)
     if run.settings.analytics:
         nodes = pipeline.with_scores(nodes, pipeline.analytics(degrees, encoded.handles))
-    nodes = pipeline.transformed(nodes, encoded.previous)
+    nodes = pipeline.transformed(nodes, encoded)
     goal = pipeline.goal(encoded)
     cut = pipeline.partition(encoded, goal)
     folder = layout.run_folder(run.output, run.run_id)
     shards = pipeline.shards(degrees, encoded, cut, nodes, folder)
     moves = pipeline.tables(run.output, run.run_id, degrees, shards, encoded.previous)
-    built = Built(degrees, nodes, encoded, goal, cut, shards, moves)
+    built = Built(pipeline.schema, degrees, nodes, encoded, goal, cut, shards, moves)
     figures = Figures(shards.parts, degrees.profile, shards.traffic)
     return describe(run, built, pipeline.progress.seconds), figures

@@ -41,8 +41,8 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
     candidates: list[Candidate] = []
     with borrowed(spark), contextlib.ExitStack() as stack:
         pipeline = open_scratch(spark, stack, settings, progress)
-        runner, work, schema = pipeline.runner, pipeline.work, pipeline.schema
         degrees = pipeline.degrees(pipeline.stage())
+        runner, work, schema = pipeline.runner, pipeline.work, pipeline.schema
         nodes = pipeline.node_attributes(degrees)
         runner.report = silent  # A stage here has many runs.
         on = "auto" if settings.hub_degree == "off" else settings.hub_degree
@@ -58,7 +58,7 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
                     )
                     nodes = pipeline.with_scores(nodes, scores)
                 if not candidates:
-                    nodes = pipeline.transformed(nodes, None)
+                    nodes = pipeline.transformed(nodes, encoded)
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
                     candidates.append(

@@ -20,6 +20,8 @@ class Goal:
     seed: int
     margins: tuple[int, ...] | int = 0
     """How far below its usual limit to hold each quantity."""
+    optional: tuple[bool, ...] = ()
+    """The quantities that are let go if not all can be met."""
 
     @property
     def limits(self) -> np.ndarray:

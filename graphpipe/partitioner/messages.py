@@ -143,7 +143,9 @@ def refine_messages(
     state = balance_fully(runner, best.state, goal, best.each(terms))
     owners, answers = runner.run(_report, state.own.each, hyper.links.each)
     links = runner.run(_collect_links, hyper.asked.each, answers.each)
-    return Owners(owners, links, heaviest(runner, level), messages=tuple(history))
+    return Owners(
+        owners, links, heaviest(runner, level), (), tuple(history), goal.overload(state.loads)
+    )
 
 
 @scoped

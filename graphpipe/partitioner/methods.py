@@ -33,6 +33,25 @@ def find_owners(
     """`earlier` has the offsets of a run to start from."""
     if method in ("hash", "assignment"):
         return Owners(runner.run(_assign, graph.vertices.each, method, goal.parts))
+    search = functools.partial(_search, runner, graph, method=method, earlier=earlier)
+    if not any(goal.optional):
+        return search(goal)
+    first = runner.checkpoint("all quantities", lambda: search(goal), Owners)
+    if not first.overload:
+        return first
+    needed = tuple(
+        own and not spare for own, spare in zip(goal.balanced, goal.optional, strict=True)
+    )
+    with runner.again("fewer quantities"):
+        second = search(dataclasses.replace(goal, balanced=needed))
+    is_better = second.overload < first.overload
+    runner.free(first if is_better else second)
+    return dataclasses.replace(second, is_relaxed=True) if is_better else first
+
+
+def _search(
+    runner: Runner, graph: PackedGraph, goal: Goal, method: str, earlier: list[np.ndarray] | None
+) -> Owners:
     search = functools.partial(carry_over, earlier=earlier) if earlier else label_propagation
     if max(goal.totals[:2]) > goal.driver_edges:
         return search(runner, graph, goal)
@@ -65,7 +84,8 @@ def _baseline(runner: Runner, graph: PackedGraph, goal: Goal, method: str) -> Ow
     if method == "metis":  # pymetis balanced only the sum of the quantities.
         state = balance_fully(runner, state, goal)
     state = fill_empty_parts(runner, state)
-    return Owners(scatter(runner, finest, ids, state.own), None, heaviest(runner, finest))
+    own, overload = scatter(runner, finest, ids, state.own), goal.overload(state.loads)
+    return Owners(own, None, heaviest(runner, finest), overload=overload)
 
 
 def _greedy(csr: Csr, goal: Goal) -> np.ndarray:

@@ -22,6 +22,10 @@ class Owners:
     """The vertices of each level that was refined, and the share of its weight that was cut."""
     messages: tuple[int, ...] = ()
     """Before each round of refinement on messages, and after the last."""
+    overload: float = 0.0
+    """See `Goal.overload`."""
+    is_relaxed: bool = False
+    """The goal's optional quantities are not balanced."""
 
 
 def heaviest(runner: Runner, level: Level) -> tuple[int, int]:

@@ -26,6 +26,7 @@ from graphpipe.pipeline.stages import Cut
 from graphpipe.settings.schema import Schema
 from graphpipe.shards.matching import Match
 from graphpipe.shards.writer import Shards
+from graphpipe.sources.overlaps import same_rows
 from graphpipe.stats.degrees import Degrees
 from graphpipe.version import __version__
 
@@ -36,6 +37,7 @@ _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
 class Built:
     """What the stages have made."""
 
+    schema: Schema
     degrees: Degrees
     nodes: Mapping[str, NodeAttributes]
     encoded: Encoded
@@ -95,9 +97,13 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
     owners, shards = built.cut.owners, built.shards
     levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
     stored = describe_shards(run.schema, run.inputs.id_types, built.nodes, built.encoded, shards)
+    for name, others in same_rows(run.schema, run.inputs.pins).items():
+        stored["edge_types"][name]["same_rows_as"] = others
+    own = _identity(run, seconds)
+    own["settings"]["balance"] = _balanced(built)
     return {
         **stored,
-        **_identity(run, seconds),
+        **own,
         "hash_cut": built.cut.hash_cut,
         "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
         "moves": built.moves,
@@ -106,6 +112,11 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
         "hub_degree": built.encoded.handles.hub_degree,
         "metrics": _metrics(shards, built.cut.passes, built.encoded.graph.blocks),
     }
+
+
+def _balanced(built: Built) -> list[str]:
+    schema, is_relaxed = built.schema, built.cut.owners.is_relaxed
+    return [name for name in schema.balance if not (is_relaxed and schema.is_optional(name))]
 
 
 def describe_refreshed(
@@ -202,7 +213,7 @@ def _warnings(run: Opened, built: Built) -> list[str]:
     (edges, vertex), heaviest = built.cut.owners.heaviest, None
     if edges > built.goal.limits[1]:
         heaviest = built.encoded.handles.name_vertex(run.work, vertex), edges
-    warnings += _of_balance(run.schema, built.goal, built.shards, run.settings.method, heaviest)
+    warnings += _of_balance(built, run.settings.method, heaviest)
     if (previous := built.encoded.previous) and not previous.is_a_start:
         warnings.append(
             f"Only {previous.known:,} of the vertices are in the run {previous.run_id}, so this "
@@ -211,17 +222,15 @@ def _warnings(run: Opened, built: Built) -> list[str]:
     return warnings
 
 
-def _of_balance(
-    schema: Schema, goal: Goal, shards: Shards, method: str, heaviest: tuple[str, int] | None
-) -> list[str]:
+def _of_balance(built: Built, method: str, heaviest: tuple[str, int] | None) -> list[str]:
     """Say which balanced quantities exceed `--imbalance`, and why.
 
     `heaviest` names the vertex that keeps the most edges, if they alone overfill a part.
     """
-    warnings = []
+    warnings, schema, goal, balanced = [], built.schema, built.goal, _balanced(built)
     for name, limit in zip(schema.quantities, goal.limits, strict=True):
-        loads = shards.loads(schema, name)
-        if name not in schema.balance or imbalance(loads) <= 1 + goal.imbalance + 1e-12:
+        loads = built.shards.loads(schema, name)
+        if name not in balanced or imbalance(loads) <= 1 + goal.imbalance + 1e-12:
             continue
         if loads.max() <= limit:
             cause = f"{loads.sum():,} cannot be shared more evenly among {goal.parts:,} parts."

@@ -12,28 +12,21 @@ from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import Start
 from graphpipe.publish.delta import read_table
-from graphpipe.publish.gates import GATES
-from graphpipe.settings.models import Settings
+from graphpipe.settings.models import NOT_SHAPING, Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.sources.inputs import Inputs
 from graphpipe.storage.location import Location
 from graphpipe.version import __version__
 
-_NOT_SHAPING = {
-    "output",
-    "run_id",
-    "as_of",
-    "no_publish",
-    *GATES,
-    "work_dir",
-    "tables",
-    "catalog_schema",
-}
 _SHAPING_STATISTICS = {
-    *("edges", "nodes", "undirected", "direction", "seed", "ids"),
+    *("edges", "nodes", "undirected", "direction", "seed", "split_seed", "ids", "read_at"),
     *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
+    "negative_labels",
 }
-_SINCE_FIRST_RELEASE = {"block_edges", "ids", "non_finite", "split_labelled_only"}
+_SINCE_FIRST_RELEASE = {
+    *("block_edges", "ids", "non_finite", "split_labelled_only"),
+    *("negative_labels", "read_at", "split_seed"),
+}
 """These count only when they are set, so that an upgrade does not look like other settings."""
 _WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""
@@ -57,13 +50,17 @@ def resolved(settings: Settings, schema: Schema) -> dict[str, Any]:
 def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dict[str, Any]:
     """Return the settings that shape the run, or just its `statistics`."""
     values = resolved(settings, schema)
-    keys = _SHAPING_STATISTICS if statistics else values.keys() - _NOT_SHAPING
+    keys = _SHAPING_STATISTICS if statistics else values.keys() - NOT_SHAPING
     for source in [*values["edges"], *values["nodes"].values()]:
         if not source["transforms"]:  # As for `_SINCE_FIRST_RELEASE`.
             del source["transforms"]
-    for source, key in itertools.product(values["edges"], ["label", "time", "time_split"]):
+    for source, key in itertools.product(
+        values["edges"], ["label", "time", "time_split", "time_unit"]
+    ):
         if not source[key]:
             del source[key]
+    if schema.may_balance_types:
+        values["balance"] = None
     unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
     return {key: values[key] for key in keys - unset}
 
@@ -74,6 +71,7 @@ def fingerprint(
     """Leaves out the previous run, which `after` adds."""
     values = shaping(settings, schema, statistics)
     values.pop("previous", None)
+    values.pop("read_at", None)  # The versions stand for it.
     for source in [*values["edges"], *values["nodes"].values()]:
         for key in _WHERE_FROM:
             source.pop(key, None)

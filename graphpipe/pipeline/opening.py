@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from graphpipe.blocks.journal import Journal, Keys
 from graphpipe.errors import BusyError, DamageError, InputError, VanishedError
 from graphpipe.format import layout
+from graphpipe.format.lease import Lease
 from graphpipe.format.manifest import Manifest, Start, find_manifest, read_manifest
 from graphpipe.format.names import SCRATCH
 from graphpipe.format.ownership import clear_work, has_work
@@ -22,7 +23,6 @@ from graphpipe.publish.apart import claim_tables
 from graphpipe.publish.attempts import Attempt
 from graphpipe.publish.catalog import Catalog
 from graphpipe.publish.delta import one_writer, tables_with_rows
-from graphpipe.publish.lease import Lease
 from graphpipe.reading.published import published_ids
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema

@@ -8,7 +8,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from graphpipe.encoding.fitting import transforms_in
+from graphpipe.encoding.fitting import Earlier
 from graphpipe.encoding.nodes import NodeAttributes, checked_attributes, with_drawn_split
 from graphpipe.encoding.renewing import expected_attributes, with_room_for_old_rows
 from graphpipe.errors import InputError
@@ -19,9 +19,8 @@ from graphpipe.format.manifest import FileRecords, Manifest
 from graphpipe.format.ownership import clear_shards
 from graphpipe.pipeline import tables
 from graphpipe.pipeline.stages import SMALL_GRAPH, Pipeline, shard_files
-from graphpipe.publish.delta import tables_with_rows
+from graphpipe.publish.delta import read_table, tables_with_rows
 from graphpipe.publish.runs import run_rows
-from graphpipe.publish.small import files_of_run
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
 from graphpipe.shards.carrying import OldRows, carry_files
 from graphpipe.shards.matching import ODD, Match, MatchOptions, check_match, match_vertices
@@ -29,12 +28,11 @@ from graphpipe.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
 from graphpipe.shards.numbering import Offsets
 from graphpipe.shards.vertices import NodeWriter, stretches_for
 from graphpipe.sources.copying import blaming
-from graphpipe.sources.features import with_missing_labels
 from graphpipe.sources.inputs import Input, Inputs
+from graphpipe.sources.labels import is_negative, with_missing_labels
 from graphpipe.sources.stage import narrowed
-from graphpipe.sources.surprises import odd_labels
 from graphpipe.stats.columns import HAS_ROW, LISTED
-from graphpipe.storage.delta_log import read_small
+from graphpipe.storage.delta_tables import snapshot
 from graphpipe.storage.location import Location
 
 _COPIED = (Table.SKEW, Table.DEGREE_HISTOGRAM, Table.DROPPED_EDGES, Table.EDGES, Table.VERTICES)
@@ -63,25 +61,18 @@ class Refresh:
 
     def _table(self, name: str) -> Input | None:
         table = self.inputs.tables.get(key := f"nodes/{name}")
-        return table and narrowed(self.pipeline.schema, key, table, self.settings.seed)
-
-    def _rows_of(self, table: str) -> list[Location]:
-        """List the base run's files in a table. Asking Spark's Delta would take seconds."""
-        folder = layout.table_folder(self.output, table)
-        if not (layout.has_commit(folder) and (files := files_of_run(folder, self.base["run_id"]))):
-            raise self._lacking(table)
-        return files
+        return table and narrowed(self.pipeline.schema, key, table, self.pipeline.value_options)
 
     def _vertices(self, name: str) -> DataFrame:
         """Return the base run's `id`, `global_id` and `has_row`."""
-        settings, files = self.base["settings"], self._rows_of(Table.VERTICES.of(name))
-        kind = "long" if self.base["node_types"][name]["id_type"] == "int64" else "string"
-        reader = self.pipeline.work.spark.read.schema(
-            f"id {kind}, {GLOBAL_ID} long, {HAS_ROW} boolean"
-        )
+        settings, table = self.base["settings"], Table.VERTICES.of(name)
+        if (rows := read_table(self.pipeline.work.spark, self.output, table)) is None:
+            raise self._lacking(table)
         had_table = settings["nodes"][name]["table"] is not None
-        had_row = had_table and settings["unknown_vertices"] != "add"
-        return reader.parquet(*(file.spark for file in files)).fillna(had_row, [HAS_ROW])
+        had_row = F.lit(had_table and settings["unknown_vertices"] != "add")
+        has_row = F.coalesce(HAS_ROW, had_row) if HAS_ROW in rows.columns else had_row
+        own = rows.where(F.col("run_id") == self.base["run_id"])
+        return own.select("id", GLOBAL_ID, has_row.alias(HAS_ROW))
 
     def _lacking(self, table: str) -> InputError:
         return InputError(
@@ -116,10 +107,9 @@ class Refresh:
         work, schema, old = self.pipeline.work, self.pipeline.schema, self.base["node_types"][name]
         vertices, table = self._vertices(name), self._table(name)
         rows = table.frame if table else vertices.select("id")
-        rows = with_drawn_split(rows, schema, name, self.settings.seed)
+        rows = with_drawn_split(rows, schema, name)
         expected = expected_attributes(rows, schema.nodes[name], old)
-        negative, idle = odd_labels(rows, expected.splits if expected else [])
-        rows = with_missing_labels(rows.withColumn(ODD, (negative | idle).eqNullSafe(True)))
+        rows = with_missing_labels(rows.withColumn(ODD, is_negative(rows).eqNullSafe(True)))
         stretches = stretches_for(work, *self._files(name, expected or Attributes()))
         work.expect_rows_of(rows)
         with blaming(work, table):
@@ -149,9 +139,8 @@ class Refresh:
             if match.count("rowless"):
                 frame = frame.unionByName(match.ids(work, "rowless"), allowMissingColumns=True)
                 title += ", with the vertices added from edges,"
-            node = checked_attributes(frame, schema, name, title, pipeline.node_options)
-            node = node.keeping_classes(old["label"]["classes"] if old["label"] else None)
-            node = node.transformed(schema, name, transforms_in(old))
+            node = checked_attributes(frame, schema, name, title, pipeline.value_options)
+            node = node.transformed(schema, name, Earlier.of(old))
         if not (lost := match.count("lost")):
             return node
         kept = (
@@ -204,7 +193,9 @@ class Refresh:
             held = tables_with_rows(self.output, base_id)
             frames: dict[str, tables.Rows]
             frames = {name: base_id for name in held if name.partition("/")[0] in _COPIED}
-            rows = sorted(read_small(self._rows_of(Table.PARTS)), key=lambda row: row["part"])
+            folder = layout.table_folder(self.output, Table.PARTS)
+            rows = snapshot(folder).where(run_id=base_id).rows() if Table.PARTS in held else []
+            rows.sort(key=lambda row: row["part"])
             if len(rows) != self.base["parts"]:
                 raise self._lacking(Table.PARTS)
             columns = {n: [row[n] for row in rows] for n in rows[0] if n not in ("part", "run_id")}

@@ -15,9 +15,10 @@ from graphpipe.analytics.staged import AnalyticsOptions, Scores, as_features, sc
 from graphpipe.blocks.journal import Files
 from graphpipe.blocks.parquet import CHECKS_PAGES
 from graphpipe.encoding.encode import Encoded, EncodeOptions, encode
+from graphpipe.encoding.fitting import Earlier
 from graphpipe.encoding.handles import Handles
-from graphpipe.encoding.nodes import NodeAttributes, NodeOptions, node_attributes
-from graphpipe.encoding.previous import Previous, stage_previous
+from graphpipe.encoding.nodes import NodeAttributes, node_attributes
+from graphpipe.encoding.previous import Previous, earlier_codes, stage_previous
 from graphpipe.format.layout import Table, part_name
 from graphpipe.format.manifest import Costs, FileRecords
 from graphpipe.partitioner.goal import Goal
@@ -31,9 +32,9 @@ from graphpipe.publish.delta import tables_with_rows
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.shards.writer import ShardOptions, Shards, write_shards
-from graphpipe.sources.features import ValueOptions
 from graphpipe.sources.inputs import Inputs, with_frames
 from graphpipe.sources.stage import Staged, StageOptions, stage_inputs
+from graphpipe.sources.values import ValueOptions
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.stats.degrees import DegreeOptions, Degrees, count_degrees
@@ -53,12 +54,13 @@ class Cut:
     passes: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pipeline:
     work: Work
     runner: SparkRunner
     settings: Settings
     schema: Schema
+    """Once the vertices are counted, it also says which of their types are balanced."""
     inputs: Inputs
     progress: Progress
 
@@ -82,12 +84,9 @@ class Pipeline:
             return self.runner.checkpoint(name, checked, kind, written)
 
     @property
-    def _values(self) -> ValueOptions:
-        return ValueOptions(self.settings.fill_value, self.settings.non_finite)
-
-    @property
-    def node_options(self) -> NodeOptions:
-        return NodeOptions(self._values, self.settings.seed)
+    def value_options(self) -> ValueOptions:
+        own = self.settings
+        return ValueOptions(own.fill_value, own.non_finite, own.negative_labels)
 
     @property
     def with_added_vertices(self) -> list[str]:
@@ -108,7 +107,7 @@ class Pipeline:
         return AnalyticsOptions([*own.analytics], own.landmarks, own.pagerank_error)
 
     def stage(self) -> Staged:
-        options = StageOptions(self.settings.null_endpoints, self._values, self.settings.seed)
+        options = StageOptions(self.settings.null_endpoints, self.value_options)
 
         def work() -> Staged:
             self.runner.report("copying the input", 0, 0.9)
@@ -122,27 +121,27 @@ class Pipeline:
 
     def degrees(self, staged: Staged) -> Degrees:
         options = DegreeOptions(self.settings.unknown_vertices)
-        return self.checkpointed(
+        degrees = self.checkpointed(
             "degrees",
             lambda: count_degrees(self.runner, self.work, self.schema, staged, options),
             Degrees,
         )
+        counts = {name: degrees.profile.vertices(name) for name in self.schema.nodes}
+        self.schema = self.schema.with_large_types(counts, self.settings.parts)
+        return degrees
 
     def node_attributes(self, degrees: Degrees) -> dict[str, NodeAttributes]:
         return {
-            name: node_attributes(self.work, self.schema, degrees, name, self.node_options)
+            name: node_attributes(self.work, self.schema, degrees, name, self.value_options)
             for name in self.schema.nodes
         }
 
     def transformed(
-        self, nodes: dict[str, NodeAttributes], previous: Previous | None
+        self, nodes: dict[str, NodeAttributes], encoded: Encoded
     ) -> dict[str, NodeAttributes]:
-        """Keep the `previous` run's classes and transforms, and fit those that it lacks."""
-        classes, earlier = (previous.classes, previous.transforms) if previous else ({}, {})
+        """Keep what carries over from an earlier run, and fit the rest."""
         return {
-            name: node.keeping_classes(classes.get(name)).transformed(
-                self.schema, name, earlier.get(name, {})
-            )
+            name: node.transformed(self.schema, name, encoded.earlier.get(name, Earlier()))
             for name, node in nodes.items()
         }
 
@@ -152,8 +151,10 @@ class Pipeline:
 
         def work() -> Encoded:
             previous = stage_previous(self.work, degrees, output, start) if start else None
-            options = self.encode_options
-            encoded = encode(self.runner, self.work, self.schema, degrees, options, previous)
+            options, earlier = self.encode_options, earlier_codes(output, start)
+            encoded = encode(
+                self.runner, self.work, self.schema, degrees, options, previous, earlier
+            )
             self.runner.free(degrees.routes)
             self._release_edges(degrees.staged, bare=False)
             return encoded
@@ -190,6 +191,7 @@ class Pipeline:
             split_hubs=encoded.handles.hub_degree is not None,
             driver_edges=self.settings.driver_edges,
             seed=self.settings.seed % 2**64,
+            optional=tuple(map(self.schema.is_optional, self.schema.quantities)),
         )
 
     def partition(self, encoded: Encoded, goal: Goal) -> Cut:

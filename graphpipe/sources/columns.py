@@ -35,6 +35,12 @@ def examples(frame: DataFrame) -> str:
     return ", ".join(repr(row[0] if len(row) == 1 else tuple(row)) for row in rows)
 
 
+def such_as(frame: DataFrame, rows: Column) -> str:
+    """Name the first few vertices or edges for which a condition holds."""
+    keys = [name for name in ("id", "src", "dst") if name in frame.columns]
+    return examples(frame.where(rows).select(*keys).orderBy(*keys))
+
+
 def id_column(
     frame: DataFrame, name: str, table: str, as_string: bool = False
 ) -> tuple[Column, str, str]:

@@ -1,6 +1,5 @@
 """Select, check and fill the columns that hold features and labels."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from pyspark.sql import types as T
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import (
     LABEL,
-    MISSING_CLASS,
     SPLIT,
     TIME,
     Attributes,
@@ -20,10 +18,11 @@ from graphpipe.format.attributes import (
     feature_column,
 )
 from graphpipe.format.transforms import CATEGORY
-from graphpipe.limits import MAX_CLASSES
 from graphpipe.settings.models import EdgeSource, NodeSource, Source
-from graphpipe.sources.columns import as_text, examples, find_column
+from graphpipe.sources import labels
+from graphpipe.sources.columns import as_text, find_column, such_as
 from graphpipe.sources.times import time_column
+from graphpipe.sources.values import ValueOptions, is_non_finite, is_unusable
 
 _DTYPES = {
     "boolean": "bool",
@@ -34,14 +33,6 @@ _DTYPES = {
     "float": "float32",
     "double": "float64",
 }
-
-
-@dataclass(frozen=True)
-class ValueOptions:
-    """What to do with features that are null, or not finite."""
-
-    fill_value: float | None
-    non_finite: str
 
 
 def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
@@ -60,7 +51,7 @@ def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Colu
         read = _categories if source.transforms.get(name) == [CATEGORY] else _numbers
         columns.append(read(frame, name, table).alias(feature_column(number)))
     if isinstance(source, EdgeSource) and source.time:
-        columns.append(time_column(frame, source.time, table).alias(TIME))
+        columns.append(time_column(frame, source.time, table, source.time_unit).alias(TIME))
     if source.label:
         column, kind = find_column(frame, source.label, table)
         if isinstance(kind, T.StringType):
@@ -120,15 +111,21 @@ class Field:
         return F.exists(self.column, fault) if self.is_list else fault(F.col(self.column))
 
     @property
+    def is_never_missing(self) -> bool:
+        """A list of booleans has no value with which to store a missing label."""
+        return self.column == LABEL and isinstance(self.element, T.BooleanType)
+
+    @property
     def holes(self) -> Column:
-        return F.isnull(self.column) | self.has(F.isnull)
+        may_be_null = self.column == LABEL and not self.is_never_missing
+        return self.has(F.isnull) if may_be_null else F.isnull(self.column) | self.has(F.isnull)
 
 
 def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
     """List the features but categories, and the label."""
     named = {feature_column(n): name for n, name in enumerate(source.features or [])}
-    if LABEL in frame.columns:
-        named[LABEL] = getattr(source, LABEL)
+    if source.label:
+        named[LABEL] = source.label
     kinds = {column: frame.schema[column].dataType for column in named}
     return [
         Field(
@@ -139,10 +136,20 @@ def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
     ]
 
 
-def completed(
+def checked_values(
+    frame: DataFrame, source: Source, table: str, options: ValueOptions
+) -> tuple[DataFrame, dict[str, int], list[str]]:
+    """Refuse or fill all that a model cannot take. Also return the lists' lengths, and warnings."""
+    frame, widths = _completed(frame, source, table, options.fill_value)
+    frame, warnings = finite(frame, source, table, options)
+    labels.check_not_negative(frame, table)
+    return labels.with_missing_labels(frame, widths.get(LABEL)), widths, warnings
+
+
+def _completed(
     frame: DataFrame, source: Source, table: str, fill: float | None
 ) -> tuple[DataFrame, dict[str, int]]:
-    """Refuse or fill nulls and short lists. Also return the length of each column of lists."""
+    """Refuse or fill nulls and short lists. A label's are left, to be stored as missing."""
     fields = [f for f in numeric_fields(frame, source) if f.column != LABEL or f.is_list]
     if not fields:
         return frame, {}
@@ -151,8 +158,7 @@ def completed(
         F.struct(F.count_if(f.holes), F.min(length), F.max(length))
         for f, length in zip(fields, size, strict=True)
     ]
-    widths, keys = {}, [name for name in ("id", "src", "dst") if name in frame.columns]
-    measured = frame.agg(*measures).collect()[0]
+    widths, measured = {}, frame.agg(*measures).collect()[0]
     for field, length, (holes, shortest, longest) in zip(fields, size, measured, strict=True):
         if field.is_list:
             widths[field.column] = max(longest or 0, 1)
@@ -160,16 +166,51 @@ def completed(
             raise InputError(f"Every list in {field.name} of {table} is empty. Leave it out.")
         if not holes and shortest == longest:
             continue
-        if fill is not None:
+        if fill is None or field.is_never_missing:
+            fault = (
+                f"nulls in {holes:,} rows" if holes else f"lists of {shortest} to {longest} numbers"
+            )
+            remedy = "cast it to integers" if field.is_never_missing else "pass --fill-value"
+            rows = such_as(frame, field.holes if holes else length < longest)
+            raise InputError(
+                f"{field.name} of {table} has {fault}; see the rows of {rows}. Mend them, or "
+                f"{remedy}."
+            )
+        if field.column != LABEL:
             frame = frame.withColumn(field.column, _filled(field, fill, widths.get(field.column)))
-            continue
-        fault = f"nulls in {holes:,} rows" if holes else f"lists of {shortest} to {longest} numbers"
-        rows = frame.where(field.holes if holes else length < longest).select(*keys)
-        raise InputError(
-            f"{field.name} of {table} has {fault}; see the rows of {examples(rows)}. "
-            "Mend them, or pass --fill-value."
-        )
     return frame, widths
+
+
+def finite(
+    frame: DataFrame, source: Source, table: str, options: ValueOptions
+) -> tuple[DataFrame, list[str]]:
+    """Refuse, fill or keep what is not finite as a float32, as `--non-finite` says."""
+    fields = [f for f in numeric_fields(frame, source) if isinstance(f.element, T.FractionalType)]
+    if not fields:
+        return frame, []
+    # A transform brings a large value into range, or refuses it.
+    tests = [is_non_finite if f.name in source.transforms else is_unusable for f in fields]
+    faults = [field.has(test) for field, test in zip(fields, tests, strict=True)]
+    counts, given, warnings = frame.agg(*map(F.count_if, faults)).collect()[0], frame, []
+    for field, test, fault, count in zip(fields, tests, faults, counts, strict=True):
+        if count and options.non_finite == "fill":
+            frame = frame.withColumn(field.column, _replaced(field, test, options.fill_value or 0))
+        elif count:
+            words = (
+                f"{field.name} of {table} is NaN, infinite or too large for float32 in {count:,} "
+                f"rows, such as {such_as(given, fault)}. Mend them, or pass --non-finite fill."
+            )
+            if options.non_finite == "refuse":
+                raise InputError(words)
+            warnings.append(words)
+    return frame, warnings
+
+
+def _replaced(field: Field, test: Callable[[Column], Column], fill: float) -> Column:
+    def one(old: Column) -> Column:
+        return F.when(test(old), F.lit(fill).cast(field.element)).otherwise(old)
+
+    return F.transform(field.column, one) if field.is_list else one(F.col(field.column))
 
 
 def _filled(field: Field, fill: float, width: int | None) -> Column:
@@ -184,21 +225,6 @@ def _filled(field: Field, fill: float, width: int | None) -> Column:
     return F.transform(places, lambda i: F.coalesce(F.try_element_at(field.column, i), value))
 
 
-def labelled(frame: DataFrame) -> Column:
-    """Mark the rows whose label would not be stored as missing."""
-    label, kind = F.col(LABEL), dict(frame.dtypes)[LABEL]
-    if kind in ("float", "double"):
-        return label.isNotNull() & ~F.isnan(label)
-    return label.isNotNull() & (label != MISSING_CLASS if kind == "bigint" else F.lit(True))
-
-
-def with_missing_labels(frame: DataFrame) -> DataFrame:
-    missing = {"bigint": MISSING_CLASS, "float": math.nan, "double": math.nan}
-    if (kind := dict(frame.dtypes).get(LABEL)) not in missing:
-        return frame
-    return frame.withColumn(LABEL, F.coalesce(LABEL, F.lit(missing[kind]).cast(kind)))
-
-
 def dtype_of(frame: DataFrame, column: str) -> str:
     """Text is stored as its number."""
     kind = frame.schema[column].dataType
@@ -206,7 +232,12 @@ def dtype_of(frame: DataFrame, column: str) -> str:
 
 
 def describe(
-    frame: DataFrame, source: Source, table: str, widths: dict[str, int], splits: list[str]
+    frame: DataFrame,
+    source: Source,
+    table: str,
+    widths: dict[str, int],
+    splits: list[str],
+    options: ValueOptions,
 ) -> Attributes:
     def values(column: str, name: str | None, **more: object) -> Values:
         shape = (widths[column],) if column in widths else ()
@@ -218,20 +249,5 @@ def describe(
     }
     label = None
     if LABEL in frame.columns:
-        label = values(LABEL, None, **_classes(frame, table))
+        label = values(LABEL, None, **labels.classes_of(frame, table, options))
     return Attributes(features, label, splits)
-
-
-def _classes(frame: DataFrame, table: str) -> dict[str, object]:
-    kind = dict(frame.dtypes)[LABEL]
-    if kind == "bigint":
-        return {"num_classes": frame.agg(F.coalesce(F.max(LABEL) + 1, F.lit(0))).collect()[0][0]}
-    if kind != "string":
-        return {}
-    names = frame.select(LABEL).dropna().distinct().limit(MAX_CLASSES + 1).collect()
-    if len(names) > MAX_CLASSES:
-        raise InputError(
-            f"The label of {table} has over {MAX_CLASSES:,} classes. Give them as integers, or "
-            f'if it is no label, pass --{"edge-" * ("src" in frame.columns)}label "".'
-        )
-    return {"classes": sorted(row[0] for row in names), "num_classes": len(names)}

@@ -6,9 +6,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import SPLIT
+from graphpipe.format.attributes import SPLIT, TRAIN, lacks_training_split
 from graphpipe.limits import MAX_SPLITS
 from graphpipe.settings.models import Source, file_names
+from graphpipe.settings.schema import EdgeType, Schema
 
 _STEPS = 2**40
 
@@ -24,11 +25,27 @@ def hashed_split(ratios: dict[str, float], seed: int, *ids: Column) -> Column:
     return F.coalesce(*choices)
 
 
-def edge_split(ratios: dict[str, float], seed: int, same_type: bool) -> Column:
-    """Within a node type the ends are unordered, so no held-out link leaks through its opposite."""
-    if same_type:
-        return hashed_split(ratios, seed, F.least("src", "dst"), F.greatest("src", "dst"))
-    return hashed_split(ratios, seed, F.col("src"), F.col("dst"))
+def edge_split(schema: Schema, edge: EdgeType) -> Column:
+    """Draw one split for `a → b` and `b → a`, so that no held-out link leaks through its opposite.
+
+    Between two node types, the first edge type with ratios says which id comes first.
+    """
+    ratios, ends = schema.sources[edge.source].split, [F.col("src"), F.col("dst")]
+    assert isinstance(ratios, dict)
+    first = next(
+        own
+        for own in schema.sources
+        if isinstance(own.split, dict) and {*own.type[::2]} == {edge.src, edge.dst}
+    )
+    if edge.src == edge.dst:
+        ends = [F.least(*ends), F.greatest(*ends)]
+    return hashed_split(ratios, schema.split_seed, *ends[:: 1 if first.type[0] == edge.src else -1])
+
+
+def of_split_names(splits: list[str], table: str, of_edges: bool) -> list[str]:
+    effect = "a trainer must say which are held_out=" if of_edges else "none is balanced"
+    words = f"No split of {table} is named {TRAIN!r}, so of {', '.join(splits)} {effect}."
+    return [words] * lacks_training_split(splits)
 
 
 def split_names(frame: DataFrame, source: Source, table: str) -> list[str]:

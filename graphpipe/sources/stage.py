@@ -4,22 +4,24 @@ Old versions of a Delta table can vanish, so nothing later reads the table itsel
 """
 
 import dataclasses
-from dataclasses import dataclass
+import functools
+import operator
+from dataclasses import dataclass, field
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import SPLIT, Attributes, Times
+from graphpipe.format.attributes import LABEL, SPLIT, TIME, Attributes, Times
+from graphpipe.reading.visibility import Visibility
 from graphpipe.settings.schema import EdgeType, Schema
-from graphpipe.sources import features, surprises
+from graphpipe.sources import features, labels, times
 from graphpipe.sources.columns import examples
-from graphpipe.sources.copying import copy_inputs
-from graphpipe.sources.features import ValueOptions
+from graphpipe.sources.copying import blaming, copy_inputs
 from graphpipe.sources.inputs import Input, Inputs
-from graphpipe.sources.splits import edge_split, hashed_split, split_names
-from graphpipe.sources.times import split_by_time, with_integer_times
+from graphpipe.sources.splits import edge_split, hashed_split, of_split_names, split_names
 from graphpipe.sources.undirected import CONFLICT, distinct_pairs
+from graphpipe.sources.values import ValueOptions
 from graphpipe.spark.work import Frame, Work
 
 _NULL_END = "src IS NULL OR dst IS NULL"
@@ -29,7 +31,6 @@ _NULL_END = "src IS NULL OR dst IS NULL"
 class StageOptions:
     null_endpoints: str
     values: ValueOptions
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,30 @@ class Staged:
         """How many there are to count."""
         return 2 * sum(s.frame.rows for s in self.edges) + sum(f.rows for f in self.nodes.values())
 
+    def is_visible(self, schema: Schema, edge_type: str) -> Column:
+        """Mark a source's edges that training may see by default."""
+        entries = {}
+        for edge, source in zip(schema.edge_types, self.edges, strict=False):
+            timed = {"time": own.describe()} if (own := source.attributes.times) else {}
+            entries[edge.name] = {"splits": source.attributes.splits, **timed}
+        splits, periods = Visibility.of(entries).hidden(edge_type)
+        hidden = [F.col(SPLIT).isin(splits).eqNullSafe(True)] if splits else []
+        hidden += [F.col(TIME).between(*period) for period in periods]
+        return ~functools.reduce(operator.or_, hidden, F.lit(False))
 
-@dataclass(frozen=True)
+
+@dataclass
 class _Cleaned:
-    rows: DataFrame | None
+    rows: DataFrame | None = None
     """None if the copy is clean as it is."""
-    attributes: Attributes
-    splits: list[str]
-    dropped: list[Frame]
-    warnings: list[str]
+    attributes: Attributes = field(default_factory=Attributes)
+    dropped: list[Frame] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    span: times.Span | None = None
 
 
 def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptions) -> Staged:
-    tables = {key: narrowed(schema, key, t, options.seed) for key, t in inputs.tables.items()}
+    tables = {key: narrowed(schema, key, t, options.values) for key, t in inputs.tables.items()}
     nulls = {"edges": _NULL_END, "nodes": "id IS NULL", "assignments": "false"}
     measures = {key: {"nulls": F.expr(f"count_if({nulls[key.split('/')[0]]})")} for key in tables}
     copies = copy_inputs(work, "staged", tables, measures)
@@ -83,6 +95,7 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
         key: _clean(work, schema, edge, copies[key], inputs.titles[key], options)
         for key, edge in forward.items()
     }
+    _split_by_time(schema, cleaned, inputs.titles)
     for key, frame in _write_changed(work, cleaned, inputs.titles).items():
         work.remove(copies[key])
         copies[key] = frame
@@ -93,11 +106,9 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
                 "null id. Remove them, or filter them out with this node type's `where`."
             )
     warnings = [warning for own in cleaned.values() for warning in own.warnings]
-    for key, own in cleaned.items():
-        if own.splits:
-            warnings += surprises.of_split_names(
-                work.read(copies[key]), own.splits, inputs.titles[key]
-            )
+    for name, node in schema.nodes.items():
+        if schema.split_labelled_only and node.label and isinstance(node.split, str):
+            warnings += _of_unlabelled(work, inputs.tables[f"nodes/{name}"], options.values)
     return Staged(
         edges=[StagedEdges(copies[key], own.attributes) for key, own in cleaned.items()],
         nodes=of_nodes("nodes"),
@@ -109,16 +120,27 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
     )
 
 
-def narrowed(schema: Schema, key: str, table: Input, seed: int) -> Input:
-    """Take the vertices without a label out of their splits, if that is asked for."""
-    kind, _, name = key.partition("/")
-    if kind != "nodes" or not (schema.split_labelled_only and schema.nodes[name].label):
-        return table
-    if not (split := schema.nodes[name].split):
-        return table
-    names = hashed_split(split, seed, F.col("id")) if isinstance(split, dict) else F.col(SPLIT)
-    kept = F.when(features.labelled(table.frame), names)
-    return dataclasses.replace(table, frame=table.frame.withColumn(SPLIT, kept))
+def narrowed(schema: Schema, key: str, table: Input, options: ValueOptions) -> Input:
+    """Make every missing label null. By default, also take such vertices out of their splits."""
+    frame, (kind, name) = labels.with_null_for_missing(table.frame, options), key.split("/")
+    if kind == "nodes" and schema.split_labelled_only and LABEL in frame.columns:
+        split = schema.nodes[name].split
+        if isinstance(split, dict):
+            frame = frame.withColumn(SPLIT, hashed_split(split, schema.split_seed, F.col("id")))
+        frame = (
+            frame.withColumn(SPLIT, F.when(F.isnotnull(LABEL), F.col(SPLIT))) if split else frame
+        )
+    return dataclasses.replace(table, frame=frame)
+
+
+def _of_unlabelled(work: Work, table: Input, options: ValueOptions) -> list[str]:
+    rows = labels.with_null_for_missing(table.frame, options)
+    with blaming(work, table):
+        count = rows.where(labels.is_idle(rows)).count()
+    return [
+        f"{count:,} vertices of {table.title} have no label, and so are left out of their splits. "
+        "--no-split-labelled-only keeps them."
+    ] * bool(count)
 
 
 def _clean(
@@ -126,7 +148,7 @@ def _clean(
 ) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
     if not (copy.measures["nulls"] or source.has_attributes or edge.undirected):
-        return _Cleaned(None, Attributes(), [], [], [])
+        return _Cleaned()
     edges = copied = work.read(copy)
     if copy.measures["nulls"]:
         if options.null_endpoints == "refuse":
@@ -137,31 +159,39 @@ def _clean(
             )
         dropped.append(set_aside(work, edges.where(_NULL_END), edge.name, "null_endpoint"))
         edges = edges.where(f"NOT ({_NULL_END})")
-    edges, widths = features.completed(edges, source, title, options.values.fill_value)
-    edges, warnings = surprises.non_finite(edges, source, title, options.values)
-    splits, times = (
-        sorted((source.time_split or [])[::2]) or split_names(edges, source, title),
-        None,
-    )
-    warnings_of_labels = list(surprises.of_labels(edges, [], title))
+    edges, widths, warnings = features.checked_values(edges, source, title, options.values)
+    splits, span = sorted((source.time_split or [])[::2]) or split_names(edges, source, title), None
     if source.time:
-        edges, are_moments = with_integer_times(edges, source.time, title)
-        times = Times(are_moments)
+        edges, span = times.with_integer_times(edges, source.time, title)
     if edge.undirected:
         edges = distinct_pairs(edges, source.merge)
         if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
-            edges, warnings = surprises.non_finite(edges, source, title, options.values)
+            unlabelled = source.model_copy(update={"label": None})
+            edges, warnings = features.finite(edges, unlabelled, title, options.values)
     if isinstance(source.split, dict):
-        edges = edges.withColumn(
-            SPLIT, edge_split(source.split, options.seed, edge.src == edge.dst)
+        edges = edges.withColumn(SPLIT, edge_split(schema, edge))
+    attributes = features.describe(edges, source, title, widths, splits, options.values)
+    warnings += of_split_names(splits, title, of_edges=True)
+    return _Cleaned(None if edges is copied else edges, attributes, dropped, warnings, span)
+
+
+def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[str, str]) -> None:
+    """The graph has one timeline, so this waits until all its types are clean."""
+    sources = [(source, cleaned[f"edges/{source.name}"]) for source in schema.sources]
+    spans = {source.name: own.span for source, own in sources if own.span}
+    times.check_one_timeline(spans)
+    are_moments = any(span.are_moments for span in spans.values())
+    timed = {s.name: (own.rows, s.time_split) for s, own in sources if s.time_split and own.rows}
+    starts = times.starts_of_splits(timed, are_moments)
+    for name in spans:
+        own = cleaned[key := f"edges/{name}"]
+        own.attributes = dataclasses.replace(
+            own.attributes, times=Times(are_moments, starts.get(name, {}))
         )
-    if times and source.time_split:
-        edges, times, empty = split_by_time(edges, source.time_split, times.are_moments, title)
-        warnings += empty
-    edges, warnings = features.with_missing_labels(edges), warnings + warnings_of_labels
-    attributes = features.describe(edges, source, title, widths, splits)
-    attributes = dataclasses.replace(attributes, times=times)
-    return _Cleaned(None if edges is copied else edges, attributes, splits, dropped, warnings)
+        if name in timed:
+            rows, timeline = timed[name]
+            own.rows, empty = times.split_by_time(rows, timeline[0], starts[name], titles[key])
+            own.warnings += empty
 
 
 def _write_changed(

@@ -73,3 +73,22 @@ def test_a_typed_run_has_them_as_features_and_opens_as_a_graphframe(spark, tmp_p
     part_of, links = {row.user_id: row.part for row in vertices.values()}, nx.Graph(stored)
     expected = {v: max(map(part_of.get, nx.ego_graph(links, v, 2))) for v in links}
     assert {row.user_id: row.highest for row in highest_part_nearby(graph).collect()} == expected
+
+
+def test_analytics_see_only_what_training_may(spark, tmp_path):
+    """Training has a path. A test edge, and a late one with no split, would cut it short."""
+    rates = delta(tmp_path / "rates", src=[0, 1, 2, 0], dst=[1, 2, 3, 3], at=[1, 2, 3, 9])
+    tags = delta(tmp_path / "tags", src=[3, 0], dst=[4, 4], at=[4, 5])
+    edges = [
+        {"type": ["v", "rates", "v"], "table": rates, "time": "at", "time_split": "train,5,test"},
+        {"type": ["v", "tags", "v"], "table": tags, "time": "at"},
+    ]
+    settings = {"analytics": "pagerank,distances", "landmarks": "0", "parts": 1}
+    run = partition(spark, tmp_path / "out", edges=edges, **settings)
+    order, ranks = run.global_ids(range(5)), nx.pagerank(nx.path_graph(5, nx.DiGraph), tol=1e-12)
+    assert run.part(0).feature("distances")[order, 0].tolist() == [0, 1, 2, 3, 4]
+    assert run.part(0).feature("pagerank")[order].tolist() == pytest.approx([*ranks.values()], 1e-3)
+    for held_out, count in [(None, 4), ([], 6)]:
+        assert (
+            graphpipe.graphframe(spark, tmp_path / "out", held_out=held_out).edges.count() == count
+        )

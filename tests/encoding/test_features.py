@@ -56,7 +56,7 @@ def test_every_row_lines_up_whatever_the_order_of_the_input(spark, tmp_path, mon
     assert joined(run, lambda p: p.feature("embedding")).tolist() == [[i, i / 2, -i] for i in ids]
     labels = np.where(ids % 10 == 1, -1, 2 - ids % 3)
     assert joined(run, lambda p: p.label()).tolist() == labels.tolist()
-    assert sorted(ids[members(run, "val")]) == list(range(200, 400))
+    assert sorted(ids[members(run, "val")]) == [i for i in range(200, 400) if i % 10 != 1]
     assert max(len(run.part(n).split("train")) for n in range(4)) <= 52
     described = run.manifest["node_types"]["node"]
     assert described["label"]["classes"] == ["a", "b", "c"]

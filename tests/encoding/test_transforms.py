@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from graphpipe import InputError
-from graphpipe.encoding.fitting import with_transforms
+from graphpipe.encoding.fitting import Earlier, with_transforms
 from graphpipe.format.attributes import Attributes, Values
 from graphpipe.settings.config import load_settings
 from graphpipe.settings.schema import Schema
@@ -101,7 +101,7 @@ def fitted(spark, values, steps, splits=None, tasks=1):
     names = splits or [None] * len(values)
     frame = spark.createDataFrame([*zip(values, names, strict=True)], "x double, split string")
     stored = Attributes({"x": Values("x", "x", "float64")}, None, sorted(set(names) - {None}))
-    found, _ = with_transforms(frame.repartition(tasks), stored, {"x": steps}, {}, "node")
+    found, _ = with_transforms(frame.repartition(tasks), stored, {"x": steps}, Earlier(), "node")
     return found.features["x"].transform
 
 

@@ -100,6 +100,7 @@ def test_a_refresh_keeps_the_cut_and_outlives_its_start(
     parts = table(output, "parts", run.run_id).sort_values("part")
     assert parts.train.tolist() == [len(run.part(n).split("train")) for n in range(3)]
 
+    del first
     assert command(capsys, "prune", output, "--keep", 1) == "Removed first.\n"
     assert_whole(output, run)
     assert_stores(output, run, SRC, DST)

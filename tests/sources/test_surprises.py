@@ -1,4 +1,4 @@
-"""What is legal and yet seldom meant is a warning, with a count, examples and the remedy."""
+"""What is legal and yet seldom meant is refused, or else put right."""
 
 import html
 import math
@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import graphpipe
+from graphpipe import InputError
 from graphpipe.training import FullGraph, NeighborLoader
-from tests.runs import command, delta
+from tests.runs import command, delta, partition
 
 IDS = np.arange(40)
 RING = {"src": IDS, "dst": (IDS + 1) % 40}
@@ -17,52 +18,123 @@ RING = {"src": IDS, "dst": (IDS + 1) % 40}
 
 @pytest.fixture
 def job(spark, tmp_path):
-    features = [[math.nan if i in (3, 4) else 1.0, math.inf if i == 5 else 2.0] for i in IDS]
-    labels = [[-1, 1][i % 2] if i < 20 else None for i in IDS]
-    vertices = delta(tmp_path / "vertices", id=IDS, features=features, label=labels)
-    weights = np.where(IDS == 7, -math.inf, np.where(IDS == 9, 1e300, 1))
-    edges = delta(tmp_path / "edges", weight=weights, **RING)
-    return [
-        *("partition", "--edges", edges, "--vertices", vertices, "--output", tmp_path / "out"),
-        *("--parts", 2, "--edge-features", "weight", "--split", "train=0.8,test=0.2"),
-        *("--run-id", "r", "--no-publish"),
-    ]
+    """Give a function that runs a ring with some columns on its vertices, or on its edges."""
+
+    def run(columns, on_edges=False, output="out", **settings):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        edges = delta(folder / "edges", **RING, **columns if on_edges else {})
+        vertices = None if on_edges else delta(folder / "vertices", id=IDS, **columns)
+        settings = {"method": "hash"} | settings
+        return partition(spark, tmp_path / output, edges=edges, vertices=vertices, **settings)
+
+    return run
 
 
-def test_each_is_in_the_summary_the_manifest_and_the_report(job, tmp_path, capsys):
-    said = command(capsys, *job, "--edge-split", "training=0.8")
-    run = graphpipe.open(tmp_path / "out", "r")
-    report = html.unescape((tmp_path / "out/shards/r/report.html").read_text())
-    held = sum(len(run.part(number).edge_split("training")) for number in range(2))
-    for words in [
-        ("features of", "NaN or infinite in 3 rows, such as 3, 4, 5.", "--non-finite fill"),
-        ("weight of", "NaN or infinite in 1 rows, such as (7, 8)."),
-        ("weight of", "too large for float32 in 1 rows, such as (9, 10)"),
-        ("negative in 10 rows, such as 0, 2, 4, 6, 8.", "Renumber"),
-        ("30 vertices", "no label, such as 0, 2, 4, 6, 8.", "--split-labelled-only"),
-        ("is named 'train'", f"hold out all its {held} rows in training, such as ("),
-    ]:
-        (warning,) = [w for w in run.manifest["warnings"] if all(word in w for word in words)]
-        assert warning in said
-        assert warning in report
-    assert FullGraph(run, held_out=[]).features().isnan().sum() == 2
-    with pytest.warns(UserWarning, match="all its edges in training are held out"):
-        NeighborLoader(run, [2])
+def by_id(run, values):
+    return values[run.global_ids(IDS)]
 
 
-def test_the_remedies(job, tmp_path, capsys):
-    assert "in 1 rows" in command(capsys, *job, "--non-finite", "refuse", status=2)
-    options = ["--non-finite", "fill", "--fill-value", 7, "--split-labelled-only"]
-    said = command(capsys, *job, *options, "--edge-split", "test=0.1")
-    assert not [words for words in ("NaN or", "no label", "named 'train'") if words in said]
-    run = graphpipe.open(tmp_path / "out", "r")
-    graph, ids = FullGraph(run), run.global_ids(IDS)
-    assert graph.features()[ids[2:6]].tolist() == [[1, 2], [7, 2], [7, 2], [1, 7]]
-    weights = torch.cat([run.part(number).edge_feature() for number in range(2)])
-    assert weights.unique().tolist() == [1, 7, 1e300]
-    assert torch.equal(graph.mask("train") | graph.mask("test"), graph.labels() == 1)
-    training = sorted(len(run.part(number).split("train")) for number in range(2))
-    assert training[1] - training[0] <= 1
+@pytest.mark.parametrize("value", [math.nan, -math.inf, 1e300])
+def test_a_value_that_is_not_finite_to_a_trainer_is_refused(job, value):
+    values = np.where(np.isin(IDS, [3, 4]), value, 1)
+    with pytest.raises(InputError, match=r"features of .* in 2 rows, such as 3, 4. .*--non-finite"):
+        job({"features": [[own, 0.0] for own in values]})
+    with pytest.raises(InputError, match=r"w of .* in 2 rows, such as \(3, 4\), \(4, 5\)"):
+        job({"w": values}, on_edges=True, edge_features="w")
+
+
+def test_such_values_are_filled_or_kept_when_that_is_asked_for(job, tmp_path):
+    columns = {"features": np.r_[math.nan, math.inf, 1e300, np.ones(37)]}
+    run = job(columns, non_finite="fill", fill_value=7)
+    assert by_id(run, FullGraph(run).features())[:4, 0].tolist() == [7, 7, 7, 1]
+    with pytest.warns(UserWarning, match="in 3 rows, such as 0, 1, 2"):
+        run = job(columns, non_finite="keep")
+    assert FullGraph(run).features().isnan().sum() == 1
+    report = html.unescape((tmp_path / f"out/shards/{run.run_id}/report.html").read_text())
+    assert run.manifest["warnings"][0] in report
+
+
+def test_a_negative_label_is_refused_until_its_meaning_is_given(job):
+    columns = {"label": np.array([-1, 1, 10, 2])[IDS % 4]}
+    for on_edges in (False, True):
+        with pytest.raises(InputError, match=r"negative in 10 rows.*missing.*class"):
+            job(columns, on_edges, **{"edge_label": "label"} if on_edges else {})
+    run = job(columns, negative_labels="class")
+    assert by_id(run, FullGraph(run).labels())[:4].tolist() == [0, 1, 3, 2]
+    assert run.manifest["node_types"]["node"]["label"]["classes"] == ["-1", "1", "2", "10"]
+    run = job(columns, output="other", negative_labels="missing", split="train=1")
+    assert by_id(run, FullGraph(run).labels())[:4].tolist() == [-1, 1, 10, 2]
+    assert by_id(run, FullGraph(run).mask("train"))[:4].tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("given", "missing", "stored", "options"),
+    [
+        (1, [None], -1, {}),
+        (0.5, [None, math.nan], math.nan, {}),
+        ([0.5, 1.0], [None, [math.nan] * 2], [math.nan] * 2, {}),
+        ([0, 1], [None], [-1, -1], {"fill_value": 7}),
+        (
+            [0.5, 1.0],
+            [None, [math.nan] * 2, [math.inf, 1.0]],
+            [math.nan] * 2,
+            {"non_finite": "fill", "fill_value": 7},
+        ),
+    ],
+)
+def test_ratios_divide_the_labelled_and_no_label_is_made_up(job, given, missing, stored, options):
+    labels = [given if i < 12 else missing[i % len(missing)] for i in IDS]
+    run = job({"label": labels}, split="train=0.5,test=0.5", **options)
+    graph = FullGraph(run)
+    assert by_id(run, graph.mask("train") | graph.mask("test")).tolist() == list(IDS < 12)
+    np.testing.assert_equal(by_id(run, graph.labels()).tolist(), [given] * 12 + [stored] * 28)
+
+
+def test_a_split_column_loses_its_unlabelled_unless_they_are_wanted(job):
+    columns = {"label": [1] * 10 + [None] * 30, "split": ["train"] * 40}
+    with pytest.warns(UserWarning, match="30 vertices .* have no label"):
+        assert FullGraph(job(columns)).mask("train").sum() == 10
+    assert FullGraph(job(columns, split_labelled_only=False)).mask("train").all()
+
+
+def test_an_edge_split_of_another_name_needs_held_out(job):
+    with pytest.warns(UserWarning, match="No split .* is named 'train'"):
+        run = job({"fold": ["training"] * 32 + ["test"] * 8}, on_edges=True, edge_split="fold")
+    for use in (FullGraph, lambda run: NeighborLoader(run, [1]), lambda run: run.degree_tensor):
+        with pytest.raises(InputError, match="which of test, training"):
+            use(run)
+    assert FullGraph(run, held_out=["test"]).edges().shape == (2, 32)
+
+
+@pytest.mark.filterwarnings("ignore:A model trained")
+def test_another_seed_cuts_anew_and_keeps_the_splits(job):
+    def splits(**seeds):
+        run = job({}, split="train=0.5,test=0.5", edge_split="train=0.5,test=0.5", **seeds)
+        graph = FullGraph(run)
+        sources = sorted(run.user_ids(graph.edges()[0]).to_pylist())
+        return run, (by_id(run, graph.mask("train")).tolist(), sources)
+
+    (first, usual), (other, same), (redrawn, drawn) = splits(), splits(seed=1), splits(split_seed=1)
+    assert not torch.equal(first.global_ids(IDS), other.global_ids(IDS))
+    assert usual == same
+    assert (usual[0] == drawn[0], usual[1] == drawn[1]) == (False, False)
+    assert "--split-seed 0 and now with 1" in redrawn.manifest["warnings"][-1]
+
+
+@pytest.mark.filterwarnings("ignore:A model trained")
+@pytest.mark.parametrize("on_edges", [False, True])
+def test_codes_follow_the_outputs_last_run(job, on_edges):
+    def codes(*names):
+        values, prefix = np.resize(names, 40), "edge_" * on_edges
+        settings = {"features": "kind", "transforms": "kind=category", "label": "y"}
+        run = job(
+            {"kind": values, "y": values}, on_edges, **{prefix + k: v for k, v in settings.items()}
+        )
+        (entry,) = run.manifest["edge_types" if on_edges else "node_types"].values()
+        return entry["label"]["classes"], entry["features"]["kind"]["transform"]["categories"]
+
+    assert codes("owl", "dog") == (["dog", "owl"],) * 2
+    assert codes("owl", "cat") == (["dog", "owl", "cat"],) * 2
 
 
 def test_classes_keep_their_numbers_and_any_change_can_be_a_gate(spark, released, capsys):
@@ -114,7 +186,8 @@ def test_each_kind_of_change(old, new, words):
     from graphpipe.publish.changes import schema_changes
 
     def manifest(node):
-        return {"node_types": {"n": {"features": {}, "label": None} | node}, "edge_types": {}}
+        types = {"node_types": {"n": {"features": {}, "label": None} | node}, "edge_types": {}}
+        return types | {"settings": {"seed": 0, "edges": [], "nodes": {}}}
 
     (change,) = schema_changes(manifest(old), manifest(new))
     assert words in change

@@ -5,8 +5,10 @@ import itertools
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 import graphpipe
 from graphpipe import InputError
@@ -91,12 +93,58 @@ def test_moments_are_microseconds_in_utc_whatever_sparks_zone(spark, tmp_path):
         assert rows_of(tmp_path / "out", run, f"a__{name}__b") == list(expected)
     assert [row[2] for row in rows_of(tmp_path / "out", run, "b__back__a")] == micros.tolist()
     moment = datetime.datetime.fromisoformat("2024-06-01T01:00+01:00")
-    (batch,) = NeighborLoader(run, [-1], node_type="b", temporal="last", seed_time=moment)
-    assert sorted(batch.edge_time_dict["a", "local", "b"].tolist()) == micros[:2].tolist()
+    seeds, options = torch.zeros(2, dtype=int), {"node_type": "b", "temporal": "last"}
+    forms = [
+        [moment, moment.date()],
+        pd.Series([moment] * 2),
+        pd.Series([moment] * 2).dt.tz_convert("UTC"),
+    ]
+    for form in (moment, micros[2], *forms):
+        (batch,) = NeighborLoader(run, [-1], seeds, seed_time=form, **options)
+        assert batch.seed_time.tolist() == [micros[2]] * 2
+        assert sorted(batch.edge_time_dict["a", "local", "b"][:2].tolist()) == micros[:2].tolist()
+    with pytest.raises(InputError, match="missing values"):
+        NeighborLoader(run, [-1], seeds, seed_time=[moment, pd.NaT], **options)
     (batch,) = LinkLoader(run, [], "train", edge_type="a__day__b", negatives=0)
     assert batch.y.tolist() == [2]
     with pytest.raises(InputError, match="finite and at least 0"):
         NeighborLoader(run, [1], node_type="b", weight="price")
+
+
+def test_all_types_share_one_timeline(spark, tmp_path):
+    seconds = 1_700_000_000 + np.arange(40)
+    moments = pa.array(seconds * 10**6, pa.timestamp("us", "UTC"))
+
+    def job(**types):
+        edges = []
+        for name, (times, more) in types.items():
+            table = delta(
+                tmp_path / name,
+                "overwrite",
+                src=np.arange(len(times)),
+                dst=np.zeros(len(times), int),
+                at=times,
+            )
+            edges.append({"type": ["user", name, "movie"], "table": table, "time": "at", **more})
+        return partition(spark, tmp_path / "out", edges=edges, method="hash")
+
+    with pytest.raises(InputError, match=r"rates__movie are moments, and .* integers.*time_unit"):
+        job(rates=(moments, {}), seconds=(seconds, {}))
+    with pytest.raises(InputError, match=r"millis__movie starts at .*time_unit"):
+        job(millis=(seconds * 1000, {}), seconds=(seconds, {}))
+    shares = {"time_split": "train,50%,test"}
+    run = job(
+        rates=(moments[:30], shares),
+        nanos=(seconds[10:] * 10**9, shares | {"time_unit": "ns"}),
+        seconds=(seconds, {"time_unit": "s"}),
+    )
+    cut = {"unit": "us", "starts": {"test": seconds[20] * 10**6}}
+    found = [own["time"] for own in run.manifest["edge_types"].values()]
+    assert found == [cut, cut, cut | {"starts": {}}]
+    assert [int(own.sum()) for own in run.degree_tensor.values()] == [10, 20, 20]
+    for number in (seconds[0], seconds[0] * 10**3, seconds[0] * 10**9):
+        with pytest.raises(InputError, match="far outside this run's times"):
+            NeighborLoader(run, [1], node_type="movie", temporal="last", seed_time=number)
 
 
 def test_undirected_keeps_each_pair_and_time_once(spark, tmp_path):
@@ -125,11 +173,14 @@ def test_shares_are_exact_over_all_of_int64(spark):
         ({"time": "at", "time_split": "train,2024-01-01,test"}, "or integers"),
         ({"time": "at", "time_split": "train,80%,val,70%,test"}, "each later than"),
         ({"time": "at", "time_split": "train,0.8,test"}, "no time or share"),
+        ({"time_unit": "s"}, "Name its column in --time"),
+        ({"time": "far", "time_unit": "s"}, "beyond the year 9999"),
         ({"time_split": "train,80%,test"}, "Name its column in --time"),
         ({"edge_label": "at", "undirected": True}, "one label"),
     ],
 )
 def test_bad_times_and_labels_are_refused(spark, tmp_path, options, words):
-    table = delta(tmp_path / "e", src=[1, 2], dst=[2, 1], at=[1, 2], gap=[1, None], text=["1", "2"])
+    columns = {"at": [1, 2], "gap": [1, None], "text": ["1", "2"], "far": [1, 2**60]}
+    table = delta(tmp_path / "e", src=[1, 2], dst=[2, 1], **columns)
     with pytest.raises(InputError, match=words):
         partition(spark, tmp_path / "out", edges=table, **options)
