@@ -48,9 +48,7 @@ def main(args: argparse.Namespace, device: torch.device) -> tuple[dict, dict]:
         tables = {
             n: Embedding(run, 64, n, std=0.05, seed=seed, device=device) for n in run.node_types
         }
-        loader = LinkLoader(
-            run, [10], "train", negatives=8, exclude=["train"], seed=seed, **options
-        )
+        loader = LinkLoader(run, [10], "train", negatives=8, seed=seed, **options)
         fit(loader, tables, args.epochs)
         rows = {name: own.weight for name, own in tables.items()}
         _, h = infer(run, [lambda batch: layer(batch.x_dict, batch)], rows, device=device)

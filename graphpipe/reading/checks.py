@@ -15,11 +15,6 @@ _UNORDERED = "is out of order or out of range"
 _MISSHAPEN = "has the wrong shape or type"
 
 
-def is_read_in_places(name: str) -> bool:
-    """A sampler reads these here and there, and they may be far larger than memory."""
-    return PartFile.of(name).kind in ("indices", "label", "features", "time", "time_order")
-
-
 def in_range(values: np.ndarray, start: int, stop: int) -> bool:
     return not len(values) or bool(start <= values.min() and values.max() < stop)
 
@@ -57,7 +52,7 @@ def fault_of(files: PartFiles, name: str, array: np.ndarray) -> str | None:
 
 def _rows(files: PartFiles, paths: TypePaths) -> int:
     if isinstance(paths, EdgePaths):
-        return len(files.array(paths.indices))
+        return files.edge_count(paths.name)
     return files.owned(paths.name)
 
 
@@ -77,5 +72,5 @@ def _of_rows(files: PartFiles, edge_type: str, kind: str, array: np.ndarray) -> 
         return None if fits and np.all(hubs[1:] >= hubs[:-1]) and np.all(edges > 0) else _UNORDERED
     count = owned + len(files.array(paths.hub_rows))
     spans = len(array) == count + 1 and array[0] == 0 and np.all(array[1:] >= array[:-1])
-    ends = spans and array[-1] == len(files.array(paths.indices))
+    ends = spans and array[-1] == files.edge_count(edge_type)
     return None if ends else "does not fit its rows and edges"

@@ -1,17 +1,21 @@
 """Add up degrees across ranks."""
 
+import itertools
 import logging
 import socket
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
 from graphpipe.errors import InputError
+from graphpipe.format.layout import EdgePaths
 from graphpipe.reading.arrays import saturated, tensor
 from graphpipe.reading.run_files import RunFiles
+from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 
 _SLICE = 2**23
@@ -87,15 +91,24 @@ def all_reduce_run_degrees(
     by: str,
     dtype: torch.dtype | None,
     group: Any,
+    held_out: Iterable[str] | None,
 ) -> Any:
-    world = World(group, required=True)
+    world, visible = World(group, required=True), Visibility.of(run.types.edges, held_out)
     holding = Holding(run, parts, world, exclusive=False)
     own = [files for files in holding.files if holding.holders[files.number] == world.rank]
     groups = holding.types.degree_groups(side, by)
 
     def pieces(node_type: str, names: list[str]) -> list[Piece]:
-        mapped = [(files, tensor(files.map(name))) for files in own for name in names]
-        return [(f.first(node_type), len(degrees), degrees.__getitem__) for f, degrees in mapped]
+        found: list[Piece] = []
+        for files, name in itertools.product(own, names):
+            stored = tensor(files.map(EdgePaths(name).degree(side)))
+            found.append((files.first(node_type), len(stored), stored.__getitem__))
+        held = [visible.held_ends(files, name, side) for files in own for name in names]
+        if sum(map(len, held)):
+            found.append(
+                (0, run.types.nodes[node_type]["count"], _taking_off(np.concatenate(held)))
+            )
+        return found
 
     read = world.together(lambda: {key: pieces(*of) for key, of in groups.items()})
     result = {
@@ -103,6 +116,16 @@ def all_reduce_run_degrees(
         for key, (node_type, _) in groups.items()
     }
     return next(iter(result.values())) if holding.types.is_plain else result
+
+
+def _taking_off(ends: np.ndarray) -> Callable[[slice], torch.Tensor]:
+    ends.sort()
+
+    def read(rows: slice) -> torch.Tensor:
+        within = ends[slice(*np.searchsorted(ends, [rows.start, rows.stop]))]
+        return tensor(-np.bincount(within - rows.start, minlength=rows.stop - rows.start))
+
+    return read
 
 
 def _reduce(

@@ -12,6 +12,7 @@ from graphpipe.format.manifest import FileRecord, FileRecords
 from graphpipe.reading import checks, mapping
 from graphpipe.reading.arrays import find
 from graphpipe.reading.cache import downloaded
+from graphpipe.reading.marks import Mark
 from graphpipe.reading.types import Types
 from graphpipe.storage.location import Location
 
@@ -31,7 +32,7 @@ class PartFiles:
     """Type names must be resolved already.
 
     A file's checksum and form are checked when it is first used. Unless `thorough`, the checksum
-    is left out for a large file that is only read in places.
+    waits while a large file is only read `in_places`, as by a sampler: it may far exceed memory.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class PartFiles:
         types: Types,
         cache: Location,
         thorough: bool = False,
+        mark: Mark | None = None,
     ) -> None:
+        self._mark = mark
         self.folder, self.number, self.records, self.types = folder, number, records, types
         self._cache, self._thorough, self._mapped = cache, thorough, mapping.ArrayCache()
         self.summed: set[str] = set()
@@ -55,20 +58,20 @@ class PartFiles:
             f"{self.folder / name} {fault}. Copy the part again, or run graphpipe verify."
         )
 
-    def path(self, name: str) -> str:
+    def path(self, name: str, in_places: bool = False) -> str:
         file, record = self.folder / name, self.records[name]
-        sampled = checks.is_read_in_places(name) and record["size"] > _QUICK_BYTES
+        sampled = in_places and record["size"] > _QUICK_BYTES
         summed = name not in self.summed and (self._thorough or not sampled)
         if not file.is_local:
             file = downloaded(file, record, self._cache, summed)
         elif fault := fault_of_file(file, record, summed):
             raise self.damaged(name, fault)
-        self.summed.add(name)
+        self.summed.update([name] * summed)
         return file.path
 
-    def map(self, name: str, writable: bool = True) -> np.ndarray:
+    def map(self, name: str, writable: bool = True, in_places: bool = False) -> np.ndarray:
         """Map a file anew. One that is `writable` is copy-on-write, and needs torch."""
-        path = self.path(name)
+        path = self.path(name, in_places)
         try:
             array = mapping.load(path, writable)
         except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
@@ -78,11 +81,15 @@ class PartFiles:
         self._formed.add(name)
         return array
 
-    def array(self, name: str) -> np.ndarray:
+    def array(self, name: str, in_places: bool = False) -> np.ndarray:
         """Return a mapping that is kept, for code that only reads."""
-        if (array := self._mapped.arrays.get(name)) is None:
-            array = self._mapped.add(name, self.map(name, writable=False))
+        array = self._mapped.arrays.get(name)
+        if array is None or not (in_places or name in self.summed):
+            array = self._mapped.add(name, self.map(name, False, in_places))
         return array
+
+    def edge_count(self, edge_type: str) -> int:
+        return len(self.array(EdgePaths(edge_type).indices, in_places=True))
 
     def columns(self, edge_type: str, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return entries of `indices`, checked."""
@@ -108,8 +115,9 @@ class PartFiles:
         size = self.records[NodePaths(node_type).mirrors]["size"]  # The file need not be here.
         return self.owned(node_type) + int(size - _VECTOR_HEADER_BYTES) // 8
 
-    def degrees(self, node_type: str, names: list[str]) -> np.ndarray:
-        arrays = (self.map(name, writable=False) for name in names)
+    def degrees(self, node_type: str, edge_types: list[str], side: str) -> np.ndarray:
+        """Add up the stored ones, which count held-out edges."""
+        arrays = (self.map(EdgePaths(name).degree(side), writable=False) for name in edge_types)
         return sum(arrays, np.zeros(self.owned(node_type), np.int64))
 
     def to_global(self, node_type: str, local: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ class Part:
         return self._tensor(NodePaths(self._types.node(node_type)).hubs)
 
     def degrees(self, edge_type: EdgeTypeName = None, *, side: str = "out") -> torch.Tensor:
-        """Return the owned vertices' degrees in the whole graph."""
+        """Return the owned vertices' degrees in the whole graph as stored: held-out edges count."""
         self._types.end(edge_type, side)
         return self._tensor(EdgePaths(self._types.edge(edge_type)).degree(side))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,16 @@ from graphpipe.errors import InputError
 from graphpipe.reading.arrays import saturated, tensor
 from graphpipe.reading.part import Part
 from graphpipe.reading.run_files import RunFiles
+from graphpipe.reading.visibility import Visibility
 from graphpipe.storage.location import Location, cache_folder
 
 if TYPE_CHECKING:
     import torch
 
     from graphpipe.format.manifest import Manifest
+
+_NARROW_BYTES = 2**31 - 1
+"""The most that one of Arrow's plain `string` arrays holds."""
 
 
 def files_of(run: Run) -> RunFiles:
@@ -75,18 +80,26 @@ class Run:
         return self.degrees()
 
     def degrees(
-        self, *, side: str = "out", by: str = "edge_type", dtype: torch.dtype | None = None
+        self,
+        *,
+        side: str = "out",
+        by: str = "edge_type",
+        dtype: torch.dtype | None = None,
+        held_out: Iterable[str] | None = None,
     ) -> Any:
         """Return degrees by global id, from every part's files. It never communicates.
 
         A plain graph gives one tensor. Any other gives a dict by edge type, or with
         `by="node_type"` one of each node type's totals. A `dtype` below int64 saturates.
+        Edges that are `held_out` do not count: by default, those of all splits but `train`.
         """
-        parts = self._files.all_parts()
-        degrees = {
-            key: saturated(tensor(np.concatenate([p.degrees(*of) for p in parts])), dtype)
-            for key, of in self._types.degree_groups(side, by).items()
-        }
+        parts, degrees = self._files.all_parts(), {}
+        visible = Visibility.of(self._types.edges, held_out)
+        for key, (node_type, names) in self._types.degree_groups(side, by).items():
+            counts = np.concatenate([files.degrees(node_type, names, side) for files in parts])
+            for files, name in itertools.product(parts, names):
+                np.subtract.at(counts, visible.held_ends(files, name, side), 1)
+            degrees[key] = saturated(tensor(counts), dtype)
         return next(iter(degrees.values())) if self._types.is_plain else degrees
 
     def all_reduce_degrees(
@@ -97,29 +110,35 @@ class Run:
         by: str = "edge_type",
         dtype: torch.dtype | None = None,
         group: Any = None,
+        held_out: Iterable[str] | None = None,
     ) -> Any:
         """Return what `degrees` does, reading only this rank's `parts`. All ranks must call it."""
         from graphpipe.reading.degrees import all_reduce_run_degrees
 
-        return all_reduce_run_degrees(self._files, parts, side, by, dtype, group)
+        return all_reduce_run_degrees(self._files, parts, side, by, dtype, group, held_out)
 
     def user_ids(self, global_ids: Any, node_type: str | None = None) -> pa.Array:
         """Return the user's id for each global id. Reads only the parts that own them."""
         name = self._types.node(node_type)
         wanted = self._files.checked_ids(global_ids, name)
         owners = self._types.owners(name, wanted)
-        found = [pa.array([], self._types.nodes[name]["id_type"])]
+        found = [pa.array([], self._types.id_type(name))]
         for files in map(self._files.part, np.unique(owners).tolist()):
-            found += files.ids(name).take(wanted[owners == files.number] - files.first(name)).chunks
-        return pa.concat_arrays(found).take(np.argsort(np.argsort(owners, kind="stable")))
+            own = files.ids(name).cast(found[0].type)
+            found += own.take(wanted[owners == files.number] - files.first(name)).chunks
+        ids = pa.concat_arrays(found).take(np.argsort(np.argsort(owners, kind="stable")))
+        return ids.cast(self._types.nodes[name]["id_type"]) if ids.nbytes < _NARROW_BYTES else ids
 
     def global_ids(self, user_ids: Any, node_type: str | None = None) -> torch.Tensor:
         """Return the global id for each of the user's ids. Scans one part at a time."""
         name = self._types.node(node_type)
-        wanted = _typed_ids(user_ids, self._types.nodes[name]["id_type"])
+        wanted = _typed_ids(user_ids, self._types.nodes[name]["id_type"]).cast(
+            self._types.id_type(name)
+        )
         result = np.full(len(wanted), -1)
         for files in self._files.all_parts():
-            local = pc.index_in(wanted, value_set=files.ids(name)).fill_null(-1).to_numpy()
+            own = files.ids(name).cast(wanted.type)
+            local = pc.index_in(wanted, value_set=own).fill_null(-1).to_numpy()
             result[local >= 0] = local[local >= 0].astype(np.int64) + files.first(name)
         if len(unknown := np.flatnonzero(result < 0)):
             shown = wanted.take(unknown[:5]).to_pylist()
@@ -139,4 +158,4 @@ def _typed_ids(ids: Any, id_type: str) -> pa.Array:
     is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
     if len(values) and not (is_text if id_type == "string" else pa.types.is_integer(values.type)):
         raise InputError(f"This node type's ids are {id_type}, and those given are {values.type}.")
-    return values.cast(id_type)
+    return values

@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import SIDES, EdgePaths, NodePaths
@@ -29,6 +30,10 @@ class Types:
     def node(self, name: str | None) -> str:
         return choose(name, list(self.nodes), "node type")
 
+    def id_type(self, name: str) -> pa.DataType:
+        """Return one in which a node type's ids can be joined, however many they are."""
+        return pa.large_string() if self.nodes[name]["id_type"] == "string" else pa.int64()
+
     def edge(self, name: EdgeTypeName) -> str:
         joined = "__".join(name) if isinstance(name, tuple) else name
         return choose(joined, list(self.edges), "edge type")
@@ -36,6 +41,12 @@ class Types:
     def triple(self, name: EdgeTypeName) -> tuple[str, str, str]:
         entry = self.edges[self.edge(name)]
         return entry["src"], entry["relation"], entry["dst"]
+
+    def with_same_rows(self, name: str) -> list[str]:
+        """Return an edge type, its reverse, and any that were read from the same rows."""
+        family = {own: entry["reverse_of"] or own for own, entry in self.edges.items()}
+        shared = {family[name], *self.edges[family[name]].get("same_rows_as", ())}
+        return [own for own in self.edges if family[own] in shared]
 
     def end(self, name: EdgeTypeName, side: str) -> str:
         """Return the node type that has `in` or `out` degrees in an edge type."""
@@ -48,12 +59,11 @@ class Types:
         return self.end(name, self.column_side)
 
     def degree_groups(self, side: str, by: str) -> dict[Any, tuple[str, list[str]]]:
-        """Return, for each degree tensor, its node type and the files that add up to it."""
-        files = {name: EdgePaths(name).degree(side) for name in self.edges}
+        """Return, for each degree tensor, its node type and the edge types that add up to it."""
         ends = {name: self.end(name, side) for name in self.edges}
         if choose(by, ["edge_type", "node_type"], "grouping") == "edge_type":
-            return {self.triple(name): (ends[name], [files[name]]) for name in self.edges}
-        return {n: (n, [files[e] for e in self.edges if ends[e] == n]) for n in self.nodes}
+            return {self.triple(name): (ends[name], [name]) for name in self.edges}
+        return {n: (n, [e for e in self.edges if ends[e] == n]) for n in self.nodes}
 
     def label_file(self, node_type: str | None) -> str:
         name = self.node(node_type)

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.reading.connections import gloo_options
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.run_files import RunFiles
 
@@ -30,6 +31,10 @@ def device_of(backend_config: str) -> torch.device:
     return torch.device("cpu")
 
 
+def is_initialized() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
 def _members(group: Any) -> list[int] | None:
     try:
         return list(dist.get_process_group_ranks(group or dist.group.WORLD))
@@ -44,7 +49,7 @@ class World:
         self._group, self.rank, self.size, self.device = group, 0, 1, torch.device("cpu")
         self._found, self._apart = True, cast(Any, None)
         self.bytes_sent = 0
-        self._joined = dist.is_available() and dist.is_initialized()
+        self.has_group = self._joined = is_initialized()
         if self._joined:
             self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
             self.device, self._members = device_of(dist.get_backend_config(group)), _members(group)
@@ -63,8 +68,7 @@ class World:
     @property
     def is_too_early(self) -> bool:
         """Say if this was made before a process group of several ranks that is there by now."""
-        is_there = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-        return is_there and not hasattr(self, "_members")
+        return not self.has_group and is_initialized() and dist.get_world_size() > 1
 
     def set_apart(self) -> None:
         """A collective. From now on `exchange` has connections of its own, for another thread.
@@ -74,8 +78,8 @@ class World:
         if self.size > 1 and self._apart is None:
             name = f"graphpipe/{self.gather(uuid.uuid4().hex)[0]}"
             store = dist.PrefixStore(name, dist.distributed_c10d._get_default_store())
-            timeout = dist.constants.default_pg_timeout
-            self._apart = dist.ProcessGroupGloo(store, self.rank, self.size, timeout)
+            options = gloo_options(self.group or dist.group.WORLD)
+            self._apart = dist.ProcessGroupGloo(store, self.rank, self.size, options)
             self.device = torch.device("cpu")
 
     def hang_up(self) -> None:
@@ -85,7 +89,7 @@ class World:
     @property
     def group(self) -> Any:
         if not self._found:
-            groups = [None, *_groups] if dist.is_available() and dist.is_initialized() else []
+            groups = [None, *_groups] if is_initialized() else []
             same = [g for g in groups if _members(g) == self._members]
             if not same or dist.get_rank(same[0]) != self.rank:
                 raise GraphpipeError(
@@ -94,6 +98,11 @@ class World:
                 )
             self._group, self._found = same[0], True
         return self._group
+
+    def parts(self, count: int, given: Iterable[int] | None) -> list[int]:
+        """Return those that this rank holds."""
+        chosen = parts_of_rank(count, self.rank, self.size) if given is None else given
+        return sorted({int(part) for part in chosen})
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's small value."""
@@ -153,8 +162,7 @@ class Holding:
         self, run: RunFiles, parts: Iterable[int] | None, world: World, *, exclusive: bool = True
     ) -> None:
         self.run, self.types, self.world = run, run.types, world
-        given = parts_of_rank(run.types.parts, world.rank, world.size) if parts is None else parts
-        self.parts = sorted({int(part) for part in given})
+        self.parts = world.parts(run.types.parts, parts)
         self.files: list[PartFiles] = world.together(lambda: [run.part(p) for p in self.parts])
         claims = world.gather((run.manifest["run_id"], run.manifest.get("fingerprint"), self.parts))
         if len({claim[:2] for claim in claims}) > 1:

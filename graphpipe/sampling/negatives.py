@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from graphpipe.arrays.compiled import hashed
 from graphpipe.arrays.ops import offsets_of
 from graphpipe.errors import InputError
+from graphpipe.reading.arrays import find
+from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels, searching
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import Reading, Stored
@@ -19,9 +21,18 @@ class Negatives:
     """Making one, and drawing, are collectives."""
 
     def __init__(
-        self, router: Router, name: str, by_degree: HeldOut | None, excluded: HeldOut | None
+        self,
+        router: Router,
+        name: str,
+        by_degree: Visibility | None,
+        excluded: Visibility | None,
+        given: np.ndarray | None = None,
     ) -> None:
-        """Degrees count the edges that `by_degree` keeps. Those that `excluded` keeps are true."""
+        """Degrees count the edges that `by_degree` shows.
+
+        Those that `excluded` shows are never drawn, nor with it the `given` pairs.
+        """
+        self._given = None if given is None else np.sort(_keys(*given.T))
         self._router, self._count = (
             router,
             router.types.nodes[router.types.end(name, "in")]["count"],
@@ -53,10 +64,16 @@ class Negatives:
     def _are_true(self, seeds: np.ndarray, targets: np.ndarray) -> np.ndarray:
         assert self._true
         ends = (targets, seeds[:, 0])[:: 1 if self._router.types.row_side == "in" else -1]
-        return np.asarray(self._true.have(*ends) | (targets == seeds[:, 1]))
+        are_true = self._true.have(*ends) | (targets == seeds[:, 1])
+        if self._given is not None:
+            are_true |= find(self._given, _keys(seeds[:, 0], targets)) >= 0
+        return np.asarray(are_true)
 
     def draw(self, seeds: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a target for each row of source and target, and which found none but true ones."""
+        """Return a target for each row of source and target, and which found none but true ones.
+
+        Those keep their own target, since any other may be held out.
+        """
         rng = np.random.default_rng(seed)
         targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)
         if not self._true:
@@ -69,4 +86,9 @@ class Negatives:
             failed = self._are_true(seeds[left].repeat(tries, 0), drawn)
             chosen = tries * np.arange(len(left)) + failed.reshape(-1, tries).argmin(1)
             targets[left], is_true[left] = drawn[chosen], failed[chosen]
-        return targets, is_true
+        return np.where(is_true, seeds[:, 1], targets), is_true
+
+
+def _keys(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Two pairs with one key only cost another draw."""
+    return np.asarray(hashed(np.ascontiguousarray(sources), 0) ^ targets)

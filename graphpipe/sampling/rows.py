@@ -127,8 +127,8 @@ class Rows(Addressing):
         offsets = self._router.types.offsets(self.neighbor_type)
 
         def answer(asked: np.ndarray) -> np.ndarray:
-            spans = self._spans(asked[:, 0])
-            return searching.have(self.mapped, spans, asked[:, 1], self._piece_parts, offsets)
+            rows = places_of(self.mapped.offsets, asked[:, 0])
+            return searching.have(self.mapped, rows, asked[:, 1], self._piece_parts, offsets)
 
         route = self._router.to_owners(self.node_type, ids)
         return route.ask(np.column_stack([ids, neighbors]), answer)

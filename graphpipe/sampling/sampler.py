@@ -8,13 +8,13 @@ import numpy as np
 from graphpipe.arrays.compiled import derive, hashed
 from graphpipe.errors import InputError
 from graphpipe.reading.types import EdgeTypeName, Types
-from graphpipe.sampling.held_out import HeldOut
+from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import NONE, Reading
 
-Fanouts = Sequence[int] | Mapping[EdgeTypeName, Sequence[int]]
+Fanouts = Sequence[int] | Mapping[EdgeTypeName, Sequence[int]] | Mapping[str, Sequence[int]]
 _SEED_MASK = 2**31 - 1
 
 
@@ -48,14 +48,14 @@ class Sampler:
         self,
         router: Router,
         fanouts: Fanouts,
-        hidden: HeldOut,
+        visible: Visibility,
         way: str = "uniform",
         by_time: bool = False,
         weight: str | None = None,
     ) -> None:
         """An edge type with no times, or without the feature `weight`, is drawn from evenly."""
         self.router, self._types, self._way = router, router.types, way
-        by_type = _by_edge_type(router.types, fanouts)
+        by_type = by_edge_type(router.types, fanouts)
         for name in by_type:
             if self._types.row_side == "out" and not self._types.edges[name]["undirected"]:
                 raise InputError(
@@ -66,7 +66,7 @@ class Sampler:
         for name in by_type:
             entry = self._types.edges[name]
             own = weight if weight in entry["features"] else None
-            self.rows[name] = Rows(router, name, Reading(hidden, by_time and "time" in entry, own))
+            self.rows[name] = Rows(router, name, Reading(visible, by_time and "time" in entry, own))
         self.hops = [
             dict(zip(by_type, own, strict=True)) for own in zip(*by_type.values(), strict=True)
         ]
@@ -149,7 +149,7 @@ def _hiding(
     return np.column_stack([questions[which[order], 0], marks[order]]), which[order]
 
 
-def _by_edge_type(types: Types, fanouts: Fanouts) -> dict[str, list[int]]:
+def by_edge_type(types: Types, fanouts: Fanouts) -> dict[str, list[int]]:
     given = fanouts if isinstance(fanouts, Mapping) else dict.fromkeys(types.edges, fanouts)
     named = {types.edge(name): [int(fanout) for fanout in hops] for name, hops in given.items()}
     if len(set(map(len, named.values()))) > 1 or any(

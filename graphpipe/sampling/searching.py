@@ -6,10 +6,16 @@ from graphpipe.arrays.compiled import inline, kernel
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.sampling.kernels import (
     FIRST_PIECE,
+    HELD,
+    HELD_COUNT,
+    HELD_HIGH,
+    HELD_LOW,
+    INDPTR,
     KEPT,
     LAST_PIECE,
     PART,
     SPAN,
+    START,
     TIMES,
     TOTAL,
     Csr,
@@ -18,7 +24,7 @@ from graphpipe.sampling.kernels import (
     neighbor_at,
     stretch_of,
 )
-from graphpipe.sampling.memory import int64_at, start_of
+from graphpipe.sampling.memory import int64_at, search, start_of
 
 
 @inline
@@ -87,28 +93,49 @@ def _as_local(vertex: int, first: int, stop: int) -> int:
     return vertex - (1 << ID_BITS) * (first <= vertex < stop)
 
 
+@inline
+def _lists(parts: int, start: int, stop: int, neighbor: int, first: int, last: int) -> bool:
+    """Search the places from `start`, in a part that owns the global ids from `first`.
+
+    Only an edge that is found is looked up among the held-out ones, since few are.
+    """
+    count, wanted = stop - start, _as_local(neighbor, first, last)
+    while count > 1:
+        half = count >> 1
+        start += half & _as_local(neighbor_at(parts, start + half - 1), first, last) - wanted >> 63
+        count -= half
+    while start < stop and neighbor_at(parts, start) == neighbor:
+        held, size = (
+            field(parts, start >> ID_BITS, HELD),
+            field(parts, start >> ID_BITS, HELD_COUNT),
+        )
+        at = search(held, 0, size, start & ID_MASK, 8)
+        if at == size or int64_at(held + 8 * at) != start & ID_MASK:
+            return True
+        start += 1
+    return False
+
+
 @kernel
 def have(
-    csr: Csr, spans: np.ndarray, neighbors: np.ndarray, piece_parts: np.ndarray, offsets: np.ndarray
+    csr: Csr, rows: np.ndarray, neighbors: np.ndarray, piece_parts: np.ndarray, offsets: np.ndarray
 ) -> np.ndarray:
-    """`piece_parts` store the pieces. `offsets` are of the neighbours' node type."""
-    found, parts = np.zeros(len(spans), np.bool_), start_of(csr.parts)
-    for i in range(len(spans)):
-        span = start_of(spans) + 8 * SPAN * i
-        for piece in range(spans[i, FIRST_PIECE] - 1, spans[i, LAST_PIECE]):
-            stretch, high = stretch_of(
-                span, start_of(csr.pieces), start_of(csr.piece_starts), piece
-            )
-            part = spans[i, PART] if stretch == span else piece_parts[piece]
-            first, stop, low = offsets[part], offsets[part + 1], 0
-            while low < high and not found[i]:
-                middle = (low + high) >> 1
-                there = neighbor_at(parts, in_stretch(parts, stretch, middle))
-                found[i] = there == neighbors[i]
-                if _as_local(there, first, stop) < _as_local(neighbors[i], first, stop):
-                    low = middle + 1
-                else:
-                    high = middle
+    """`rows` are places. `piece_parts` store the pieces. `offsets` are of the neighbours' type."""
+    found, parts = np.zeros(len(rows), np.bool_), start_of(csr.parts)
+    for i in range(len(rows)):
+        part, row = rows[i] >> ID_BITS, rows[i] & ID_MASK
+        indptr = field(parts, part, INDPTR) + 8 * row
+        start, stop = part << ID_BITS | int64_at(indptr), part << ID_BITS | int64_at(indptr + 8)
+        found[i] = _lists(parts, start, stop, neighbors[i], offsets[part], offsets[part + 1])
+        vertex, end = csr.offsets[part] + row, csr.part_hubs[part + 1]
+        hub = search(start_of(csr.hubs), csr.part_hubs[part], end, vertex, 8)
+        if hub < end and csr.hubs[hub] == vertex:
+            for piece in range(csr.hub_pieces[hub], csr.hub_pieces[hub + 1]):
+                start = csr.pieces[piece, PART] << ID_BITS | csr.pieces[piece, START]
+                stop = start + csr.piece_starts[piece + 1] - csr.piece_starts[piece]
+                stop += csr.pieces[piece, HELD_HIGH] - csr.pieces[piece, HELD_LOW]
+                first, last = offsets[piece_parts[piece]], offsets[piece_parts[piece] + 1]
+                found[i] |= _lists(parts, start, stop, neighbors[i], first, last)
     return found
 
 

@@ -13,9 +13,9 @@ from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
+from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels
 from graphpipe.sampling.columns import INTEGERS
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.memory import Addressing, address_of
 from graphpipe.sampling.routing import Router
 
@@ -25,7 +25,7 @@ NONE = np.zeros(0, np.int64)
 class Reading(NamedTuple):
     """How the rows of an edge type are read."""
 
-    hidden: HeldOut
+    visible: Visibility
     by_time: bool = False
     weight: str | None = None
 
@@ -76,16 +76,16 @@ class Stored(Addressing):
     def _arrays(self, files: PartFiles) -> dict[int, np.ndarray]:
         arrays = {
             kernels.INDPTR: files.array(self._paths.indptr),
-            kernels.INDICES: files.array(self._paths.indices),
+            kernels.INDICES: files.array(self._paths.indices, in_places=True),
             kernels.HUB_ROWS: files.array(self._paths.hub_rows),
             kernels.MIRRORS: files.mirrors(self.column_type),
             kernels.ROW_MIRRORS: files.mirrors(self.row_type),
-            **{field: files.array(file) for field, (file, _) in self._beside.items()},
+            **{key: files.array(file, in_places=True) for key, (file, _) in self._beside.items()},
         }
         if not self._reading.by_time:
-            return arrays | {kernels.HELD: self._reading.hidden.positions(files, self._name)}
-        order = files.array(self._paths.time_order)
-        held = self._reading.hidden.positions_in(order, files, self._name)
+            return arrays | {kernels.HELD: self._reading.visible.positions(files, self._name)}
+        order = files.array(self._paths.time_order, in_places=True)
+        held = self._reading.visible.positions_in(order, files, self._name)
         return arrays | {kernels.ORDER: order, kernels.HELD: held}
 
     def csr(self) -> kernels.Csr:

@@ -10,8 +10,8 @@ from graphpipe.format.layout import NodePaths, part_name
 from graphpipe.format.manifest import Manifest
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types
+from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.columns import row_bytes
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Sampler
@@ -38,7 +38,8 @@ def fetched(folder: Location, manifest: Manifest, fanouts: list[int], batch_size
             PartFiles(folder / part_name(n), n, records, types, Location.parse(cache))
             for n, records in enumerate(manifest["files"].values())
         ]
-        sampler = Sampler(Router(types, parts), fanouts, HeldOut.for_testing(types))
+        others = {split for own in types.edges.values() for split in own["splits"]} - {TRAIN}
+        sampler = Sampler(Router(types, parts), fanouts, Visibility.of(types.edges, others))
         turns = np.tile(rng.permutation(len(parts))[:_BATCHES], max(_BATCHES // len(parts), 1))
         for turn, part in enumerate(turns.tolist()):
             members = parts[part].array(NodePaths(name).split(TRAIN)) if trained else None

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
+from torch.optim import Optimizer
 
 from graphpipe.arrays.compiled import derive
 from graphpipe.errors import InputError
@@ -15,8 +17,9 @@ from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.stored import NONE
 from graphpipe.storage.location import Location
-from graphpipe.training import saved_rows
-from graphpipe.training.results import write_results
+from graphpipe.training import optimizers
+from graphpipe.training.results import table_of, write_rows
+from graphpipe.training.saved_rows import COLUMN, NODE_TYPE, OPTIMIZER, RUN, STATE, Saved
 from graphpipe.training.stores.directory import global_ids_of
 from graphpipe.training.stores.owned import Owners, Returned
 from graphpipe.training.stores.router import RankRouter
@@ -25,8 +28,9 @@ from graphpipe.training.stores.router import RankRouter
 class Embedding:
     """Each rank holds the rows of the vertices that it owns, in `weight`. Gradients are sparse.
 
-    Making it, calling it, its backward pass, `save` and `load` are collectives. It is no
-    `torch.nn.Module`, so that DDP leaves its rows alone: they differ from rank to rank.
+    Calling it, its backward pass, `save` and `load` are collectives. It is no `torch.nn.Module`,
+    so that DDP leaves its rows alone: they differ from rank to rank. One that is made before the
+    process group joins that when it is next used, and `weight` then keeps just this rank's rows.
     """
 
     def __init__(
@@ -45,14 +49,51 @@ class Embedding:
         if width < 1:
             raise InputError(f"width must be at least 1, not {width}.")
         self._run, self._name = run, files_of(run).types.node(node_type)
-        self._holding = holding = Holding(files_of(run), parts, World(group))
-        self._owners = Owners(holding, self._name)
-        rows, kind = torch.empty(holding.owned(self._name), width), run.node_types.index(self._name)
-        shares = rows.split([files.owned(self._name) for files in holding.files] or 1)
-        for part, share in zip(holding.parts, shares, strict=False):
-            generator = torch.Generator().manual_seed(derive(seed % 2**64, kind, part))
-            share.normal_(0, std, generator=generator)
-        self.weight = torch.nn.Parameter(rows.to(device))
+        self._world, self._given = World(group), None if parts is None else list(parts)
+        self._start = width, std, seed % 2**64, torch.device(device)
+        self._weight: torch.nn.Parameter | None = None
+        self._holding: Holding | None = None
+        if self._world.has_group:
+            self._joined()
+
+    @property
+    def weight(self) -> torch.nn.Parameter:
+        """Made when it is first needed, so that no rank holds all rows if it can be helped."""
+        self._follow_the_group()
+        if self._weight is None:
+            (width, std, seed, device), parts = self._start, self._parts()
+            sizes = [files_of(self._run).part(part).owned(self._name) for part in parts]
+            rows, kind = torch.empty(sum(sizes), width), self._run.node_types.index(self._name)
+            for part, share in zip(parts, rows.split(sizes or 1), strict=False):
+                generator = torch.Generator().manual_seed(derive(seed, kind, part))
+                share.normal_(0, std, generator=generator)
+            self._weight = torch.nn.Parameter(rows.to(device))
+        return self._weight
+
+    def _follow_the_group(self) -> None:
+        if self._world.is_too_early:
+            before, self._world, self._holding = self._owned(), World(), None
+            if self._weight is not None:
+                optimizers.keep_rows(self._weight, tensor(np.searchsorted(before, self._owned())))
+
+    def _parts(self) -> list[int]:
+        return self._world.parts(self._run.num_parts, self._given)
+
+    def _owned(self) -> np.ndarray:
+        offsets = files_of(self._run).types.offsets(self._name)
+        return np.concatenate([NONE, *(np.arange(*offsets[p : p + 2]) for p in self._parts())])
+
+    def _joined(self) -> Holding:
+        """A collective. Rows on the CPU travel on connections of their own.
+
+        Their backward pass runs on another thread than that of a GPU, where DDP uses the group.
+        """
+        is_on_cpu = self.weight.is_cpu
+        if self._holding is None:
+            self._holding = Holding(files_of(self._run), self._given, self._world)
+        if is_on_cpu:
+            self._world.set_apart()
+        return self._holding
 
     def parameters(self) -> Iterator[torch.nn.Parameter]:
         """Give these to `torch.optim.SparseAdam`, `Adagrad` or `SGD`."""
@@ -60,43 +101,115 @@ class Embedding:
 
     def global_ids(self) -> torch.Tensor:
         """Return the vertex of each row of `weight`."""
-        return tensor(self._holding.owned_ids(self._name))
+        self._follow_the_group()
+        return tensor(self._owned())
 
     def __call__(self, global_ids: torch.Tensor) -> torch.Tensor:
-        ids, device = self._holding.run.checked_ids(global_ids, self._name), self.weight.device
+        holding, weight = self._joined(), self.weight
+        ids = holding.run.checked_ids(global_ids, self._name)
         distinct, places = relabel(NONE, ids, self._run.num_vertices(self._name))
-        route, slots = self._owners.ask(distinct)
-        lent = torch.nn.functional.embedding(slots.to(device), self.weight, sparse=True)
-        rows = Returned.apply(lent, route, self._holding.world.size)
-        found: torch.Tensor = rows.index_select(0, tensor(places).to(device))
-        return found.reshape(*np.shape(global_ids), self.weight.shape[1])
+        route, slots = Owners(holding, self._name).ask(distinct)
+        lent = torch.nn.functional.embedding(slots.to(weight.device), weight, sparse=True)
+        rows = Returned.apply(lent, route, holding.world.size)
+        found: torch.Tensor = rows.index_select(0, tensor(places).to(weight.device))
+        return found.reshape(*np.shape(global_ids), weight.shape[1])
 
-    def save(self, table: str | os.PathLike[str]) -> None:
-        """Write `id` and `embedding` as a Delta table, or as the next version of such a table."""
-        world = self._holding.world
-        world.together(lambda: saved_rows.check_replaceable(Location.parse(table)))
-        columns = {saved_rows.COLUMN: self.weight}
-        options = {"node_type": self._name, "mode": "overwrite", "group": world.group}
-        write_results(self._run, table, self.global_ids(), columns, **options)
+    def save(self, table: str | os.PathLike[str], *, optimizer: Optimizer | None = None) -> None:
+        """Write the rows, and the `optimizer`'s state for them, as a new version of a Delta table.
 
-    def load(self, table: str | os.PathLike[str]) -> int:
-        """Take the saved row of each vertex that has one. Return how many have none, in all."""
-        holding, world, name = self._holding, self._holding.world, self._name
-        folder, width = Location.parse(table), self.weight.shape[1]
-        kind = holding.types.nodes[name]["id_type"]
-        listed = world.together(lambda: [] if world.rank else saved_rows.files(folder, kind))
-        files = world.gather(listed)[0][world.rank :: world.size]
-        ids = global_ids_of(
-            holding, name, world.together(lambda: saved_rows.ids(files, kind, width))
-        )
-        _, slots = self._owners.ask(ids[ids >= 0])
+        Rows that the table has for vertices outside this run stay in it, if they are as wide.
+        """
+        holding, folder, name = self._joined(), Location.parse(table), self._name
+        world, weight = holding.world, self.weight
+        saved = self._share_of(folder, None, replacing=True)
+        state = world.together(lambda: optimizers.state_of(optimizer, weight) if optimizer else {})
+        matrices = {STATE + k: own for k, own in state.items() if isinstance(own, torch.Tensor)}
+        same: dict[str, object] = {NODE_TYPE: name, RUN: self._run.run_id}
+        if optimizer:
+            same[OPTIMIZER] = type(optimizer).__name__
+            same |= {STATE + key: own for key, own in state.items() if STATE + key not in matrices}
+        columns = {COLUMN: weight, **matrices}
+        rows = world.together(lambda: table_of(self._run, name, self.global_ids(), columns))
+        for key, value in same.items():
+            kind = pa.large_string() if isinstance(value, str) else None
+            rows = rows.append_column(key, pa.repeat(pa.scalar(value, kind), len(rows)))
+        if saved and saved.width == weight.shape[1]:
+            is_away = self._global_ids_in(saved) < 0
+            away = world.together(lambda: saved.rows_like(rows, is_away, same))
+            rows = pa.concat_tables([rows, *away])
+        write_rows(world, folder, rows, "overwrite")
+
+    def load(
+        self,
+        table: str | os.PathLike[str],
+        *,
+        optimizer: Optimizer | None = None,
+        version: int | None = None,
+    ) -> int:
+        """Take the saved row of each vertex that has one. Return how many have none, in all.
+
+        The `optimizer` takes the state that was saved with them. `version` is the table's.
+        """
+        holding, folder = self._joined(), Location.parse(table)
+        world, weight, owners = holding.world, self.weight, Owners(holding, self._name)
+        if not (saved := self._share_of(folder, version)):
+            raise InputError(f"There is no Delta table at {folder}. Name one that save() wrote.")
+        if saved.width not in (None, width := weight.shape[1]):
+            raise InputError(
+                f"{folder} has rows of width {saved.width}, and this embedding {width}."
+            )
+        if optimizer:
+            world.together(lambda: _check_optimizer(saved, optimizer, weight))
+        ids = self._global_ids_in(saved)
+        _, slots = owners.ask(ids[ids >= 0])
         found = world.gather((len(slots), len(slots.unique())))
         if any(count != distinct for count, distinct in found):
             raise InputError(f"{folder} has several rows for one id. Keep one of them.")
-        batches, router, done = saved_rows.rows(files, width), RankRouter(holding), 0
+
+        targets = {COLUMN: weight.data}
+        if optimizer:
+            state = {key.removeprefix(STATE): saved.first[key] for key in saved.state}
+            restored = optimizers.restore(optimizer, weight, state)
+            targets |= {STATE + key: own for key, own in restored.items()}
+        batches, router, done = saved.matrices([*targets], width), RankRouter(holding), 0
+        nothing = np.zeros((0, len(targets), width), np.float32)
         while router.most(len(ids) - done):
-            rows = world.together(lambda: next(batches, np.zeros((0, width), np.float32)))
+            rows = world.together(lambda: next(batches, nothing))
             own, done = ids[done : done + len(rows)], done + len(rows)
-            route, slots = self._owners.ask(own[own >= 0])
-            self.weight.data[slots] = route.there(tensor(rows[own >= 0])).to(self.weight)
-        return self._run.num_vertices(name) - sum(count for count, _ in found)
+            route, slots = owners.ask(own[own >= 0])
+            arrived = route.there(tensor(rows[own >= 0])).to(weight)
+            for target, values in zip(targets.values(), arrived.unbind(1), strict=True):
+                target[slots] = values
+        return self._run.num_vertices(self._name) - sum(count for count, _ in found)
+
+    def _share_of(
+        self, folder: Location, version: int | None, replacing: bool = False
+    ) -> Saved | None:
+        """A collective. Return this rank's files of a table, if that exists."""
+
+        def find() -> Saved | None:
+            if saved := Saved.find(folder, version):
+                if replacing:
+                    saved.check_replaceable()
+                saved.check_is_of(
+                    self._name, files_of(self._run).types.nodes[self._name]["id_type"]
+                )
+            return saved
+
+        world = self._world
+        saved = world.gather(world.together(lambda: None if world.rank else find()))[0]
+        return saved and saved.share(world.rank, world.size)
+
+    def _global_ids_in(self, saved: Saved) -> np.ndarray:
+        kind = files_of(self._run).types.id_type(self._name)
+        ids = self._world.together(lambda: saved.ids(kind))
+        return global_ids_of(self._joined(), self._name, ids)
+
+
+def _check_optimizer(saved: Saved, optimizer: Optimizer, weight: torch.Tensor) -> None:
+    optimizers.check_holds(optimizer, weight)
+    if (theirs := saved.first.get(OPTIMIZER)) != type(optimizer).__name__:
+        raise InputError(
+            f"{saved.folder} has the state of {theirs or 'no optimiser'}, and not of "
+            f"{type(optimizer).__name__}. Leave out optimizer=, so that it starts anew."
+        )

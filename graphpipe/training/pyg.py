@@ -9,13 +9,15 @@ from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorA
 from torch_geometric.data import FeatureStore as BaseFeatureStore
 from torch_geometric.data import GraphStore as BaseGraphStore
 
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.format.attributes import MISSING_CLASS
 from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import tensor
+from graphpipe.reading.files import PartFiles
 from graphpipe.reading.run import Run, files_of
-from graphpipe.sampling.held_out import HeldOut
+from graphpipe.reading.run_files import RunFiles
+from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.routing import Router
 from graphpipe.training.stores import content
 from graphpipe.training.stores.features import Features, Values
@@ -79,6 +81,8 @@ class FeatureStore(BaseFeatureStore):
                 )
                 values = Values(self._router, node_type, forms)
             self._values[node_type, name] = values
+        if len(ids) >= entry["count"]:
+            values.columns.check_whole(self._router.parts.values())
         if isinstance(values, Features):
             rows = values.decoded(values.of_vertices(ids))
         else:
@@ -104,7 +108,7 @@ class GraphStore(BaseGraphStore):
     def __init__(self, run: Run, *, held_out: Iterable[str] | None = None) -> None:
         super().__init__()
         self._run, self._types = run, files_of(run).types
-        self._hidden = HeldOut(self._types, held_out)
+        self._visible = Visibility.of(self._types.edges, held_out)
 
     def get_all_edge_attrs(self) -> list[EdgeAttr]:
         count, plain = self._run.num_vertices, self._types.is_plain
@@ -117,7 +121,7 @@ class GraphStore(BaseGraphStore):
         if edge_attr.layout != EdgeLayout.COO:
             return None
         name, parts = self._types.edge(edge_attr.edge_type), files_of(self._run).all_parts()
-        ends = [files.global_ends(name)[:, self._hidden.kept(files, name)] for files in parts]
+        ends = [files.global_ends(name)[:, self._visible.kept(files, name)] for files in parts]
         sources, targets = np.ascontiguousarray(np.concatenate(ends, axis=1))  # For pyg-lib.
         if edge_attr.is_sorted:
             order = np.argsort(targets, kind="stable")
@@ -128,20 +132,30 @@ class GraphStore(BaseGraphStore):
 def to_data(
     run: Run, part: int, *, mirror_features: bool = True, held_out: Iterable[str] | None = None
 ) -> Data | HeteroData:
-    """Return a part over its local ids: `Data` for a plain graph, otherwise `HeteroData`.
+    """Return a part's vertices with their whole rows: `Data`, or `HeteroData` for a typed graph.
 
-    Mirrors' features come from their owners' files, or are 0 without `mirror_features`.
-    Only owned vertices have labels and are in masks. A split hub has only its edges here.
+    Vertices have their local ids. After those come any that only the pieces of a split hub name,
+    which are read from the parts that store them. Features of other parts' vertices are 0 without
+    `mirror_features`. Only owned vertices have labels and are in masks.
     """
     types, files, router = files_of(run).types, files_of(run).part(part), _router(run)
-    hidden, data = HeldOut(types, held_out), Data() if types.is_plain else HeteroData()
+    visible, data = Visibility.of(types.edges, held_out), Data() if types.is_plain else HeteroData()
+    stretches = {name: _stretches(files_of(run), files, name) for name in types.edges}
+    ends = {
+        name: np.hstack([own.global_ends(name, at) for own, at in stretches[name]])
+        for name in types.edges
+    }
     for name, entry in types.nodes.items():
-        store, local = data if types.is_plain else data[name], np.arange(files.local_count(name))
-        ids, owned = files.to_global(name, local), files.owned(name)
+        sides = [
+            ends[e][side] for e in ends for side in (0, 1) if types.triple(e)[2 * side] == name
+        ]
+        ids, owned = _renumber(files, name, sides), files.owned(name)
+        store, local = data if types.is_plain else data[name], np.arange(len(ids))
         store.num_nodes, store.n_id, store.owned_mask = len(ids), tensor(ids), tensor(local < owned)
         if entry["features"]:
             x, known = content.no_inputs(entry, len(ids)), slice(None if mirror_features else owned)
             features = Features(router, NodePaths(name), entry)
+            features.columns.check_whole([files])
             x[known] = features.decoded(features.of_vertices(ids[known])).numpy()
             store.x = tensor(x)
         if entry["label"]:
@@ -154,12 +168,40 @@ def to_data(
                 np.isin(local, files.array(types.split_file(split, name)))
             )
     for name, edge in types.edges.items():
-        store = data if types.is_plain else data[types.triple(name)]
-        ends, kept = files.edge_ends(name), hidden.kept(files, name)
-        store.edge_index = tensor(ends[:, kept]).contiguous()
+        store, pieces = data if types.is_plain else data[types.triple(name)], stretches[name]
+        kept = np.concatenate([visible.kept(own, name)[at] for own, at in pieces])
+        store.edge_index = tensor(ends[name][:, kept]).contiguous()
         if edge["features"]:
-            store.edge_attr = tensor(content.inputs(files, EdgePaths(name), edge, kept))
+            rows = [content.inputs(own, EdgePaths(name), edge, at) for own, at in pieces]
+            store.edge_attr = tensor(np.concatenate(rows)[kept])
         for split in edge["splits"]:
-            positions = files.array(types.edge_split_file(split, name))
-            store[f"{split}_edge_label_index"] = tensor(ends[:, positions]).contiguous()
+            chosen = [np.isin(at, visible.examples(own, name, split)) for own, at in pieces]
+            index = ends[name][:, np.concatenate(chosen)]
+            store[f"{split}_edge_label_index"] = tensor(index).contiguous()
     return data
+
+
+def _stretches(run: RunFiles, owner: PartFiles, name: str) -> list[tuple[PartFiles, np.ndarray]]:
+    """Find the edges in the rows of a part's owned vertices, as positions by part."""
+    paths, rows = EdgePaths(name), run.types.rows(name)
+    found = [(owner, np.arange(owner.array(paths.indptr)[owner.owned(rows)]))]
+    bounds = run.types.offsets(rows)[owner.number : owner.number + 2]
+    for files in map(run.part, np.unique(owner.array(paths.hub_pieces)[:, 1]).tolist()):
+        if not files.folder.exists():
+            raise InputError(
+                f"{files.folder} is not here, and has edges of a hub that part {owner.number} "
+                "owns. Copy it too, or run the job with --hub-degree off."
+            )
+        hubs = np.searchsorted(files.to_global(rows, files.array(paths.hub_rows)), bounds)
+        found.append((files, np.arange(*files.array(paths.indptr)[files.owned(rows) + hubs])))
+    return found
+
+
+def _renumber(files: PartFiles, node_type: str, sides: list[np.ndarray]) -> np.ndarray:
+    """Turn global ids into local ones in place, and return the global id of each local one."""
+    ids = files.to_global(node_type, np.arange(files.local_count(node_type)))
+    more = np.setdiff1d(np.concatenate([ids[:0], *sides]), ids)
+    for side in sides:
+        local = files.to_local(node_type, side)
+        side[:] = np.where(local < 0, len(ids) + np.searchsorted(more, side), local)
+    return np.append(ids, more)

@@ -19,12 +19,18 @@ from graphpipe.errors import InputError
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.world import World
-from graphpipe.storage.delta_log import log_of
+from graphpipe.storage.delta_tables import log_of, opened
 from graphpipe.storage.location import Location
 from graphpipe.training.constraints import check_constraints
 
 _FILE_BYTES, _ROW_GROUPS = 2**27, 16
 """Writing a row group takes several times its size in memory."""
+_WRITABLE = {
+    *("appendOnly", "invariants", "checkConstraints", "changeDataFeed", "generatedColumns"),
+    *("columnMapping", "deletionVectors", "v2Checkpoint", "inCommitTimestamp", "timestampNtz"),
+    *("vacuumProtocolCheck", "domainMetadata", "variantType"),
+}
+"""The features of a table that deltalake commits to."""
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint8: torch.int16}
 
 
@@ -32,7 +38,7 @@ def write_results(
     run: Run,
     table: str | os.PathLike[str],
     global_ids: torch.Tensor,
-    columns: Mapping[str, torch.Tensor],
+    columns: Mapping[str, Any],
     *,
     node_type: str | None = None,
     mode: str = "error",
@@ -40,16 +46,24 @@ def write_results(
 ) -> None:
     """Write `id` and the `columns`, with a row for each global id. All ranks must call it.
 
-    Each rank writes its own files, and rank 0 commits them all at once. `mode` says what to do
-    if the table exists: `error`, `overwrite` or `append`.
+    A column holds numbers or strings. Each rank writes its own files, and rank 0 commits them all
+    at once. `mode` says what to do if the table exists: `error`, `overwrite` or `append`.
     """
-    world, folder = World(group), Location.parse(table)
-    rows = world.together(
-        lambda: _table(run, files_of(run).types.node(node_type), global_ids, columns)
-    )
-    if any(schema != rows.schema for schema in world.gather(rows.schema)):
+    world, name = World(group), files_of(run).types.node(node_type)
+    rows = world.together(lambda: table_of(run, name, global_ids, columns))
+    _refuse_repeats(world, run, name, global_ids)
+    write_rows(world, Location.parse(table), rows, mode)
+
+
+def write_rows(world: World, folder: Location, rows: pa.Table, mode: str) -> None:
+    """A collective."""
+    claims = world.gather((rows.schema, len(rows)))
+    schemas = [schema for schema, count in claims if count] or [claims[0][0]]
+    if any(own != schemas[0] for own in schemas) or any(
+        own.names != schemas[0].names for own, _ in claims
+    ):
         raise InputError("The ranks' results differ in their columns' names, types or shapes.")
-    _refuse_repeats(world, run, files_of(run).types.node(node_type), global_ids)
+    rows = rows if len(rows) else schemas[0].empty_table()  # An empty list has no type.
     version = world.together(lambda: _check_target(folder, rows, mode))
     files = [
         file for own in world.gather(world.together(lambda: _write(folder, rows))) for file in own
@@ -75,26 +89,38 @@ def _refuse_repeats(world: World, run: Run, node_type: str, global_ids: torch.Te
         )
 
 
-def _table(
-    run: Run, node_type: str, global_ids: torch.Tensor, columns: Mapping[str, torch.Tensor]
-) -> pa.Table:
-    ids = run.user_ids(global_ids, node_type)
+def table_of(run: Run, node_type: str, global_ids: Any, columns: Mapping[str, Any]) -> pa.Table:
+    ids = run.user_ids(global_ids, node_type).cast(files_of(run).types.id_type(node_type))
     if len({"id", *(name.lower() for name in columns)}) <= len(columns):
         raise InputError("Columns must differ from each other and from 'id' in more than case.")
     arrays = {"id": ids}
     for name, given in columns.items():
-        values = torch.as_tensor(given).detach().cpu()
-        if values.ndim not in (1, 2) or len(values) != len(ids):
+        values, shape = _flat(name, given)
+        if len(shape) not in (1, 2) or shape[0] != len(ids):
             raise InputError(
-                f"{name} has the shape {tuple(values.shape)}. Give a vector or a matrix with "
+                f"{name} has the shape {shape}. Give a vector or a matrix with "
                 f"{len(ids):,} rows, one for each global id."
             )
-        arrays[name] = pa.array(
-            values.to(_WIDER.get(values.dtype, values.dtype)).reshape(-1).numpy()
-        )
-        if values.ndim == 2:
-            arrays[name] = pa.FixedSizeListArray.from_arrays(arrays[name], values.shape[1])
+        arrays[name] = pa.FixedSizeListArray.from_arrays(values, shape[1]) if shape[1:] else values
     return pa.table(arrays)
+
+
+def _flat(name: str, given: Any) -> tuple[pa.Array, tuple[int, ...]]:
+    """Return a column's numbers or strings end to end, and its shape."""
+    try:
+        if isinstance(given, pa.Array | pa.ChunkedArray) and not pa.types.is_primitive(given.type):
+            return pa.chunked_array([given.cast(pa.large_string())]).combine_chunks(), (len(given),)
+        if not isinstance(given, torch.Tensor):
+            if (plain := np.array(given)).dtype.kind in "OUT":
+                return pa.array(
+                    plain.ravel().astype(object), pa.large_string(), from_pandas=True
+                ), plain.shape
+            given = given if isinstance(given, list | tuple) else plain
+        values = torch.as_tensor(given).detach().cpu()
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers, booleans or strings: {error}") from None
+    wide = values.to(_WIDER.get(values.dtype, values.dtype))
+    return pa.array(wide.reshape(-1).numpy()), tuple(values.shape)
 
 
 def _delta_schema(schema: pa.Schema) -> Schema:
@@ -114,9 +140,15 @@ def _check_target(folder: Location, rows: pa.Table, mode: str) -> int | None:
             return None
     if mode == "error":
         raise InputError(f"{folder} exists. Pass mode='overwrite' or mode='append'.")
-    with log_of(folder) as (uri, options):
-        held = DeltaTable(uri, storage_options=options)
+    with opened(folder, to_write=True) as held:
         metadata, schema, version = held.metadata(), held.schema(), held.version()
+        protocol = held.protocol()
+    legacy = ["identityColumns"] * (protocol.min_writer_version == 6)
+    if beyond := sorted({*(protocol.writer_features or legacy)} - _WRITABLE):
+        raise InputError(
+            f"{folder} has the feature {beyond[0]}, which only Spark can write. Write to a new "
+            "table, and insert from there."
+        )
     properties = metadata.configuration
     if metadata.partition_columns or properties.get("delta.columnMapping.mode", "none") != "none":
         raise InputError(f"{folder} is partitioned or maps its columns. Choose another table.")

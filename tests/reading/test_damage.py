@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import graphpipe
 from graphpipe import GraphpipeError
-from graphpipe.training import FullGraph, NeighborLoader
+from graphpipe.training import FullGraph, NeighborLoader, infer
+from graphpipe.training.pyg import FeatureStore, GraphStore, to_data
 from tests import graphs
 from tests.damage import damages, files_below, flip
 from tests.runs import PLAIN
@@ -84,3 +85,22 @@ def test_many_parts_need_few_descriptors_and_mappings(tmp_path, parts, owned, fe
     vertices, mappings = map(int, printed.split())
     assert vertices == parts * owned
     assert 0 < mappings <= (most or 40_000)
+
+
+WHOLE = {
+    "FullGraph": lambda run: FullGraph(run).features(),
+    "Part": lambda run: (run.part(1).feature(), run.part(1).csr()),
+    "infer": lambda run: infer(run, [lambda batch: batch.x], batch_edges=10**6),
+    "to_data": lambda run: to_data(run, 1),
+    "stores": lambda run: (FeatureStore(run)[None, "x", None], GraphStore(run).coo()),
+}
+
+
+@pytest.mark.parametrize("use", WHOLE)
+@pytest.mark.parametrize("name", ["nodes/node/features/f0", f"edges/{PLAIN}/indices"])
+def test_a_large_file_is_checked_once_it_is_read_whole(tmp_path, name, use):
+    write_run(tmp_path, *graphs.ring(600_000), 600_000, 2, features=1)
+    flip(8 * 5000, file := tmp_path / f"shards/r/part-00001/{name}.npy")
+    next(iter(NeighborLoader(run := graphpipe.open(tmp_path), [1])))  # This reads it in places.
+    with pytest.raises(GraphpipeError, match=f"{file} has the wrong checksum"):
+        WHOLE[use](run)

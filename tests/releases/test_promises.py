@@ -9,12 +9,25 @@ import pytest
 import torch
 
 import graphpipe
-from graphpipe.training import FullGraph, LinkLoader, NeighborLoader
+from graphpipe.training import Embedding, FullGraph, LinkLoader, NeighborLoader
 from tests.releases import record
-from tests.runs import PLAIN, assert_stores, command, partition, read_delta, table
+from tests.runs import PLAIN, assert_stores, command, partition, read_delta, table, unpack_release
+from tests.training.stored import links
 
 SURFACES = sorted(Path(__file__).parent.glob("*.json"))
 SETTINGS = {key: value for key, value in record.SETTINGS.items() if key != "output"}
+CHANGED = {
+    "exclude": "None",
+    "Settings.non_finite": "'refuse'",
+    "Settings.split_labelled_only": "True",
+}
+"""The defaults for which CHANGELOG.md has an upgrade step."""
+
+
+@pytest.fixture(params=[file.stem for file in SURFACES])
+def released(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return unpack_release(request.param, tmp_path)
 
 
 def lake(name):
@@ -26,6 +39,8 @@ def test_every_public_name_argument_flag_and_setting_is_still_there(file):
     released, names, flags = json.loads(file.read_text()), record.names(), record.flags()
     for name, old in released["names"].items():
         new = names[name] or []
+        if "LinkLoader" in name:
+            old = old and [[key, kind, CHANGED.get(key, default)] for key, kind, default in old]
         assert all(argument in new for argument in old or []), name
         positional = [argument for argument in old or [] if "POSITIONAL" in argument[1]]
         assert new[: len(positional)] == positional, name
@@ -34,7 +49,8 @@ def test_every_public_name_argument_flag_and_setting_is_still_there(file):
     for name, old in released["flags"].items():
         assert old.keys() <= flags[name].keys(), name
         assert all(old.get(flag) for flag, required in flags[name].items() if required), name
-    assert released["settings"].items() <= record.settings().items()
+    defaults = {key: CHANGED.get(key, default) for key, default in released["settings"].items()}
+    assert defaults.items() <= record.settings().items()
     jobs = {path.stem for path in Path(__file__).parents[2].glob("jobs/*.py")}
     assert jobs >= {"analyze", "partition", "prune", "publish", "stats", "verify"}
 
@@ -45,7 +61,9 @@ def test_a_released_run_opens_whole_and_trains(released, capsys):
     assert "is whole" in command(capsys, "verify", released)
     assert_stores(released, run, edges.src, edges.dst)
     ids = run.global_ids(vertices.id)
-    assert run.degree_tensor[ids].tolist() == np.bincount(edges.src, minlength=60).tolist()
+    assert run.degrees(held_out=[])[ids].tolist() == np.bincount(edges.src, minlength=60).tolist()
+    training = links(run, run.edge_types[0], "train")
+    assert run.degree_tensor.tolist() == np.bincount([u for u, _ in training]).tolist()
     weights = torch.cat([run.part(number).edge_feature() for number in range(3)])
     assert Counter(weights.tolist()) == Counter(edges.weight)
 
@@ -63,7 +81,7 @@ def test_a_released_run_opens_whole_and_trains(released, capsys):
         optimizer.step()
     assert (scores.argmax(1) == y)[~train].float().mean() > 0.9
     assert sum(batch.batch_size for batch in NeighborLoader(run, [3], "train")) == 30
-    assert sum(batch.batch_size for batch in LinkLoader(run, [3])) == len(edges)
+    assert sum(batch.batch_size for batch in LinkLoader(run, [3])) == len(training)
 
 
 def test_a_released_output_is_built_on_and_pruned(spark, released, capsys):
@@ -79,8 +97,43 @@ def test_a_released_output_is_built_on_and_pruned(spark, released, capsys):
     }
     assert statuses == {"next": "latest", "first": "published", "crashed": "unfinished"}
 
-    assert command(capsys, "prune", released, "--keep", 1) == "Removed crashed, first.\n"
+    command(
+        capsys, "refresh", released, "--from=first", "--run-id=again", "--vertices=lake/vertices"
+    )
+    del first, run
+    assert command(capsys, "prune", released, "--keep", 1) == "Removed again, crashed, first.\n"
     assert [path.name for path in released.glob("shards/*")] == ["next"]
     assert not list(released.glob("_*/*"))
     assert {path.name for path in released.glob("tables/**/run_id=*")} == {"run_id=next"}
     assert set(table(released, "vertices/node").run_id) == {"next"}
+
+
+@pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+def test_a_released_run_with_times_and_its_embedding(spark, released, capsys):
+    output, ratings, tags = released.with_name("events"), lake("ratings"), lake("tags")
+    run, cut = graphpipe.open(output, verify=True), ratings["at"].sort_values().iloc[240]
+    counts = {kind[1]: int(own.sum()) for kind, own in run.degree_tensor.items()}
+    assert counts == {"rates": 240, "rated_by": 240, "tags": (tags["at"] < cut).sum()}
+    Path("job.yaml").write_text("nodes: {user: {table: lake/vertices}}")  # The lake has moved.
+    masks = FullGraph(run).mask("train", "user")[run.global_ids(range(60), "user")]
+
+    command(capsys, "refresh", output, "--from=latest", "--run-id=again", "--config=job.yaml")
+    run = graphpipe.open(output)
+    assert (run.run_id, run.manifest["settings"]["non_finite"]) == ("again", "refuse")
+    assert torch.equal(
+        FullGraph(run).mask("train", "user")[run.global_ids(range(60), "user")], masks
+    )
+
+    settings = {key: value for key, value in record.EVENTS.items() if key != "output"}
+    run = partition(spark, output, previous="latest", split_seed=5, run_id="next", **settings)
+    assert torch.equal(
+        FullGraph(run).mask("train", "user")[run.global_ids(range(60), "user")], masks
+    )
+    users = Embedding(run, 2, "user")
+    assert users.load("embedding") == 0
+    assert users(run.global_ids(range(60), "user"))[:, 1].tolist() == list(range(60))
+    users.save("embedding")
+    assert len(read_delta("embedding")) == 60
+
+    assert command(capsys, "prune", output, "--keep", 1) == "Removed again, cut, renewed.\n"
+    assert [path.name for path in output.glob("shards/*")] == ["next"]

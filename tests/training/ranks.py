@@ -15,27 +15,30 @@ from graphpipe.training import parts_of_rank
 SIZE = 4
 
 
-def _serve(rank, store, pipe):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+def _serve(rank, store, pipe, backend, count):
+    variable = f"{backend.upper()}_SOCKET_IFNAME"
+    os.environ[variable] = "lo0" if sys.platform == "darwin" else "lo"
     sys.modules["pyspark"] = None  # Training must never need it.
     torch.set_num_threads(1)
     timeout = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", f"file://{store}", timeout, SIZE, rank)
-    groups = {size: dist.new_group(list(range(size)), timeout) for size in (2, 3)} | {SIZE: None}
+    if backend == "nccl":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(backend, f"file://{store}", timeout, count, rank)
+    groups = {size: dist.new_group(list(range(size)), timeout) for size in range(2, count)}
     while job := pipe.recv():
         function, size, arguments = job
         try:
-            pipe.send((function(rank, groups[size], *arguments), None))
+            pipe.send((function(rank, groups.get(size), *arguments), None))
         except Exception:
             pipe.send((None, traceback.format_exc()))
 
 
 class Ranks:
-    def __init__(self, store):
+    def __init__(self, store, backend="gloo", count=SIZE):
         context = multiprocessing.get_context("spawn")
-        self._pipes, theirs = zip(*(context.Pipe() for _ in range(SIZE)), strict=True)
+        self._pipes, theirs = zip(*(context.Pipe() for _ in range(count)), strict=True)
         self._processes = [
-            context.Process(target=_serve, args=(rank, store, pipe), daemon=True)
+            context.Process(target=_serve, args=(rank, store, pipe, backend, count), daemon=True)
             for rank, pipe in enumerate(theirs)
         ]
         for process, pipe in zip(self._processes, theirs, strict=True):

@@ -111,9 +111,12 @@ def from_own_parts(rank, group, copies, parts, options):
 def test_ranks_with_only_their_parts_get_the_runs_degrees(ranks, plain, typed, tmp_path):
     parts = [[0, 3], [0, 3], [1, 2]]
     copies = own_copies(plain.output, tmp_path / "plain", 3, parts)
-    expected = np.bincount(plain.src, minlength=400).tolist()
+    expected = np.bincount(plain.src[plain.train], minlength=400).tolist()
     assert plain.run.degree_tensor.tolist() == expected
     assert ranks.run(from_own_parts, copies, parts, {}, size=3) == [expected] * 3
+    whole = np.bincount(plain.src, minlength=400).tolist()
+    assert plain.run.degrees(held_out=[]).tolist() == whole
+    assert ranks.run(from_own_parts, copies, parts, {"held_out": []}, size=3) == [whole] * 3
     copies = own_copies(typed.output, tmp_path / "typed", 3, parts)
     for options in ({}, {"side": "in", "by": "node_type", "dtype": torch.int16}):
         expected = listed(typed.run.degrees(**options))

@@ -106,3 +106,71 @@ def test_tables_that_do_not_fit_are_refused_and_nothing_changes(nights, tmp_path
     with pytest.raises(InputError, match="another table"):
         embedding.save(tmp_path / "3")
     assert embedding.weight.tolist() == before
+
+
+def step(embedding, optimizer, run, ids):
+    optimizer.zero_grad()
+    embedding(run.global_ids(ids, "number")).sin().sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("SparseAdam", {}), ("Adagrad", {"lr_decay": 0.5}), ("SGD", {"momentum": 0.9})],
+)
+def test_rows_and_their_optimiser_outlast_a_night_away(nights, tmp_path, name, options):
+    def made(folder, seed):
+        embedding = Embedding(run := graphpipe.open(nights / folder), 3, "number", seed=seed)
+        return embedding, getattr(torch.optim, name)(embedding.parameters(), 0.1, **options), run
+
+    first, away, back, ids = made("4", 0), made("7", 1), made("4", 2), -np.arange(100)
+    step(*first, ids)
+    first[0].save(tmp_path, optimizer=first[1])
+    assert away[0].load(tmp_path, optimizer=away[1]) == 30
+    away[0].save(tmp_path, optimizer=away[1])
+    assert back[0].load(tmp_path, optimizer=back[1]) == 0
+    for own in (first, back):
+        step(*own, ids[::3])
+    torch.testing.assert_close(back[0].weight, first[0].weight)
+    table = read_delta(tmp_path).to_pandas()
+    assert table.run_id.value_counts().to_dict() == {away[2].run_id: 110, first[2].run_id: 20}
+    assert set(table.node_type) == {"number"}
+
+    back[0].save(tmp_path)
+    with pytest.raises(InputError, match=f"state of no optimiser, and not of {name}"):
+        back[0].load(tmp_path, optimizer=back[1])
+    assert away[0].load(tmp_path) == 0
+    assert away[0].load(tmp_path, version=0) == 30
+    with pytest.raises(InputError, match="version 9"):
+        away[0].load(tmp_path, version=9)
+    with pytest.raises(InputError, match="not given this embedding's"):
+        away[0].save(tmp_path, optimizer=back[1])
+
+
+def test_one_node_types_table_is_refused_for_another(typed, tmp_path):
+    users, movies = (Embedding(typed.run, 2, name) for name in ("user", "movie"))
+    movies.save(tmp_path)
+    for use in (users.load, users.save):
+        with pytest.raises(InputError, match="node type movie, and this embedding is of user"):
+            use(tmp_path)
+
+
+def test_a_table_is_read_whatever_its_features(spark, plain, tmp_path):
+    saved, loaded, name = (
+        Embedding(plain.run, 2),
+        Embedding(plain.run, 2, seed=1),
+        f"delta.`{tmp_path}`",
+    )
+    saved.save(tmp_path)
+    spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES (delta.enableDeletionVectors = true)")
+    spark.sql(f"DELETE FROM {name} WHERE id < 7")
+    assert list(tmp_path.glob("deletion_vector_*"))
+    assert loaded.load(tmp_path) == 7
+    assert (saved.weight == loaded.weight).all(1).tolist() == (plain.ids >= 7).tolist()
+    saved.save(tmp_path)
+    assert spark.table(name).count() == 400
+    spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES (delta.columnMapping.mode = 'name')")
+    spark.sql(f"ALTER TABLE {name} DROP COLUMN run_id")
+    spark.sql(f"UPDATE {name} SET embedding = array(id, 0) WHERE id < 7")
+    assert loaded.load(tmp_path) == 0
+    assert loaded.weight[plain.run.global_ids(range(7)), 0].tolist() == list(range(7))

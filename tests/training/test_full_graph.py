@@ -10,10 +10,10 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.training import FullGraph
+from graphpipe.training import Embedding, FullGraph, NeighborLoader, infer
 from tests.runs import partition
 from tests.shard_files import write_run
-from tests.training.ranks import own_copies
+from tests.training.ranks import Ranks, own_copies
 from tests.training.stored import links
 
 REDUCTIONS = ("sum", "mean", "gcn")
@@ -144,19 +144,34 @@ def test_cuda_tensors_over_gloo(ranks, plain, training_matrix, tmp_path):
     assert sum(count for (count,) in checked) == 400
 
 
+def over_nccl(rank, group, copies, matrix):
+    on_rank(rank, group, copies, None, matrix, "cuda")
+    run = graphpipe.open(copies[rank])
+    loader = NeighborLoader(run, [3], mode="distributed", device="cuda", prefetch=2)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda())
+    tables = [Embedding(run, 2, device=device) for device in ("cpu", "cuda")]
+    for batch in loader:
+        model(batch.x + sum(own(batch.n_id).cuda() for own in tables)).sum().backward()
+    _, rows = infer(run, [lambda batch: batch.adj_t() @ batch.x], batch_edges=1, device="cuda")
+    return run.all_reduce_degrees().tolist(), rows.tolist(), loader.bytes_sent
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_nccl(plain, training_matrix, tmp_path, monkeypatch):
-    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+def test_nccl(plain, training_matrix, tmp_path):
+    """It has two ranks where there are two GPUs."""
+    size = min(torch.cuda.device_count(), 2)
+    ranks = Ranks(tmp_path / "store", "nccl", size)
     try:
-        on_rank(0, None, [plain.output], None, training_matrix, "cuda")
-        assert torch.equal(plain.run.all_reduce_degrees(), plain.run.degree_tensor)
-        loader = graphpipe.training.NeighborLoader(
-            plain.run, [3], mode="distributed", device="cuda"
+        copies = own_copies(plain.output, tmp_path, size)
+        degrees, rows, sent = zip(
+            *ranks.run(over_nccl, copies, training_matrix, size=size), strict=True
         )
-        assert next(iter(loader)).x.is_cuda
     finally:
-        dist.destroy_process_group()
+        ranks.close()
+    graph = FullGraph(plain.run)
+    assert list(degrees) == [plain.run.degree_tensor.tolist()] * size
+    assert [row for own in rows for row in own] == graph.aggregate(graph.features()).tolist()
+    assert all(sent) == (size > 1)
 
 
 def star(folder, leaves):

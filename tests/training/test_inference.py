@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.nn import GATConv, GCNConv, HeteroConv, SAGEConv
+from torch_geometric.utils import spmm
 
 import graphpipe
 from graphpipe import InputError
 from graphpipe.training import Embedding, FullGraph, infer, write_results
 from tests.runs import read_delta
+from tests.shard_files import write_run
 from tests.training.ranks import own_copies
 
 
@@ -107,3 +109,18 @@ def test_batches_are_bounded_and_rows_of_the_wrong_shape_are_refused(plain, tmp_
         infer(plain.run, [layer], torch.ones(3, 2))
     with pytest.raises(InputError, match="Layer 0 gave 1 rows"):
         infer(plain.run, [lambda batch: batch.x[:1]])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_the_sparse_matrix_has_no_entry_twice(tmp_path, reduce):
+    """cuSPARSE refuses more entries than cells."""
+    src, dst = np.array([1] * 9 + [2, 0]), np.array([0] * 10 + [3])
+    run = graphpipe.open(write_run(tmp_path, src, dst, 4, 2, features=1))
+
+    def layer(batch):
+        matrix = batch.adj_t()
+        assert matrix.to_dense().count_nonzero() == len(matrix.values())
+        return spmm(matrix, batch.x, reduce)
+
+    _, rows = infer(run, [layer], batch_edges=1)
+    assert rows[0].item() == pytest.approx({"sum": 11, "mean": 1.1, "max": 2}[reduce])

@@ -79,16 +79,6 @@ def test_prefetching_runs_beside_other_collectives(ranks, plain, tmp_path):
     assert ranks.run(beside_collectives, own_copies(plain.output, tmp_path)) == [18] * 4
 
 
-def early(rank, group, saved):
-    with pytest.warns(UserWarning, match="before the process group") as caught:
-        next(iter(pickle.loads(saved)))
-    return len(caught)
-
-
-def test_a_loader_from_before_the_process_group_warns(ranks, plain):
-    assert ranks.run(early, pickle.dumps(NeighborLoader(plain.run, [2]))) == [1] * 4
-
-
 def outlive(rank, group, copies):
     run, errors = graphpipe.open(copies[rank]), []
     options = {"batch_size": 5, "mode": "distributed"}
@@ -119,10 +109,12 @@ def test_when_a_rank_dies_the_others_raise(plain, tmp_path):
 def narrow(spark, tmp_path_factory):
     folder, ids = tmp_path_factory.mktemp("narrow"), np.arange(100)
     columns = {"a": ids.astype(np.int8), "b": ids + 2**40, "c": [[i / 4, -1.0] for i in ids]}
+    columns["d"] = ids.astype(np.float32)
     table = delta(folder / "vertices", id=ids, **columns)
     nodes = {
         "half": {"table": table, "features": "c", "transforms": "c=float16"},
         "mixed": {"table": table, "features": "a,b,c"},
+        "two": {"table": table, "features": "d,c"},
     }
     links = delta(folder / "edges", src=ids, dst=ids * 7 % 100)
     edges = [{"type": ["half", "to", "mixed"], "table": links}]
@@ -143,6 +135,13 @@ def test_features_come_in_the_type_that_is_asked_for(plain, narrow):
         assert torch.equal(batch.x[:, 0], torch.tensor(plain.ids[batch.n_id]).to(expected))
 
 
+@pytest.mark.parametrize(("name", "row"), [("two", [8, 2, -1]), ("mixed", [8, 2**40, 2, -1])])
+def test_one_vertex_with_features_of_several_types(narrow, name, row):
+    run = graphpipe.open(narrow)
+    (batch,) = NeighborLoader(run, [], run.global_ids([8], name), node_type=name)
+    assert batch.x_dict[name].tolist() == [row]
+
+
 def sent_for_halves(rank, group, output):
     run = graphpipe.open(output)
     seeds = run.part(1 - rank).global_ids("half")[:10]
@@ -152,7 +151,7 @@ def sent_for_halves(rank, group, output):
 
 
 def test_features_travel_as_they_are_stored(ranks, narrow):
-    counts, ids, rows = 2 * 8, 10 * 4, 10 * 2 * 2
+    counts, ids, rows = 3 * 8, 10 * 4, 10 * 2 * 2
     assert ranks.run(sent_for_halves, narrow, size=2) == [(torch.float32, counts + ids + rows)] * 2
 
 

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric import loader
@@ -10,6 +11,8 @@ from graphpipe import GraphpipeError
 from graphpipe.training.pyg import FeatureStore, GraphStore, to_data
 from tests.training.ranks import own_copies
 from tests.training.stored import links
+
+RATES = "user", "rates", "movie"
 
 
 def test_the_feature_store(plain, typed):
@@ -80,10 +83,16 @@ def test_parts_as_data_cover_the_graph(plain, tmp_path):
         assert torch.equal(data.y >= 0, data.owned_mask)
         own = data.edge_attr[:, 0].long()
         assert data.n_id[data.edge_index].tolist() == [list(plain.src[own]), list(plain.dst[own])]
+        assert data.owned_mask[
+            data.edge_index[1]
+        ].all()  # So a split hub's owner has all its edges.
         rows += own.tolist()
     assert sorted(rows) == plain.train.nonzero()[0].tolist()
-    alone = to_data(graphpipe.open(own_copies(plain.output, tmp_path)[1]), 1, mirror_features=False)
+    alone = to_data(plain.run, 1, mirror_features=False)
     assert not alone.x[~alone.owned_mask].any()
+    owner = int(plain.run.owners([np.bincount(plain.dst).argmax()]))
+    with pytest.raises(GraphpipeError, match="is not here, and has edges of a hub"):
+        to_data(graphpipe.open(own_copies(plain.output, tmp_path)[owner]), owner)
 
 
 def test_a_typed_part_is_hetero_data(typed):
@@ -91,6 +100,5 @@ def test_a_typed_part_is_hetero_data(typed):
     assert isinstance(data, HeteroData)
     assert data.validate()
     assert set(data.edge_types) == set(typed.run.edge_types)
-    assert data["rates"].test_edge_label_index.shape[1] == len(
-        typed.run.part(0).edge_split("test", "user__rates__movie")
-    )
+    tested = typed.run.owners([v for _, v in links(typed.run, RATES, "test")], "movie")
+    assert data["rates"].test_edge_label_index.shape[1] == (tested == 0).sum()

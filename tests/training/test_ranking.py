@@ -40,7 +40,7 @@ def test_negatives_leave_out_true_edges_and_no_others(events, kind, exclude):
 
 def test_negatives_by_degree_follow_the_training_edges(events):
     options = {"edge_type": BUYS, "negatives": 50, "negatives_by": "degree", "temporal": "last"}
-    (batch,) = LinkLoader(events.run, [], "test", **options)
+    (batch,) = LinkLoader(events.run, [], "test", exclude=False, **options)
     found = Counter(dst for _, dst in pairs_of(batch)[batch.batch_size :])
     degrees = Counter(dst for _, dst in pairs_in(events.edges[BUYS], ["train"]))
     expected = np.array([*degrees.values()]) * found.total() / degrees.total()
@@ -131,7 +131,7 @@ def test_what_cannot_be_ranked_is_refused(events):
         rank_all(run, users, users * torch.nan, edge_type=WRITES)
     with pytest.raises(InputError, match="each of the 30 item vertices"):
         rank_all(run, users, users, edge_type=BUYS)
-    with pytest.raises(InputError, match="3,000 scores are NaN"):
+    with pytest.raises(InputError, match="2,250 scores are NaN"):
         rank_sampled(LinkLoader(run, [], edge_type=BUYS), lambda own: own.edge_label * torch.nan)
     with pytest.raises(InputError, match="with negatives"):
         rank_sampled(LinkLoader(run, [], edge_type=BUYS, negatives=0), lambda own: own.edge_label)

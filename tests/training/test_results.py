@@ -1,11 +1,18 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 import torch
 from deltalake import DeltaTable
 
 import graphpipe
 from graphpipe import InputError
+from graphpipe.reading.files import PartFiles
 from graphpipe.training import FullGraph, write_results
+from tests import graphs
 from tests.runs import read_delta
+from tests.shard_files import write_run
 from tests.training.ranks import own_copies
 
 PARTS = [[0, 3], [], [1, 2]]
@@ -91,3 +98,41 @@ def test_a_folder_whose_name_looks_escaped(spark, plain, tmp_path):
         write_results(plain.run, tmp_path / "a%41", torch.arange(2), {}, mode=mode)
     assert spark.read.format("delta").load(str(tmp_path / "a%41")).count() == 4
     assert [path.name for path in tmp_path.iterdir()] == ["a%41"]
+
+
+def write_names(rank, group, output, table):
+    run, ids = graphpipe.open(output), torch.arange(2 * rank)
+    names = ["é", None][: len(ids)]
+    columns = {"listed": names, "arrow": pa.array(names, pa.string()), "series": pd.Series(names)}
+    columns["top"] = np.array([["a", "b"]] * len(ids), str).reshape(-1, 2)
+    write_results(run, table, ids, columns, group=group)
+
+
+def test_strings_are_written_even_where_a_rank_has_none(ranks, plain, tmp_path):
+    ranks.run(write_names, plain.output, tmp_path, size=2)
+    expected = {name: ["é", None] for name in ("listed", "arrow", "series")} | {
+        "top": [["a", "b"]] * 2
+    }
+    assert read_delta(tmp_path).to_pydict() == {"id": list(plain.ids[:2]), **expected}
+
+
+def test_a_table_that_only_spark_can_write_is_refused_before_writing(spark, plain, tmp_path):
+    write_results(plain.run, tmp_path, torch.arange(2), {})
+    spark.sql(f"ALTER TABLE delta.`{tmp_path}` SET TBLPROPERTIES (delta.enableRowTracking = true)")
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(InputError, match="has the feature rowTracking"):
+        write_results(plain.run, tmp_path, torch.arange(2), {}, mode="append")
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.ci
+def test_over_2_gib_of_string_ids(tmp_path, monkeypatch):
+    output, width = write_run(tmp_path / "out", *graphs.ring(2200), 2200, 2), 2**20
+    run = graphpipe.open(output)
+    run.manifest["node_types"]["node"]["id_type"] = "string"
+    ids = pa.array([f"{n:04}".ljust(width) for n in range(1100)])
+    monkeypatch.setattr(PartFiles, "ids", lambda *_: pa.chunked_array([ids]))
+    write_results(run, tmp_path / "table", torch.arange(2200), {"n": torch.arange(2200)})
+    rows = ds.dataset(tmp_path / "table").to_batches(batch_size=16, use_threads=False)
+    found = [(r["n"], r["id"][:4], len(r["id"])) for own in rows for r in own.to_pylist()]
+    assert sorted(found) == [(n, f"{n % 1100:04}", width) for n in range(2200)]

@@ -47,7 +47,7 @@ def assert_of_the_past(events, batch, fanout, last, held=()):
         assert sorted(rows[compared].values.tolist()) == sorted(expected[compared].values.tolist())
 
 
-@pytest.mark.parametrize("held", [None, ["test"]])
+@pytest.mark.parametrize("held", [None, []])
 @pytest.mark.parametrize("temporal", ["uniform", "last"])
 def test_each_seed_sees_its_own_past(events, temporal, held):
     seeds = torch.arange(400) % 200
@@ -55,7 +55,7 @@ def test_each_seed_sees_its_own_past(events, temporal, held):
     options = {"node_type": "user", "temporal": temporal, "held_out": held, "batch_size": 200}
     seen = []
     for batch in NeighborLoader(events.run, [3, 3], seeds, seed_time=times, **options):
-        assert_of_the_past(events, batch, 3, temporal == "last", held or ())
+        assert_of_the_past(events, batch, 3, temporal == "last", ["test"] if held is None else held)
         assert batch.batch_dict["user"][:200].tolist() == list(range(200))
         seen += zip(batch.n_id_dict["user"][:200].tolist(), batch.seed_time.tolist(), strict=True)
     assert sorted(seen) == sorted(zip(seeds.tolist(), times.tolist(), strict=True))
@@ -63,7 +63,8 @@ def test_each_seed_sees_its_own_past(events, temporal, held):
 
 @pytest.mark.parametrize("kind", [WRITES, BUYS])
 def test_a_seed_edge_has_its_own_time_and_label_and_sees_its_earlier_repeats(events, kind):
-    (batch,) = LinkLoader(events.run, [1000], "test", edge_type=kind, temporal="last", negatives=2)
+    options = {"edge_type": kind, "temporal": "last", "negatives": 2, "held_out": []}
+    (batch,) = LinkLoader(events.run, [1000], "test", **options)
     assert_of_the_past(events, batch, 1000, last=True)
     count, index, frame = batch.batch_size, batch.edge_label_index, events.edges[kind]
     for name, places in zip(kind[::2], index, strict=True):
@@ -78,7 +79,7 @@ def test_a_seed_edge_has_its_own_time_and_label_and_sees_its_earlier_repeats(eve
 
 
 def test_seed_edges_with_no_time_are_hidden_as_ever(events):
-    options = {"edge_type": LIKE, "temporal": "last", "seed_time": 0}
+    options = {"edge_type": LIKE, "temporal": "last", "seed_time": 0, "held_out": []}
     (batch,) = LinkLoader(events.run, [-1], **options)
     seeds = {*map(tuple, batch.edge_label_index[:, :60].T.tolist())}
     found = {*map(tuple, batch.edge_index_dict[LIKE].T.tolist())}
@@ -115,6 +116,7 @@ def test_a_split_hubs_past_is_drawn_evenly_or_by_weight(events, weight):
     frame = events.edges[BUYS]
     hub = int(frame.dst.mode()[0])
     past = frame[(frame.dst == hub) & (frame["at"] < 0) & (frame.w > (0 if weight else -1))]
+    past = past[past.fold == "train"]
     options = {"temporal": "uniform", "seed_time": 0, "weight": weight, "batch_size": 20_000}
     (batch,) = NeighborLoader(
         events.run, {BUYS: [1]}, torch.full([20_000], hub), node_type="item", **options
@@ -149,6 +151,7 @@ def test_weights_are_read_in_every_stored_type(dtype):
         ({"temporal": "last", "seed_time": 1.5}, "integers or dates"),
         ({"temporal": "last", "seed_time": [1, 2]}, "a time for each"),
         ({"temporal": "last", "seed_time": datetime.date(2020, 1, 1)}, "times are integers"),
+        ({"temporal": "last", "seed_time": 2**50}, "far outside this run's times"),
         ({"temporal": "last", "seed_time": 3, "weight": "w"}, "draws nothing"),
         ({"temporal": "uniform", "seed_time": 3, "sampler": "labor"}, "share no vertices"),
         ({"weight": "mass"}, "no edge feature 'mass'. This run has: row, w"),

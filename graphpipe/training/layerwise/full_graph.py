@@ -14,8 +14,8 @@ from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
+from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
 from graphpipe.training.layerwise.edges import Edges
 from graphpipe.training.stores import content
@@ -41,7 +41,7 @@ class FullGraph:
         self._world = World(group)
         self._holding = holding = Holding(files_of(run), parts, self._world)
         self._types, self._device = holding.types, torch.device(device or self._world.device)
-        self._hidden = HeldOut(self._types, held_out)
+        self._visible = Visibility.of(self._types.edges, held_out)
         self._adjacency = {
             n: Adjacency(holding, n, self._world.together(partial(self._ends, n)), self._device)
             for n in self._types.edges
@@ -53,7 +53,7 @@ class FullGraph:
 
     def _ends(self, name: str) -> np.ndarray:
         ends = [
-            own.global_ends(name)[:, self._hidden.kept(own, name)] for own in self._holding.files
+            own.global_ends(name)[:, self._visible.kept(own, name)] for own in self._holding.files
         ]
         return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
 
@@ -110,7 +110,7 @@ class FullGraph:
         if (name, feature) not in self._weights:
             form, file = self._types.weight(feature, name), EdgePaths(name).feature(feature)
             values = [
-                unscaled(own.array(file)[self._hidden.kept(own, name)], form).ravel()
+                unscaled(own.array(file)[self._visible.kept(own, name)], form).ravel()
                 for own in self._holding.files
             ]
             self._weights[name, feature] = self._joined([np.zeros(0, np.float32), *values])
@@ -125,7 +125,7 @@ class FullGraph:
         if not (entry := self._types.edges[name := self._types.edge(edge_type)])["features"]:
             raise InputError(f"The edge type {name} has no features. Name some in its settings.")
         rows = [
-            content.inputs(own, EdgePaths(name), entry, self._hidden.kept(own, name))
+            content.inputs(own, EdgePaths(name), entry, self._visible.kept(own, name))
             for own in self._holding.files
         ]
         return self._joined([content.no_inputs(entry), *rows])

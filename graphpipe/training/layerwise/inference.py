@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphpipe.arrays.ops import run_starts, sort_order
 from graphpipe.errors import InputError
 from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
-from graphpipe.reading.types import EdgeTypeName
+from graphpipe.reading.types import EdgeTypeName, Types
+from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling.held_out import HeldOut
-from graphpipe.sampling.sampler import Sampler
+from graphpipe.sampling.sampler import Sample, Sampler
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
@@ -32,7 +33,7 @@ Fetch = Callable[[np.ndarray], torch.Tensor]
 _WINDOW = 2**16
 
 
-@dataclass(frozen=True)
+@dataclass
 class LayerBatch(Batch):
     """Seeds of one node type, with all their in-edges. `x` is what the layer before gave."""
 
@@ -44,7 +45,10 @@ class LayerBatch(Batch):
         return self._only(self.in_degree_dict)
 
     def adj_t(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
-        """Return the edges as a sparse matrix of seeds by sources. It makes no row per edge."""
+        """Return the edges as a sparse matrix of seeds by sources. It makes no row per edge.
+
+        Every entry is 1, and none stands twice: each repeat of an edge has a source of its own.
+        """
         kind = tuple(edge_type.split("__")) if isinstance(edge_type, str) else edge_type
         kind = kind or self._only({own: own for own in self.edge_index_dict})
         columns, rows = self.edge_index_dict[kind]  # type: ignore[index]
@@ -79,11 +83,12 @@ def infer(
         raise InputError("Give at least one layer, and a batch_edges of at least 1.")
     holding = Holding(files_of(run), parts, World(group))
     types, world = holding.types, holding.world
-    batches = _Batches(holding, HeldOut(types, held_out), batch_edges, folder)
+    batches = _Batches(holding, Visibility.of(types.edges, held_out), batch_edges, folder)
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
         world.together(functools.partial(Owners(holding, types.node(name)).check, "x", rows))
-    inputs = {name: batches.stored(name) for name, own in types.nodes.items() if own["features"]}
+    stored = [name for name, own in types.nodes.items() if own["features"] and name not in given]
+    inputs = {name: batches.stored(name) for name in stored}
     for number, layer in enumerate(layers):
         inputs |= {n: functools.partial(Owners(holding, n).fetch, own) for n, own in given.items()}
         outputs = {}
@@ -115,21 +120,49 @@ def _keep(spill: Spill, result: Rows, batch: Batch, number: int) -> None:
         spill.append(rows[: batch.batch_size])
 
 
+def _without_repeats(sample: Sample, types: Types) -> Sample:
+    """Give each repeat of an edge a copy of its source.
+
+    cuSPARSE refuses a matrix with more entries than cells. One entry with the count as its value
+    would do for a sum, but a mean goes by the number of entries, and a maximum would be scaled.
+    """
+    for name, (sources, targets) in sample.edges.items():
+        ids = sample.nodes[src := types.columns(name)]
+        order = sort_order(targets, sources)
+        repeats = order[~run_starts(targets[order], sources[order])]
+        sample.nodes[src] = np.append(ids, ids[sources[repeats]])
+        sample.node_counts[src][-1] += len(repeats)
+        sources[repeats] = len(ids) + np.arange(len(repeats))
+    return sample
+
+
 class _Batches:
     def __init__(
-        self, holding: Holding, hidden: HeldOut, most: int, folder: str | os.PathLike[str] | None
+        self,
+        holding: Holding,
+        visible: Visibility,
+        most: int,
+        folder: str | os.PathLike[str] | None,
     ) -> None:
         self._holding, self._types, self._most, self._folder = holding, holding.types, most, folder
         self._router = RankRouter(holding)
-        self._sampler = Sampler(self._router, [-1], hidden)
+        self._sampler = Sampler(self._router, [-1], visible)
         self._edge_features = {
             name: Features(self._router, EdgePaths(name), entry)
             for name, entry in self._types.edges.items()
             if entry["features"]
         }
+        holding.world.together(self._check_edges)
+
+    def _check_edges(self) -> None:
+        for files, name in itertools.product(self._holding.files, self._types.edges):
+            files.path(EdgePaths(name).indices)
+        for own in self._edge_features.values():
+            own.columns.check_whole(self._holding.files)
 
     def stored(self, name: str) -> Fetch:
         own = Features(self._router, NodePaths(name), self._types.nodes[name])
+        self._holding.world.together(lambda: own.columns.check_whole(self._holding.files))
         return lambda ids: own.decoded(own.of_vertices(ids))
 
     def _seeds(self, name: str) -> Iterator[np.ndarray]:
@@ -157,7 +190,7 @@ class _Batches:
         """Every step is a collective, so a rank that has finished gets empty batches."""
         types = self._types
         for seeds in itertools.chain(self._seeds(name), itertools.repeat(NONE)):
-            sample = self._sampler.sample({name: seeds}, 0, owned=True)
+            sample = _without_repeats(self._sampler.sample({name: seeds}, 0, owned=True), types)
             if not (longest := self._router.most(max(map(len, sample.nodes.values())))):
                 return
             yield LayerBatch(

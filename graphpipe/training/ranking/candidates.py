@@ -16,8 +16,8 @@ from graphpipe.errors import InputError
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
+from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import Reading
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
@@ -59,10 +59,10 @@ def rank_all(
     )
     masked, is_known = [pairs], np.zeros(len(pairs), bool)
     if exclude:
-        hidden = HeldOut.all_but(holding.types, name, exclude)
-        masked += [own.global_ends(name)[:, hidden.kept(own, name)].T for own in holding.files]
+        known = Visibility.only(holding.types.edges, name, exclude)
+        masked += [own.global_ends(name)[:, known.kept(own, name)].T for own in holding.files]
         ends = pairs.T[:: -1 if holding.types.row_side == "in" else 1]
-        is_known = Rows(router, name, Reading(hidden)).have(*ends)
+        is_known = Rows(router, name, Reading(known)).have(*ends)
     if src == dst:
         masked.append(holding.owned_ids(src)[:, None].repeat(2, 1))
     rows = np.concatenate(masked)

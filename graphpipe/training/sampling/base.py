@@ -1,11 +1,11 @@
 """What all loaders share: options, epochs, and as many steps on every rank."""
 
 import functools
+import hashlib
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,23 +15,24 @@ from graphpipe.errors import InputError
 from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
-from graphpipe.reading.world import Holding, World
+from graphpipe.reading.visibility import LATEST, Visibility
+from graphpipe.reading.world import Holding, World, is_initialized
 from graphpipe.sampling.columns import INTEGERS
 from graphpipe.sampling.demand import Demand, demand
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
-from graphpipe.sampling.sampler import Fanouts, Sampler
+from graphpipe.sampling.sampler import Fanouts, Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.sampling import conditions
 from graphpipe.training.sampling.batch import Batch, structure_of
 from graphpipe.training.sampling.prefetching import Prefetcher
-from graphpipe.training.sampling.seeds import Chosen, GivenSeeds, Seeds
+from graphpipe.training.sampling.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
 from graphpipe.training.stores.features import STORED, Features, Values
 from graphpipe.training.stores.router import RankRouter
 
 _LEAST_FOLLOWED = 2**16
 """Vertices in each hop, when a cache is chosen."""
+_PAIRS_AT_ONCE = 2**16
 
 
 class Roots(NamedTuple):
@@ -44,10 +45,23 @@ class Roots(NamedTuple):
     """Fields of the batch."""
 
 
+class _Options(NamedTuple):
+    fanouts: Fanouts
+    batch_size: int
+    asks: bool
+    parts: list[int] | None
+    way: str
+    cache: float
+    prefetch: int
+    dtype: torch.dtype | str
+    weight: str | None
+
+
 class Loader(ABC):
+    """One that is made before the process group joins that when it is next used."""
+
     _seed_type: str | tuple[str, str, str]
-    _owns_roots = False
-    """On every rank."""
+    _negatives = 0
 
     def __init__(
         self,
@@ -76,65 +90,147 @@ class Loader(ABC):
         self._next: tuple[int, int] = 0, 0
         self._within: tuple[int, int] | None = None
         """These two are an epoch and a step: where the next pass starts, and where this one is."""
+        self._resumed: Mapping[str, Any] | None = None
+        """A state from within an epoch, until it has been checked."""
         _check_options(batch_size, cache, prefetch, dtype)
-        way = conditions.way_of(self._types, sampler, temporal, weight)
-        self._is_temporal = temporal is not None
-        asks = choose(mode, ["shared", "distributed"], "mode") != "shared" and self._world.size > 1
-        holding = Holding(self._run, parts, self._world)
-        hidden = HeldOut(self._types, [] if held_out is None and temporal else held_out)
-        self._seeds = self._world.together(lambda: self._find_seeds(holding, seeds))
-        self._seed_time = self._world.together(lambda: self._checked_times(seed_time))
-        if weight is not None:
-            self._world.together(lambda: conditions.check_weights(holding, weight))
-        claims = self._world.gather((-(-self._seeds.count // batch_size), self._owns_roots, cache))
-        self._steps, self._owns_roots = max(own[0] for own in claims), all(own[1] for own in claims)
+        self._options = _Options(
+            by_edge_type(self._types, fanouts),
+            batch_size,
+            choose(mode, ["shared", "distributed"], "mode") == "distributed",
+            None if parts is None else list(parts),
+            conditions.way_of(self._types, sampler, temporal, weight),
+            cache,
+            prefetch,
+            dtype,
+            weight,
+        )
+        self._is_temporal, self._steps, self._is_ready = temporal is not None, 0, False
+        self._for_training = self._visible = Visibility.of(self._types.edges, held_out)
+        """The first picks seeds and counts degrees. The second has the edges that are drawn."""
+        if temporal and held_out is None:  # Each seed's own time then stands for the periods.
+            self._visible = self._visible.until(LATEST)
+        self._seed_time: np.ndarray | None = None
+        self._has_numbers = False
+        self._world.together(lambda: self._take(seeds, seed_time))
+        self._was_early = not self._world.has_group
+        if self._world.has_group or not (self._options.asks or parts is not None):
+            self._join()  # Otherwise this process may have only the parts of a rank to come.
 
-        self._router = RankRouter(holding) if asks else Router(self._types, self._run.all_parts())
-        self._sampler = Sampler(self._router, fanouts, hidden, way, self._is_temporal, weight)
-        groups = (NodePaths, self._types.nodes), (EdgePaths, self._types.edges)
-        self._features = {
-            name: Features(self._router, paths(name), entry, dtype)
-            for paths, entries in groups
-            for name, entry in entries.items()
-            if entry["features"]
-        }
-        self._edge_times = {
-            name: Values(self._router, name, {EdgePaths(name).time: INTEGERS})
-            for name, entry in self._types.edges.items()
-            if self._is_temporal and "time" in entry
-        }
-        self._prepare(holding, hidden if held_out is not None or not temporal else None)
-        if asks and any(own[2] for own in claims):
-            self._fill_cache(holding, cache)
-        self._prefetcher = Prefetcher(prefetch, self._world if asks else None) if prefetch else None
-        self._world.bytes_sent = 0
-
-    @abstractmethod
-    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds: ...
-
-    @abstractmethod
-    def _roots(self, seeds: np.ndarray, seed: int) -> Roots: ...
-
-    @abstractmethod
-    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
-        """Make what needs the router. `hidden` is None where time alone hides edges."""
-
-    @abstractmethod
-    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
-        """Return the fields `y` and `seed_time`, where the run stores them."""
-
-    def _has_own_times(self) -> bool:
-        return False
-
-    def _checked_times(self, seed_time: Any) -> np.ndarray | None:
+    def _take(self, seeds: str | torch.Tensor | None, seed_time: Any) -> None:
+        is_stored = seeds is None or isinstance(seeds, str)
+        self._split = seeds if isinstance(seeds, str) else None
+        self._split_file = None if self._split is None else self._file_of(self._split)
+        self._given = None if is_stored else self._checked(seeds)
         if (seed_time is None) == (is_needed := self._is_temporal and not self._has_own_times()):
             raise InputError(
                 "These seeds have no time of their own. Give seed_time=."
                 if is_needed
                 else "seed_time= needs temporal=, and seeds that have no time of their own."
             )
-        given = self._seeds.count if isinstance(self._seeds, GivenSeeds) else None
-        return conditions.checked_times(self._types, seed_time, given) if is_needed else None
+        count = None if self._given is None else len(self._given)
+        if is_needed:
+            self._seed_time, self._has_numbers = conditions.checked_times(
+                self._types, seed_time, count
+            )
+
+    def _ready(self) -> None:
+        if not self._is_ready or self._world.is_too_early:
+            self._world, self._within = World(), None
+            self._join()
+        if state := self._resumed:
+            self._resumed = None
+            if changed := [key for key, value in self._plan().items() if state[key] != value]:
+                self._next = state["epoch"], 0
+                raise InputError(
+                    f"This state is from within an epoch of a loader with {changed[0]}="
+                    f"{state[changed[0]]}, and this one has {self._plan()[changed[0]]}. Use the "
+                    f"same, or start that epoch again with set_epoch({state['epoch']})."
+                )
+
+    def _join(self) -> None:
+        """A collective. Share the seeds out, and make all that depends on this rank's parts."""
+        world, types, options = self._world, self._types, self._options
+        self._is_ready, holding = False, Holding(self._run, options.parts, world)
+        if (weight := options.weight) is not None:
+            world.together(lambda: conditions.check_weights(holding, weight))
+        if self._is_temporal and any(world.gather(self._has_numbers)):
+            times = self._seed_time if self._has_numbers else None
+            conditions.check_unit(holding, NONE if times is None else times)
+        asks = options.asks and world.size > 1
+        self._router = RankRouter(holding) if asks else Router(types, self._run.all_parts())
+        self._share_seeds(holding)
+        self._sampler = Sampler(
+            self._router, options.fanouts, self._visible, options.way, self._is_temporal, weight
+        )
+        groups = (NodePaths, types.nodes), (EdgePaths, types.edges)
+        self._features = {
+            name: Features(self._router, paths(name), entry, options.dtype)
+            for paths, entries in groups
+            for name, entry in entries.items()
+            if entry["features"]
+        }
+        self._edge_times = {
+            name: Values(self._router, name, {EdgePaths(name).time: INTEGERS})
+            for name, entry in types.edges.items()
+            if self._is_temporal and "time" in entry
+        }
+        self._prepare(world)
+        if asks and any(world.gather(options.cache)):
+            self._fill_cache(holding, options.cache)
+        ahead = options.prefetch
+        self._prefetcher = Prefetcher(ahead, world if asks else None) if ahead else None
+        world.bytes_sent, self._is_ready = 0, True
+
+    def _share_seeds(self, holding: Holding) -> None:
+        """Stored seeds are evened out. So is a tensor that all ranks gave before they joined."""
+        world, given = self._world, self._given
+        fields = {IDS: NONE if given is None else given}
+        if self._seed_time is not None and self._seed_time.ndim:
+            fields["seed_time"] = self._seed_time
+        digest = given is not None and self._was_early and _digest(fields)
+        if len(set(world.gather(digest))) == 1 and digest and world.size > 1:
+            by_owner = np.argsort(fields[IDS].T[-1] if fields[IDS].ndim > 1 else fields[IDS])
+            fields = HeldSeeds(fields).read(np.array_split(by_owner, world.size)[world.rank])
+        fields |= self._of_given(fields[IDS])
+        own = world.together(lambda: self._stored(holding) if given is None else HeldSeeds(fields))
+        counts, are_stored = zip(*world.gather((own.count, given is None)), strict=True)
+        moves = all(are_stored) and max(counts) - min(counts) > 1
+        self._seeds: Seeds = EvenShare(own, list(counts), world) if moves else own
+        most = -(-sum(counts) // world.size) if moves else max(counts)
+        self._steps = -(-most // self._options.batch_size)
+        pairs = self._options.batch_size * (1 + self._negatives)
+        self._stride = min(world.gather(-(-_PAIRS_AT_ONCE // pairs)))
+        self._ahead: tuple[tuple[int, int], Fields] | None = None
+        self._owns_roots = all(are_stored) and not moves and isinstance(self._seed_type, str)
+        """On every rank."""
+
+    @abstractmethod
+    def _file_of(self, split: str) -> str: ...
+
+    @abstractmethod
+    def _checked(self, seeds: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def _stored(self, holding: Holding) -> Seeds:
+        """Return the seeds in this rank's parts, with their `y` and `seed_time`."""
+
+    def _of_given(self, ids: np.ndarray) -> Fields:
+        """A collective. Return what the run stores about seeds that were given."""
+        return {}
+
+    def _drawn(self, ids: np.ndarray, seed: int) -> Fields:
+        """A collective. Return what else each seed starts from."""
+        return {}
+
+    @abstractmethod
+    def _roots(self, seeds: Fields) -> Roots:
+        """Take out of the `seeds` what is no field of a batch."""
+
+    def _prepare(self, world: World) -> None:  # noqa: B027
+        """Make whatever else needs the router."""
+
+    def _has_own_times(self) -> bool:
+        return False
 
     def _keys(self, ids: np.ndarray, node_type: str, seeds: int) -> np.ndarray:
         """Put each into its subgraph, if there are such. `ids` are one or more runs of `seeds`."""
@@ -148,11 +244,12 @@ class Loader(ABC):
         names = [name for name in types.nodes if name in self._features]
         sizes = {n: int(share * holding.owned(n)) for n in names}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
-        some = self._seeds.read(shuffled(0, min(count, most), count, seed)).ids
-        times = count / max(len(some) * self._steps, 1)
+        some = self._seeds.read(shuffled(0, min(count, most), count, seed))
+        some |= self._drawn(some[IDS], seed)
+        times = count / max(len(some[IDS]) * self._steps, 1)
         roots = {
             n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
-            for n, ids in self._roots(some, seed).nodes.items()
+            for n, ids in self._roots(some).nodes.items()
         }
         wanted = demand(self._sampler, roots, most, seed) if names else {}
         for name in names:
@@ -167,11 +264,19 @@ class Loader(ABC):
         return self._world.bytes_sent
 
     def __len__(self) -> int:
+        self._ready()
         return self._steps
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning calls `set_epoch` only on this."""
+        return self
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's random draws. Otherwise each pass is one epoch later."""
-        self._next, self._within = self._next if self._next[0] == epoch else (epoch, 0), None
+        if self._next[0] != epoch:
+            self._next, self._resumed = (epoch, 0), None
+        self._within = None
 
     def _plan(self) -> dict[str, Any]:
         """What decides the seeds of each step. It is the same on all ranks."""
@@ -181,26 +286,17 @@ class Loader(ABC):
     def state_dict(self) -> dict[str, Any]:
         """Say where the loader is. One rank's state serves all."""
         epoch, step = self._within or self._next
-        return {"epoch": epoch, "step": step, **self._plan()}
+        return dict(self._resumed or {"epoch": epoch, "step": step, **self._plan()})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass go on after the last batch that had been handed out."""
-        changed = [key for key, value in self._plan().items() if state[key] != value]
-        if changed and state["step"]:
-            raise InputError(
-                f"This state is from within an epoch of a loader with {changed[0]}="
-                f"{state[changed[0]]}, and this one has {self._plan()[changed[0]]}. Use the same, "
-                f"or start that epoch again with set_epoch({state['epoch']})."
-            )
         self._next, self._within = (state["epoch"], state["step"]), None
+        self._resumed = dict(state) if state["step"] else None
+        if self._resumed and (is_initialized() or state["ranks"] == 1):
+            self._ready()
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._world.is_too_early:
-            warnings.warn(
-                "This loader was made before the process group, so every rank has all its seeds. "
-                "Make it afterwards; under Lightning, in train_dataloader().",
-                stacklevel=2,
-            )
+        self._ready()
         epoch, first = self._within = self._next
         self._next, steps = (epoch + 1, 0), range(first, self._steps)
         make = functools.partial(self._batch, derive(self._seed, epoch, self._world.rank))
@@ -210,16 +306,32 @@ class Loader(ABC):
             yield batch if self._device.type == "cpu" else batch.to(self._device)
         self._within = None
 
+    def _seeds_of(self, epoch_seed: int, step: int) -> Fields:
+        """A rank spreads its seeds evenly over the steps.
+
+        Those of several steps are read together, so that their negatives share round trips.
+        """
+        count, first = self._seeds.count, step - step % self._stride
+        steps = first, step, step + 1, min(first + self._stride, self._steps)
+        low, start, stop, high = (-(-own * count // self._steps) for own in steps)
+        if not self._ahead or self._ahead[0] != (epoch_seed, first):
+            shuffles = self._shuffle
+            numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
+            fields = self._seeds.read(numbers)
+            fields |= self._drawn(fields[IDS], derive(epoch_seed, first))
+            self._ahead = (epoch_seed, first), fields
+        return {name: own[start - low : stop - low].copy() for name, own in self._ahead[1].items()}
+
     def _batch(self, epoch_seed: int, step: int) -> Batch:
-        """A rank spreads its seeds evenly over the steps that the busiest rank needs."""
-        count, types, seed = self._seeds.count, self._types, derive(epoch_seed, step)
-        start, stop = (-(-end * count // self._steps) for end in (step, step + 1))
-        shuffles = self._shuffle
-        numbers = shuffled(start, stop, count, epoch_seed) if shuffles else np.arange(start, stop)
-        roots = self._roots((seeds := self._seeds.read(numbers)).ids, seed)
-        fields = roots.targets | self._of_seeds(seeds)
-        if (given := self._seed_time) is not None:
-            fields["seed_time"] = given[seeds.where] if given.ndim else given.repeat(len(numbers))
+        types, seed, fields = (
+            self._types,
+            derive(epoch_seed, step),
+            self._seeds_of(epoch_seed, step),
+        )
+        size, roots = len(fields[IDS]), self._roots(fields)
+        fields |= roots.targets
+        if (given := self._seed_time) is not None and not given.ndim:
+            fields["seed_time"] = given.repeat(size)
         times = fields.get("seed_time")
         sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots, times)
         x, edge_attr = {}, {}
@@ -238,7 +350,7 @@ class Loader(ABC):
                 types.triple(name): tensor(own.as_stored(own.of_edges(sample.places[name])))
                 for name, own in self._edge_times.items()
             },
-            batch_size=len(numbers),
+            batch_size=size,
             seed_type=self._seed_type,
         )
 
@@ -248,6 +360,10 @@ class Loader(ABC):
             return self._features[name].of_vertices(ids)
         distinct, places = relabel(NONE, ids, self._types.nodes[name]["count"])
         return np.asarray(self._features[name].of_vertices(distinct)[places])
+
+
+def _digest(fields: Fields) -> bytes:
+    return hashlib.sha256(b"".join(own.tobytes() for own in fields.values())).digest()
 
 
 def _check_options(batch_size: int, cache: float, prefetch: int, dtype: object) -> None:

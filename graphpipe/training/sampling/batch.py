@@ -16,11 +16,12 @@ from graphpipe.sampling.sampler import Sample
 Triple = tuple[str, str, str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     """Vertices are numbered within the batch, seeds first. Edges run from source to target.
 
-    On a plain graph, `x`, `n_id`, `edge_index` and so on are the dicts' one entry.
+    On a plain graph, `x`, `n_id`, `edge_index` and so on are the dicts' one entry. It is not
+    frozen, since Lightning casts a batch by setting the fields of a copy.
     """
 
     n_id_dict: dict[str, torch.Tensor]

@@ -8,8 +8,10 @@ import torch
 
 from graphpipe.errors import InputError
 from graphpipe.format.layout import EdgePaths
+from graphpipe.format.times import dwarfs, microseconds
 from graphpipe.reading.arrays import choose
 from graphpipe.reading.types import Types
+from graphpipe.reading.visibility import check_one_unit
 from graphpipe.reading.world import Holding
 
 
@@ -21,6 +23,7 @@ def way_of(types: Types, sampler: str, temporal: str | None, weight: str | None)
     choose(temporal, ["uniform", "last"], "temporal sampling")
     if not any("time" in entry for entry in types.edges.values()):
         raise InputError("temporal= needs edges with times. Run the job with --time.")
+    check_one_unit(types.edges)
     if sampler == "labor":
         raise InputError("Temporal subgraphs share no vertices. Leave out sampler='labor'.")
     if temporal == "last" and weight:
@@ -45,16 +48,14 @@ def check_weights(holding: Holding, weight: str) -> None:
                 )
 
 
-def checked_times(types: Types, seed_time: Any, given: int | None) -> np.ndarray:
-    """Return one time, or one for each of the `given` seeds."""
-    if isinstance(seed_time, datetime.datetime) and seed_time.tzinfo:
-        seed_time = seed_time.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(seed_time, datetime.date):
-        seed_time = np.datetime64(seed_time)
-    times = np.asarray(seed_time.cpu() if isinstance(seed_time, torch.Tensor) else seed_time)
-    if times.dtype.kind == "M":
+def checked_times(types: Types, seed_time: Any, given: int | None) -> tuple[np.ndarray, bool]:
+    """Return one time, or one for each of the `given` seeds. Also say if they were numbers."""
+    times = _as_array(seed_time)
+    if are_dates := times.dtype.kind == "M":
         if not all(own["time"]["unit"] for own in types.edges.values() if "time" in own):
             raise InputError("This run's times are integers, so give seed_time as integers too.")
+        if np.isnat(times).any():
+            raise InputError("seed_time has missing values. Give every seed a time.")
         times = times.astype("datetime64[us]")
     elif times.size and times.dtype.kind not in "iu":
         raise InputError(f"seed_time must be integers or dates, not {times.dtype}.")
@@ -63,4 +64,43 @@ def checked_times(types: Types, seed_time: Any, given: int | None) -> np.ndarray
             f"seed_time has the shape {times.shape}. Give one time for all seeds, or give the "
             "seeds as a tensor and a time for each."
         )
-    return times.astype(np.int64)
+    return times.astype(np.int64), not are_dates
+
+
+def _as_array(given: Any) -> np.ndarray:
+    if getattr(getattr(given, "dtype", None), "tz", None):  # pandas then gives them in UTC.
+        return np.asarray(given, "datetime64[us]")
+    times = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
+    if times.dtype != object or not all(isinstance(own, datetime.date) for own in times.flat):
+        return times
+    return np.array(list(map(_moment, times.flat)), "datetime64[us]").reshape(times.shape)
+
+
+def _moment(day: datetime.date) -> np.datetime64:
+    if day != day:  # pandas' NaT.
+        return np.datetime64("NaT", "us")
+    if isinstance(day, datetime.datetime):
+        return np.datetime64(microseconds(day), "us")
+    return np.datetime64(day, "us")
+
+
+def check_unit(holding: Holding, numbers: np.ndarray) -> None:
+    """A collective. Refuse times in another unit, which would show every edge or none."""
+    timed = [name for name, own in holding.types.edges.items() if "time" in own]
+
+    def extremes() -> list[int]:
+        arrays = (files.array(EdgePaths(name).time) for files in holding.files for name in timed)
+        return [int(end) for own in arrays if len(own) for end in (own.min(), own.max())]
+
+    def check(first: int, last: int) -> None:
+        for number in map(int, (numbers.min(), numbers.max()) if numbers.size else ()):
+            if dwarfs(number, max(-first, last)) or dwarfs(first, number):
+                are_moments = holding.types.edges[timed[0]]["time"]["unit"]
+                raise InputError(
+                    f"The seed_time {number} lies far outside this run's times, {first} to {last}. "
+                    f"Give {'dates, or microseconds since 1970' if are_moments else 'their unit'}."
+                )
+
+    own = holding.world.together(extremes)
+    if found := [t for ends in holding.world.gather(own and [min(own), max(own)]) for t in ends]:
+        holding.world.together(lambda: check(min(found), max(found)))

@@ -8,20 +8,23 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
+from graphpipe.format.attributes import is_labelled
 from graphpipe.format.layout import EdgePaths
+from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.reading.arrays import choose
+from graphpipe.reading.files import PartFiles
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
-from graphpipe.reading.world import Holding
+from graphpipe.reading.visibility import LATEST, Visibility, periods_of
+from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.columns import INTEGERS
-from graphpipe.sampling.held_out import HeldOut
 from graphpipe.sampling.negatives import Negatives
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, Reading, Stored
 from graphpipe.training.sampling.base import Loader, Roots
-from graphpipe.training.sampling.seeds import Chosen, GivenSeeds, Seeds, StoredSeeds, global_ids_at
+from graphpipe.training.sampling.seeds import IDS, Fields, Seeds, StoredSeeds
 from graphpipe.training.stores.features import Values
 
 
@@ -29,7 +32,7 @@ class NeighborLoader(Loader):
     """Batches around seed vertices. All ranks must make it together.
 
     `seeds` is a split's name, this rank's own tensor of global ids, or None for every vertex.
-    A split or None gives each rank the vertices of its parts. For the options, see the docs.
+    A split or None gives the ranks even shares, from their own parts as far as can be.
     """
 
     def __init__(
@@ -44,33 +47,48 @@ class NeighborLoader(Loader):
         self._node_type = self._seed_type = files_of(run).types.node(node_type)
         super().__init__(run, fanouts, seeds, **options)
 
-    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
-        name, self._label = self._node_type, None
-        if label := self._types.nodes[name]["label"]:
-            self._label = Values(self._router, name, {self._types.label_file(name): label})
+    def _file_of(self, split: str) -> str:
+        return self._types.split_file(split, self._node_type)
 
-    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds:
+    def _checked(self, seeds: Any) -> np.ndarray:
+        return self._run.checked_ids(seeds, self._node_type)
+
+    def _labels(self, router: Router) -> Values | None:
         name = self._node_type
-        if not (seeds is None or isinstance(seeds, str)):
-            return GivenSeeds(self._run.checked_ids(seeds, name))
-        self._owns_roots = True
-        file = None if seeds is None else self._types.split_file(seeds, name)
-        at = functools.partial(global_ids_at, self._types.offsets(name))
-        return StoredSeeds(holding.files, file, [own.owned(name) for own in holding.files], at)
+        label = self._types.nodes[name]["label"]
+        return Values(router, name, {self._types.label_file(name): label}) if label else None
 
-    def _roots(self, seeds: np.ndarray, seed: int) -> Roots:
-        return Roots({self._node_type: self._keys(seeds, self._node_type, len(seeds))}, {}, {})
+    def _stored(self, holding: Holding) -> Seeds:
+        sizes = [own.owned(self._node_type) for own in holding.files]
+        labels = self._labels(Router(self._types, holding.files))
+        at = functools.partial(_vertices_at, self._types.offsets(self._node_type), labels)
+        return StoredSeeds(holding.files, self._split_file, sizes, at)
 
-    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
-        own = self._label
-        return {"y": own.as_stored(own.of_vertices(seeds.ids, self._owns_roots))} if own else {}
+    def _of_given(self, ids: np.ndarray) -> Fields:
+        labels = self._labels(self._router)
+        return {"y": labels.as_stored(labels.of_vertices(ids))} if labels else {}
+
+    def _roots(self, seeds: Fields) -> Roots:
+        ids = seeds.pop(IDS)
+        return Roots({self._node_type: self._keys(ids, self._node_type, len(ids))}, {}, {})
+
+
+def _vertices_at(offsets: np.ndarray, labels: Values | None, places: np.ndarray) -> Fields:
+    ids = {IDS: offsets[places >> ID_BITS] + (places & ID_MASK)}
+    return ids | ({"y": labels.as_stored(labels.columns.gather(places))} if labels else {})
+
+
+def _edges_at(edges: Stored, values: dict[str, Values], places: np.ndarray) -> Fields:
+    found = {name: own.as_stored(own.columns.gather(places)) for name, own in values.items()}
+    return {IDS: edges.ends(places), **found}
 
 
 class LinkLoader(Loader):
     """Batches around seed edges and their negatives. All ranks must make it together.
 
     `seeds` is an edge split's name, this rank's own (2, n) tensor of global ids, or None for
-    every stored edge. Each seed gets `negatives` pairs of its source and a drawn target.
+    every edge that is not held out. Each seed gets `negatives` pairs of its source and a drawn
+    target, which by default is neither an edge that the loader may see nor one of the seeds.
     A batch's own seed edges, with their repeats, opposites and reverses, are hidden before
     anything is drawn, unless it is their time that hides them.
     """
@@ -84,7 +102,7 @@ class LinkLoader(Loader):
         edge_type: EdgeTypeName = None,
         negatives: int = 1,
         negatives_by: str = "uniform",
-        exclude: Iterable[str] | bool = False,
+        exclude: Iterable[str] | bool | None = None,
         **options: Any,
     ) -> None:
         if negatives < 0:
@@ -92,61 +110,99 @@ class LinkLoader(Loader):
         self._edge_type, self._negatives = files_of(run).types.edge(edge_type), negatives
         self._src, _, self._dst = self._seed_type = files_of(run).types.triple(edge_type)
         self._by_degree = choose(negatives_by, ["uniform", "degree"], "negatives_by") == "degree"
-        self._true = (
-            HeldOut.all_but(files_of(run).types, self._edge_type, exclude) if exclude else None
-        )
+        edges, self._excludes_seen = files_of(run).types.edges, exclude is None
+        self._excluded = Visibility.only(edges, self._edge_type, exclude) if exclude else None
         super().__init__(run, fanouts, seeds, **options)
 
-    def _prepare(self, holding: Holding, hidden: HeldOut | None) -> None:
-        name, entry = self._edge_type, self._types.edges[self._edge_type]
-        counted = (hidden or HeldOut.for_testing(self._types)) if self._by_degree else None
-        self._drawer = Negatives(self._router, name, counted, self._true)
-        here, paths = Router(self._types, holding.files), EdgePaths(name)
-        self._stored: dict[str, Values] = {}
-        if "label" in entry and isinstance(self._seeds, StoredSeeds):
-            self._stored["y"] = Values(here, name, {paths.label: entry["label"]})
-        if self._has_own_times():
-            self._stored["seed_time"] = Values(here, name, {paths.time: INTEGERS})
+    def _file_of(self, split: str) -> str:
+        return self._types.edge_split_file(split, self._edge_type)
+
+    def _checked(self, seeds: Any) -> np.ndarray:
+        return self._run.checked_pairs(seeds, self._edge_type)
 
     def _has_own_times(self) -> bool:
         is_timed = self._is_temporal and "time" in self._types.edges[self._edge_type]
-        return is_timed and isinstance(self._seeds, StoredSeeds)
+        return is_timed and self._given is None
 
-    def _of_seeds(self, seeds: Chosen) -> dict[str, np.ndarray]:
-        return {
-            name: own.as_stored(own.of_edges(seeds.where)) for name, own in self._stored.items()
-        }
+    def _stored(self, holding: Holding) -> Seeds:
+        name, entry = self._edge_type, self._types.edges[self._edge_type]
+        here, paths, values = Router(self._types, holding.files), EdgePaths(name), {}
+        if "label" in entry:
+            values["y"] = Values(here, name, {paths.label: entry["label"]})
+        if self._has_own_times():
+            values["seed_time"] = Values(here, name, {paths.time: INTEGERS})
+        edges = Stored(here, name, Reading(Visibility(self._types.edges)))
+        return StoredSeeds(
+            holding.files,
+            self._split_file,
+            [files.edge_count(name) for files in holding.files],
+            functools.partial(_edges_at, edges, values),
+            [self._skipped(files) for files in holding.files],
+        )
 
-    def _find_seeds(self, holding: Holding, seeds: str | torch.Tensor | None) -> Seeds:
+    def _skipped(self, files: PartFiles) -> np.ndarray:
+        """Leave out what training may not see and, with no negatives, what has no label."""
         name = self._edge_type
-        if not (seeds is None or isinstance(seeds, str)):
-            return GivenSeeds(self._run.checked_pairs(seeds, name))
-        file = None if seeds is None else self._types.edge_split_file(seeds, name)
-        sizes = [len(own.array(EdgePaths(name).indices)) for own in holding.files]
-        stored = Stored(Router(self._types, holding.files), name, Reading(HeldOut(self._types, [])))
-        return StoredSeeds(holding.files, file, sizes, stored.ends)
+        if self._split is None:
+            return self._for_training.positions(files, name)
+        members = files.array(self._file_of(self._split))
+        seeds = self._for_training.examples(files, name, self._split)
+        if "label" in self._types.edges[name] and not self._negatives:
+            seeds = seeds[is_labelled(files.array(EdgePaths(name).label)[seeds])]
+        return NONE if len(seeds) == len(members) else np.flatnonzero(~np.isin(members, seeds))
 
-    def _roots(self, seeds: np.ndarray, seed: int) -> Roots:
-        count, sources = len(seeds), np.tile(seeds[:, 0], 1 + self._negatives)
-        drawn, is_true = self._drawer.draw(np.tile(seeds, (self._negatives, 1)), seed)
-        ends = sources, np.concatenate([seeds[:, 1], drawn])
+    def _prepare(self, world: World) -> None:
+        true, given = self._seen(world) if self._excludes_seen else self._excluded, self._given
+        self._drawer = Negatives(
+            self._router,
+            self._edge_type,
+            self._for_training if self._by_degree else None,
+            true if any(world.gather(self._negatives)) else None,
+            given if self._excludes_seen else None,
+        )
+
+    def _seen(self, world: World) -> Visibility:
+        """Return the seeds' split, and what any seed may see or is at its time.
+
+        Held-out edges beyond those are left to be drawn. Never drawing them would give them away.
+        """
+        name, split, seen = self._edge_type, self._split, self._for_training
+        is_held = split in seen.splits
+        if self._visible.periods == seen.periods:
+            last = None
+        elif self._seed_time is not None:
+            last = int(self._seed_time.max()) if self._seed_time.size else None
+        elif is_held:
+            last = periods_of(self._types.edges[name]).get(str(split), (LATEST,))[-1]
+        else:
+            last = None
+        if times := [own for own in world.gather(last) if own is not None]:
+            seen = seen.until(max(times))
+        return seen.showing(split if is_held else None)
+
+    def _drawn(self, ids: np.ndarray, seed: int) -> Fields:
+        targets, is_true = self._drawer.draw(ids.repeat(self._negatives, 0), seed)
+        shape = len(ids), self._negatives
+        return {"negatives": targets.reshape(shape), "is_true": is_true.reshape(shape)}
+
+    def _roots(self, seeds: Fields) -> Roots:
+        pairs, drawn, is_true = (seeds.pop(name) for name in (IDS, "negatives", "is_true"))
+        count, sources = len(pairs), np.tile(pairs[:, 0], 1 + self._negatives)
+        ends = sources, np.concatenate([pairs[:, 1], *drawn.T])
         nodes, index = {self._src: NONE, self._dst: NONE}, np.empty((2, len(sources)), np.int64)
         for side, name in enumerate((self._src, self._dst)):
             most = self._types.nodes[name]["count"] * (count if self._is_temporal else 1)
             nodes[name], index[side] = relabel(
                 nodes[name], self._keys(ends[side], name, count), most
             )
-        label = np.concatenate([np.ones(count), is_true], dtype=np.float32)
+        label = np.concatenate([np.ones(count), *is_true.T], dtype=np.float32)
         targets: dict[str, np.ndarray] = {"edge_label_index": index, "edge_label": label}
         return Roots(nodes, self._same_links(index[:, :count]), targets)
 
     def _same_links(self, pairs: np.ndarray) -> dict[str, np.ndarray]:
         """Return, by edge type, the edges that would give the seed edges away."""
-        family, hidden = self._types.edges[self._edge_type]["reverse_of"] or self._edge_type, {}
-        for name, entry in self._types.edges.items():
-            if family in (name, entry["reverse_of"]):
-                one_way = pairs if name == self._edge_type else pairs[::-1]
-                hidden[name] = (
-                    np.hstack([pairs, pairs[::-1]]) if self._src == self._dst else one_way
-                )
+        hidden = {}
+        for name in self._types.with_same_rows(self._edge_type):
+            one_way = pairs if self._types.triple(name)[0] == self._src else pairs[::-1]
+            hidden[name] = np.hstack([pairs, pairs[::-1]]) if self._src == self._dst else one_way
         return hidden

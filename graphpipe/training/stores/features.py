@@ -24,12 +24,12 @@ class Values:
 
     def __init__(self, router: Router, name: str, forms: Mapping[str, ArrayEntry]) -> None:
         self._router, self._name, self._forms = router, name, list(forms.values())
-        self._columns = Columns(router.parts, forms)
+        self.columns = Columns(router.parts, forms)
         self._cached_ids, self._cached = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
 
     def _owned(self, ids: np.ndarray) -> np.ndarray:
         offsets = self._router.types.offsets(self._name)
-        return self._columns.gather(places_of(offsets, ids.astype(np.int64, copy=False)))
+        return self.columns.gather(places_of(offsets, ids.astype(np.int64, copy=False)))
 
     def _asked(self, ids: np.ndarray) -> np.ndarray:
         route, count = (
@@ -45,7 +45,7 @@ class Values:
         if owned or not len(self._cached_ids):
             return self._owned(ids) if owned else self._asked(ids)
         rows, places = (
-            np.empty((len(ids), self._columns.width), np.uint8),
+            np.empty((len(ids), self.columns.width), np.uint8),
             find(self._cached_ids, ids),
         )
         rows[places < 0] = self._asked(ids[places < 0])
@@ -53,7 +53,7 @@ class Values:
         return rows
 
     def of_edges(self, places: np.ndarray) -> np.ndarray:
-        return self._router.to_parts(places >> ID_BITS).ask(places, self._columns.gather)
+        return self._router.to_parts(places >> ID_BITS).ask(places, self.columns.gather)
 
     def keep(self, ids: np.ndarray) -> None:
         """Fetch some rows now, and never again. `ids` are ascending."""
@@ -95,7 +95,7 @@ class Features(Values):
     def decoded(self, rows: np.ndarray) -> torch.Tensor:
         pieces = np.split(rows, np.cumsum([size for _, size in self._runs[:-1]], dtype=int), axis=1)
         stored = [
-            tensor(np.ascontiguousarray(piece).view(kind))
+            tensor((piece.copy() if len(pieces) > 1 else piece).view(kind))
             for piece, (kind, _) in zip(pieces, self._runs, strict=True)
         ]
         if not isinstance(wanted := self._dtype, torch.dtype):
