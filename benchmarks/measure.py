@@ -16,7 +16,7 @@ from deltalake import DeltaTable
 
 _GENERATE = """
 import sys
-from graphpipe.jobs.demo import web_edges
+from graphpipe.commands.demo import web_edges
 from graphpipe.spark.session import start_session
 
 shape, size, path = sys.argv[1], int(sys.argv[2]), sys.argv[3]

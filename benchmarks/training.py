@@ -21,7 +21,7 @@ WIDTH = 64
 METHODS = {"graphpipe": {}, "hash cut": {"method": "hash", "hub_degree": "off"}}
 _PREPARE = f"""
 import sys, graphpipe
-from graphpipe.jobs.demo import web_edges, web_pages
+from graphpipe.commands.demo import web_edges, web_pages
 from graphpipe.spark.session import start_session
 
 spark, folder, edges, parts = start_session(), sys.argv[1], *map(int, sys.argv[2:])

@@ -74,7 +74,7 @@ def partition(
     """
     import warnings
 
-    from graphpipe.jobs.partition import run_job
+    from graphpipe.commands.partition import run_job
     from graphpipe.report.summary import summary
     from graphpipe.settings.config import load_settings
 

@@ -90,7 +90,7 @@ def _warn_of_catalog(spark: SparkSession, schema: str | None) -> None:
 def partition(config: str | None, **options: Any) -> None:
     settings = load_settings(options, config)
     with _session_for(settings) as spark:
-        from graphpipe.jobs.partition import run_job
+        from graphpipe.commands.partition import run_job
 
         _warn_of_catalog(spark, settings.catalog_schema)
         outcome = run_job(spark, settings)
@@ -98,7 +98,7 @@ def partition(config: str | None, **options: Any) -> None:
 
 
 def refresh(output: str, start: str, config: str | None, **options: Any) -> None:
-    from graphpipe.jobs.refresh import Request, run_refresh
+    from graphpipe.commands.refresh import Request, run_refresh
 
     layers = read_config(config) if config else {}, options
     given = {key: value for layer in layers for key, value in layer.items() if value is not None}
@@ -119,7 +119,7 @@ def assign(config: str | None, **options: Any) -> None:
     settings = load_settings(options, config)
     alone = settings.model_copy(update={"tables": settings.output})  # It has no other tables.
     with _session_for(alone) as spark:
-        from graphpipe.jobs.assign import run_assign
+        from graphpipe.commands.assign import run_assign
 
         table, vertices, warnings = run_assign(spark, settings)
         if not table.folder:
@@ -132,7 +132,7 @@ def assign(config: str | None, **options: Any) -> None:
 
 
 def export(output: str, folder: str, to: str, run_id: str | None) -> None:
-    from graphpipe.exports import dgl
+    from graphpipe.commands import export as dgl
 
     source, target = Location.parse(output), Location.parse(folder)
     manifest = read_manifest(source, run_id)
@@ -149,7 +149,7 @@ def export(output: str, folder: str, to: str, run_id: str | None) -> None:
 def stats(config: str | None, **options: Any) -> None:
     settings = load_settings(options, config, parts=1)
     with _session_for(settings) as spark:
-        from graphpipe.jobs.statistics import run_statistics
+        from graphpipe.commands.statistics import run_statistics
 
         found = run_statistics(spark, settings)
     print(statistics_summary(Location.parse(settings.output), *found))
@@ -161,7 +161,7 @@ def analyze(config: str | None, **options: Any) -> None:
     if not settings.analytics:
         raise InputError("There is nothing to do. Name some --analytics.")
     with _session_for(settings) as spark:
-        from graphpipe.jobs.analyze import run_analytics
+        from graphpipe.commands.analyze import run_analytics
 
         tables = run_analytics(spark, settings.model_copy(update={"parts": 1}))
     print("\n".join(f"Wrote {table}" for table in tables))
@@ -175,7 +175,7 @@ def plan(config: str | None, json: bool, **options: Any) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         settings = load_settings(options | {"parts": max(chosen.parts)}, config, output=scratch)
         with _session_for(settings) as spark:
-            from graphpipe.jobs.plan import make_plan
+            from graphpipe.commands.plan import make_plan
 
             made = make_plan(spark, settings, chosen)
     print(made.as_json() if json else made.as_text())
@@ -194,8 +194,8 @@ def import_(**given: Any) -> None:
 
 
 def demo(folder: str) -> None:
-    from graphpipe.jobs.demo import write_demo_graph
-    from graphpipe.jobs.partition import run_job
+    from graphpipe.commands.demo import write_demo_graph
+    from graphpipe.commands.partition import run_job
 
     root = Location.parse(folder)
     options = {name: str(root / name) for name in ("edges", "vertices", "output")}
@@ -305,7 +305,7 @@ def check(config: str | None, **options: Any) -> None:
         failed |= verdict == "FAILED"
         print(f"{verdict:8}{subject:12}{text}", flush=True)
 
-    from graphpipe.jobs.check import check_cluster, check_driver
+    from graphpipe.commands.check import check_cluster, check_driver
 
     show(*check_driver())
     with _session(inputs=list(folders.values())) as spark:

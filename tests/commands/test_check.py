@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from graphpipe.jobs import check
+from graphpipe.commands import check
 from graphpipe.spark import probe
 from graphpipe.storage.location import Location
 from tests.processes import GRAPHPIPE, ROOT, finished

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from graphpipe.exports import dgl
+from graphpipe.commands import export as dgl
 from tests import graphs
 from tests.processes import finished, started
 from tests.runs import command, delta, partition
