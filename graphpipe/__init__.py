@@ -91,7 +91,7 @@ def read_table(
     spark: SparkSession, output: str | os.PathLike[str], name: str, run_id: str | None = None
 ) -> DataFrame:
     """Return a published run's rows of a table, such as `parts`; by default the latest's."""
-    from graphpipe.publish.runs import run_rows
+    from graphpipe.lifecycle.runs import run_rows
     from graphpipe.reading.published import published_id
     from graphpipe.spark.session import borrowed
     from graphpipe.storage.location import Location

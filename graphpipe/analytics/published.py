@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import read_manifest
-from graphpipe.publish.runs import run_rows
+from graphpipe.lifecycle.runs import run_rows
 from graphpipe.reading.published import published_id
 from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility

@@ -68,7 +68,7 @@ def _places(output: str, tables: str | None = None) -> list[object]:
 @contextlib.contextmanager
 def _writing_to(output: str) -> Iterator[SparkSession]:
     with _session(*_places(output)) as spark:
-        from graphpipe.publish.apart import claim_tables
+        from graphpipe.lifecycle.apart import claim_tables
         from graphpipe.spark.session import borrowed
 
         with borrowed(spark):
@@ -77,7 +77,7 @@ def _writing_to(output: str) -> Iterator[SparkSession]:
 
 
 def _warn_of_catalog(spark: SparkSession, schema: str | None) -> None:
-    from graphpipe.publish.catalog import ends_with_spark
+    from graphpipe.lifecycle.catalog import ends_with_spark
 
     if schema and ends_with_spark(spark, schema):
         print(
@@ -210,10 +210,10 @@ def demo(folder: str) -> None:
 
 def publish(output: str, run_id: str, force: bool) -> None:
     from graphpipe.format.lease import Lease
-    from graphpipe.publish import gates
-    from graphpipe.publish.attempts import Attempt
-    from graphpipe.publish.review import gates_of, review
-    from graphpipe.publish.runs import publish as publish_run
+    from graphpipe.lifecycle import gates
+    from graphpipe.lifecycle.attempts import Attempt
+    from graphpipe.lifecycle.review import gates_of, review
+    from graphpipe.lifecycle.runs import publish as publish_run
     from graphpipe.reading.published import published_runs
 
     folder = Location.parse(output)
@@ -243,9 +243,9 @@ def runs(output: str, json: bool) -> None:
 
 
 def prune(output: str, keep: int | None, wait_days: float, run_id: str | None, force: bool) -> None:
-    from graphpipe.publish import retention
-    from graphpipe.publish.prune import prune as prune_runs
-    from graphpipe.publish.prune import prune_run
+    from graphpipe.lifecycle import retention
+    from graphpipe.lifecycle.prune import prune as prune_runs
+    from graphpipe.lifecycle.prune import prune_run
 
     if (keep is not None and keep < 1) or not 0 <= wait_days <= timedelta.max.days:
         raise InputError("--keep must be at least 1, and --wait-days at least 0.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphpipe.format import layout
 from graphpipe.format.manifest import find_manifest
-from graphpipe.publish import attempts
+from graphpipe.lifecycle import attempts
 from graphpipe.reading.published import published_runs
 from graphpipe.report.summary import aligned
 from graphpipe.storage.location import Location

@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 from graphpipe.analytics.algorithms import UNREACHABLE
 from graphpipe.encoding.encode import number_densely
 from graphpipe.format.layout import analytics_table
+from graphpipe.lifecycle.apart import claim_tables
+from graphpipe.lifecycle.delta import one_writer, replace_table
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
-from graphpipe.publish.apart import claim_tables
-from graphpipe.publish.delta import one_writer, replace_table
 from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.spark.session import borrowed
 from graphpipe.storage.location import Location

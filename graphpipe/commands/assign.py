@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
 from graphpipe.format.metrics import imbalance
+from graphpipe.lifecycle.target import Target
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import Pipeline
-from graphpipe.publish.target import Target
 from graphpipe.settings.models import Settings
 from graphpipe.shards.vertices import with_parts
 from graphpipe.spark.failures import explained

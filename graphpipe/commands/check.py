@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from graphpipe.errors import BusyError, GraphpipeError
 from graphpipe.format.lease import Lease
-from graphpipe.publish.delta import replace_table
+from graphpipe.lifecycle.delta import replace_table
 from graphpipe.spark.engine import is_connect
 from graphpipe.spark.failures import SPARK_ERRORS, cause
 from graphpipe.spark.probe import check_executors

@@ -11,13 +11,13 @@ from pyspark.sql import SparkSession
 from graphpipe.format import layout
 from graphpipe.format.manifest import Manifest, find_manifest, read_manifest
 from graphpipe.format.names import is_run_id
+from graphpipe.lifecycle.attempts import Attempt
 from graphpipe.pipeline.closing import close_run
 from graphpipe.pipeline.describe import describe_refreshed
 from graphpipe.pipeline.opening import Opened, open_run
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.refreshing import Refresh
 from graphpipe.pipeline.stages import Pipeline
-from graphpipe.publish.attempts import Attempt
 from graphpipe.reading.published import published_id
 from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome

@@ -10,7 +10,7 @@ from graphpipe.encoding.fitting import Earlier
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import Manifest, find_manifest, read_manifest
-from graphpipe.publish.delta import read_table
+from graphpipe.lifecycle.delta import read_table
 from graphpipe.reading.published import published_ids
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stats.degrees import Degrees

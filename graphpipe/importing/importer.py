@@ -16,7 +16,7 @@ from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.parquet import read_parquet
 from graphpipe.importing.scanning import read_text
 from graphpipe.importing.text import Text
-from graphpipe.publish.delta import check_is_table_or_new, one_writer_of
+from graphpipe.lifecycle.delta import check_is_table_or_new, one_writer_of
 from graphpipe.spark.failures import SPARK_ERRORS, cause, is_unreadable, raise_if_outage
 from graphpipe.storage.location import Location
 

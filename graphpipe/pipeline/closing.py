@@ -7,11 +7,11 @@ from datetime import datetime
 from graphpipe.format import layout
 from graphpipe.format.manifest import Manifest, write_manifest
 from graphpipe.format.ownership import clear_work
+from graphpipe.lifecycle import gates, runs
+from graphpipe.lifecycle.review import Verdict, review
 from graphpipe.pipeline.opening import Opened
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import Pipeline
-from graphpipe.publish import gates, runs
-from graphpipe.publish.review import Verdict, review
 from graphpipe.reading.published import published_runs
 from graphpipe.report.page import Figures, render
 from graphpipe.report.summary import Outcome

@@ -11,7 +11,7 @@ from pyspark.sql.types import StringType
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import Start
-from graphpipe.publish.delta import read_table
+from graphpipe.lifecycle.delta import read_table
 from graphpipe.settings.models import NOT_SHAPING, Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.sources.inputs import Inputs

@@ -15,14 +15,14 @@ from graphpipe.format.lease import Lease
 from graphpipe.format.manifest import Manifest, Start, find_manifest, read_manifest
 from graphpipe.format.names import SCRATCH
 from graphpipe.format.ownership import clear_work, has_work
+from graphpipe.lifecycle import attempts
+from graphpipe.lifecycle.apart import claim_tables
+from graphpipe.lifecycle.attempts import Attempt
+from graphpipe.lifecycle.catalog import Catalog
+from graphpipe.lifecycle.delta import one_writer, tables_with_rows
 from graphpipe.pipeline import identity
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import STATISTICS, Pipeline
-from graphpipe.publish import attempts
-from graphpipe.publish.apart import claim_tables
-from graphpipe.publish.attempts import Attempt
-from graphpipe.publish.catalog import Catalog
-from graphpipe.publish.delta import one_writer, tables_with_rows
 from graphpipe.reading.published import published_ids
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema

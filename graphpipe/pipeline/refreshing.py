@@ -17,10 +17,10 @@ from graphpipe.format.attributes import TRAIN, Attributes
 from graphpipe.format.layout import PartFile, Table
 from graphpipe.format.manifest import FileRecords, Manifest
 from graphpipe.format.ownership import clear_shards
+from graphpipe.lifecycle.delta import read_table, tables_with_rows
+from graphpipe.lifecycle.runs import run_rows
 from graphpipe.pipeline import tables
 from graphpipe.pipeline.stages import SMALL_GRAPH, Pipeline, shard_files
-from graphpipe.publish.delta import read_table, tables_with_rows
-from graphpipe.publish.runs import run_rows
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
 from graphpipe.shards.carrying import OldRows, carry_files
 from graphpipe.shards.matching import ODD, Match, MatchOptions, check_match, match_vertices

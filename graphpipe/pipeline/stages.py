@@ -21,6 +21,7 @@ from graphpipe.encoding.nodes import NodeAttributes, node_attributes
 from graphpipe.encoding.previous import Previous, earlier_codes, stage_previous
 from graphpipe.format.layout import Table, part_name
 from graphpipe.format.manifest import Costs, FileRecords
+from graphpipe.lifecycle.delta import tables_with_rows
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.partitioner.methods import find_owners
@@ -28,7 +29,6 @@ from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline import tables
 from graphpipe.pipeline.identity import held_id_type
 from graphpipe.pipeline.progress import Progress
-from graphpipe.publish.delta import tables_with_rows
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.shards.writer import ShardOptions, Shards, write_shards

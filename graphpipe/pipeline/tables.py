@@ -10,15 +10,15 @@ from pyspark.sql import functions as F
 
 from graphpipe.encoding.previous import Previous
 from graphpipe.format.layout import SIDES, Table, table_folder
-from graphpipe.publish.delta import (
+from graphpipe.lifecycle.delta import (
     delete_rows,
     one_writer,
     replace_rows,
     small_frame,
     tables_with_rows,
 )
-from graphpipe.publish.runs import run_rows
-from graphpipe.publish.small import replace_small
+from graphpipe.lifecycle.runs import run_rows
+from graphpipe.lifecycle.small import replace_small
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.shards.writer import Shards
 from graphpipe.spark.executors import frame_of

@@ -11,7 +11,7 @@ import pytest
 from graphpipe.errors import BusyError
 from graphpipe.format import lease
 from graphpipe.format.lease import Lease
-from graphpipe.publish.attempts import Attempt, all_attempts
+from graphpipe.lifecycle.attempts import Attempt, all_attempts
 from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import seal
 

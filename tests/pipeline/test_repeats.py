@@ -8,8 +8,8 @@ import pytest
 import graphpipe
 from graphpipe import InputError
 from graphpipe.cli import main
+from graphpipe.lifecycle.delta import replace_rows
 from graphpipe.pipeline import stages
-from graphpipe.publish.delta import replace_rows
 from graphpipe.spark.engine import is_connect
 from graphpipe.storage.location import Location
 from tests.runs import assert_stores, assert_whole, delta, partition, table

@@ -183,7 +183,7 @@ def label(dtype="int64", classes=None, count=None):
     ],
 )
 def test_each_kind_of_change(old, new, words):
-    from graphpipe.publish.changes import schema_changes
+    from graphpipe.lifecycle.changes import schema_changes
 
     def manifest(node):
         types = {"node_types": {"n": {"features": {}, "label": None} | node}, "edge_types": {}}

@@ -11,7 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 import graphpipe
 from benchmarks.seaweed import KEY, SECRET
 from graphpipe.cli import main
-from graphpipe.publish.apart import claim_tables
+from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.reading.run import files_of
 from graphpipe.storage import access
 from graphpipe.storage.location import Location

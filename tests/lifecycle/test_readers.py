@@ -12,7 +12,7 @@ import pytest
 
 import graphpipe
 from graphpipe.format.lease import Lease
-from graphpipe.publish.retention import reader_of
+from graphpipe.lifecycle.retention import reader_of
 from graphpipe.storage.location import Location
 from graphpipe.storage.sealed import seal
 from graphpipe.training import NeighborLoader

@@ -1,7 +1,7 @@
 import pytest
 
 from graphpipe import InputError
-from graphpipe.publish.gates import failures
+from graphpipe.lifecycle.gates import failures
 from graphpipe.settings.config import load_settings
 
 LAST = {"run_id": "r", "vertices": 100, "edges": 1000, "messages": 0}

@@ -11,7 +11,7 @@ from graphpipe.format.layout import LOCKS, WORK, has_commit
 from graphpipe.format.lease import Lease
 from graphpipe.format.names import is_scratch
 from graphpipe.format.ownership import clear_work
-from graphpipe.publish.delta import (
+from graphpipe.lifecycle.delta import (
     check_is_table_or_new,
     one_writer_of,
     overwriting,

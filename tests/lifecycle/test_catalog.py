@@ -3,7 +3,7 @@
 import pytest
 
 from graphpipe import InputError
-from graphpipe.publish.catalog import Catalog
+from graphpipe.lifecycle.catalog import Catalog
 from graphpipe.spark import sql
 from graphpipe.storage import location
 from graphpipe.storage.location import Location

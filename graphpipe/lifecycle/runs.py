@@ -9,12 +9,12 @@ from pyspark.sql import functions as F
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table, latest_run_id, set_latest, table_folder
 from graphpipe.format.manifest import Manifest
+from graphpipe.lifecycle import attempts
+from graphpipe.lifecycle.catalog import Catalog
+from graphpipe.lifecycle.delta import one_writer, read_table, replace_rows, small_frame, table_names
+from graphpipe.lifecycle.order import standing
+from graphpipe.lifecycle.small import append_small
 from graphpipe.limits import MOST_AHEAD
-from graphpipe.publish import attempts
-from graphpipe.publish.catalog import Catalog
-from graphpipe.publish.delta import one_writer, read_table, replace_rows, small_frame, table_names
-from graphpipe.publish.order import standing
-from graphpipe.publish.small import append_small
 from graphpipe.reading.published import published_ids, published_runs
 from graphpipe.storage.location import Location
 

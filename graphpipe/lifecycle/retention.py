@@ -10,8 +10,8 @@ from graphpipe.format import layout, ownership
 from graphpipe.format.lease import Holder, holders
 from graphpipe.format.manifest import find_manifest
 from graphpipe.format.names import is_run_id, is_scratch
+from graphpipe.lifecycle import attempts
 from graphpipe.limits import MOST_AHEAD
-from graphpipe.publish import attempts
 from graphpipe.reading.published import published_ids, published_runs
 from graphpipe.storage.location import Location
 

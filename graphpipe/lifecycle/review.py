@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from graphpipe.format.manifest import Manifest, find_manifest
+from graphpipe.lifecycle import gates
+from graphpipe.lifecycle.changes import schema_changes
+from graphpipe.lifecycle.order import standing
 from graphpipe.limits import MOST_AHEAD
-from graphpipe.publish import gates
-from graphpipe.publish.changes import schema_changes
-from graphpipe.publish.order import standing
 from graphpipe.settings.models import GATES, Settings
 from graphpipe.storage.location import Location
 

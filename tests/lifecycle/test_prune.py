@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 from deltalake import DeltaTable
 
-from graphpipe.publish import retention
-from graphpipe.publish.attempts import Attempt
+from graphpipe.lifecycle import retention
+from graphpipe.lifecycle.attempts import Attempt
 from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
 from tests.runs import delta

@@ -6,7 +6,7 @@ import pytest
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.publish.apart import claim_tables
+from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.reading.published import published_runs
 from graphpipe.storage.location import Location
 from tests.runs import command, delta, partition, read_delta

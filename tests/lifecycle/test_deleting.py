@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import graphpipe
+from graphpipe.lifecycle import runs
 from graphpipe.pipeline import stages
-from graphpipe.publish import runs
 from graphpipe.settings import models
 from tests.damage import files_below
 from tests.runs import assert_whole, command, delta, partition, table

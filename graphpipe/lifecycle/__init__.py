@@ -1,0 +1,1 @@
+"""A run's life: attempts, gates, publishing its tables, and pruning."""

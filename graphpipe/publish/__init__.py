@@ -1,1 +1,0 @@
-"""Delta tables, the identity of a run, and publishing it."""
