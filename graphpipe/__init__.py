@@ -119,6 +119,6 @@ def graphframe(
 
     with borrowed(spark):
         engine_of(spark).require_graphframes()
-        from graphpipe.analytics.published import published_graph
+        from graphpipe.stages.analytics.published import published_graph
 
         return published_graph(spark, Location.parse(output), run_id, held_out)

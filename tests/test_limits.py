@@ -12,12 +12,12 @@ from graphpipe.arrays import ops as arrays
 from graphpipe.blocks import packed
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
-from graphpipe.encoding.encode import _check_size
 from graphpipe.partitioner import hash_cut, level
 from graphpipe.partitioner.kernels import clustering, moves, nets
 from graphpipe.settings.config import load_settings
 from graphpipe.settings.schema import Schema
-from graphpipe.shards import numbering, pieces
+from graphpipe.stages.ids.encode import _check_size
+from graphpipe.stages.shards import numbering, pieces
 
 LAST_ID, LAST_PART, LAST_TYPE = 2**40 - 1, 2**15 - 2, 127
 PLAIN = {"edges": "e", "output": "o", "parts": 2}

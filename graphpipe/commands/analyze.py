@@ -5,8 +5,6 @@ import contextlib
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.analytics.algorithms import UNREACHABLE
-from graphpipe.encoding.encode import number_densely
 from graphpipe.format.layout import analytics_table
 from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.lifecycle.delta import one_writer, replace_table
@@ -14,6 +12,8 @@ from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.spark.session import borrowed
+from graphpipe.stages.analytics.algorithms import UNREACHABLE
+from graphpipe.stages.ids.encode import number_densely
 from graphpipe.storage.location import Location
 
 _STAGES = ("open", "stage", "degrees", "ids", "analytics", "tables")

@@ -16,10 +16,10 @@ from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import Pipeline
 from graphpipe.settings.models import Settings
-from graphpipe.shards.vertices import with_parts
 from graphpipe.spark.failures import explained
 from graphpipe.spark.session import borrowed
 from graphpipe.spark.work import Frame, union
+from graphpipe.stages.shards.vertices import with_parts
 
 _STAGES = ("open", "stage", "degrees", "ids", "partition", "table")
 _COLUMNS = [{"id", "part"}, {"id", "part", "node_type"}]

@@ -8,11 +8,8 @@ from collections.abc import Mapping
 
 from pyspark.sql import SparkSession
 
-from graphpipe.analytics.staged import score
 from graphpipe.blocks.exchange import Listed, one_each
 from graphpipe.blocks.runner import silent
-from graphpipe.encoding.encode import Encoded, encode
-from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.layout import SHARDS
 from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import imbalance
@@ -26,9 +23,12 @@ from graphpipe.report.estimate import Job
 from graphpipe.sampling.traffic import Fetched, fetched
 from graphpipe.settings.models import Settings
 from graphpipe.settings.plan import PlanOptions
-from graphpipe.shards.writer import ShardOptions, write_shards
 from graphpipe.spark.session import borrowed
-from graphpipe.stats.degrees import Degrees
+from graphpipe.stages.analytics.staged import score
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.features.nodes import NodeAttributes
+from graphpipe.stages.ids.encode import Encoded, encode
+from graphpipe.stages.shards.writer import ShardOptions, write_shards
 from graphpipe.storage.location import Location
 
 _STAGES = ("open", "stage", "degrees", "hubs on", "hubs off")

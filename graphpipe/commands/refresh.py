@@ -23,8 +23,8 @@ from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome
 from graphpipe.settings.models import RefreshSettings
 from graphpipe.settings.refresh import refresh_settings
-from graphpipe.sources.inputs import with_frames
 from graphpipe.spark.session import borrowed
+from graphpipe.stages.inputs.inputs import with_frames
 from graphpipe.storage.location import Location
 
 _STAGES = ("open", "match", "check", "shards", "tables", "publish")

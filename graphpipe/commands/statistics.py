@@ -10,7 +10,7 @@ from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.stages import STATISTICS
 from graphpipe.settings.models import Settings
 from graphpipe.spark.session import borrowed
-from graphpipe.stats.profile import Profile
+from graphpipe.stages.degrees.profile import Profile
 
 
 def run_statistics(

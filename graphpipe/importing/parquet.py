@@ -15,7 +15,7 @@ from graphpipe.importing.files import Source
 from graphpipe.importing.lines import Piece
 from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.scanning import looks_at, rows_of
-from graphpipe.sources.columns import id_column
+from graphpipe.stages.inputs.columns import id_column
 from graphpipe.storage.location import Location
 
 _BATCH_BYTES = 2**24

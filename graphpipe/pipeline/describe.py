@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import cast
 
-from graphpipe.encoding.encode import Encoded
-from graphpipe.encoding.nodes import NodeAttributes
 from graphpipe.format.attributes import TRAIN
 from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import (
@@ -24,10 +22,12 @@ from graphpipe.pipeline.opening import Opened
 from graphpipe.pipeline.refreshing import Refresh, Rewritten
 from graphpipe.pipeline.stages import Cut
 from graphpipe.settings.schema import Schema
-from graphpipe.shards.matching import Match
-from graphpipe.shards.writer import Shards
-from graphpipe.sources.overlaps import same_rows
-from graphpipe.stats.degrees import Degrees
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.features.nodes import NodeAttributes
+from graphpipe.stages.ids.encode import Encoded
+from graphpipe.stages.inputs.overlaps import same_rows
+from graphpipe.stages.refresh.matching import Match
+from graphpipe.stages.shards.writer import Shards
 from graphpipe.version import __version__
 
 _NOUNS = {"vertices": "vertices", "edges": "stored edges"}

@@ -14,7 +14,7 @@ from graphpipe.format.manifest import Start
 from graphpipe.lifecycle.delta import read_table
 from graphpipe.settings.models import NOT_SHAPING, Settings
 from graphpipe.settings.schema import Schema
-from graphpipe.sources.inputs import Inputs
+from graphpipe.stages.inputs.inputs import Inputs
 from graphpipe.storage.location import Location
 from graphpipe.version import __version__
 

@@ -26,13 +26,13 @@ from graphpipe.pipeline.stages import STATISTICS, Pipeline
 from graphpipe.reading.published import published_ids
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
-from graphpipe.sources.copying import freeze_frames
-from graphpipe.sources.inputs import FOUND, Inputs, open_inputs
 from graphpipe.spark.failures import explained
 from graphpipe.spark.probe import check_executors
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.session import engine_of
 from graphpipe.spark.work import Work
+from graphpipe.stages.inputs.copying import freeze_frames
+from graphpipe.stages.inputs.inputs import FOUND, Inputs, open_inputs
 from graphpipe.storage.location import Location
 
 

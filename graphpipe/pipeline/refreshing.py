@@ -8,9 +8,6 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from graphpipe.encoding.fitting import Earlier
-from graphpipe.encoding.nodes import NodeAttributes, checked_attributes, with_drawn_split
-from graphpipe.encoding.renewing import expected_attributes, with_room_for_old_rows
 from graphpipe.errors import InputError
 from graphpipe.format import layout
 from graphpipe.format.attributes import TRAIN, Attributes
@@ -22,16 +19,19 @@ from graphpipe.lifecycle.runs import run_rows
 from graphpipe.pipeline import tables
 from graphpipe.pipeline.stages import SMALL_GRAPH, Pipeline, shard_files
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
-from graphpipe.shards.carrying import OldRows, carry_files
-from graphpipe.shards.matching import ODD, Match, MatchOptions, check_match, match_vertices
-from graphpipe.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
-from graphpipe.shards.numbering import Offsets
-from graphpipe.shards.vertices import NodeWriter, stretches_for
-from graphpipe.sources.copying import blaming
-from graphpipe.sources.inputs import Input, Inputs
-from graphpipe.sources.labels import is_negative, with_missing_labels
-from graphpipe.sources.stage import narrowed
-from graphpipe.stats.columns import HAS_ROW, LISTED
+from graphpipe.stages.degrees.columns import HAS_ROW, LISTED
+from graphpipe.stages.features.fitting import Earlier
+from graphpipe.stages.features.nodes import NodeAttributes, checked_attributes, with_drawn_split
+from graphpipe.stages.inputs.copying import blaming
+from graphpipe.stages.inputs.inputs import Input, Inputs
+from graphpipe.stages.inputs.labels import is_negative, with_missing_labels
+from graphpipe.stages.inputs.stage import narrowed
+from graphpipe.stages.refresh.matching import ODD, Match, MatchOptions, check_match, match_vertices
+from graphpipe.stages.refresh.renewing import expected_attributes, with_room_for_old_rows
+from graphpipe.stages.shards.carrying import OldRows, carry_files
+from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
+from graphpipe.stages.shards.numbering import Offsets
+from graphpipe.stages.shards.vertices import NodeWriter, stretches_for
 from graphpipe.storage.delta_tables import snapshot
 from graphpipe.storage.location import Location
 

@@ -11,14 +11,8 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
-from graphpipe.analytics.staged import AnalyticsOptions, Scores, as_features, score
 from graphpipe.blocks.journal import Files
 from graphpipe.blocks.parquet import CHECKS_PAGES
-from graphpipe.encoding.encode import Encoded, EncodeOptions, encode
-from graphpipe.encoding.fitting import Earlier
-from graphpipe.encoding.handles import Handles
-from graphpipe.encoding.nodes import NodeAttributes, node_attributes
-from graphpipe.encoding.previous import Previous, earlier_codes, stage_previous
 from graphpipe.format.layout import Table, part_name
 from graphpipe.format.manifest import Costs, FileRecords
 from graphpipe.lifecycle.delta import tables_with_rows
@@ -31,13 +25,19 @@ from graphpipe.pipeline.identity import held_id_type
 from graphpipe.pipeline.progress import Progress
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
-from graphpipe.shards.writer import ShardOptions, Shards, write_shards
-from graphpipe.sources.inputs import Inputs, with_frames
-from graphpipe.sources.stage import Staged, StageOptions, stage_inputs
-from graphpipe.sources.values import ValueOptions
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
-from graphpipe.stats.degrees import DegreeOptions, Degrees, count_degrees
+from graphpipe.stages.analytics.staged import AnalyticsOptions, Scores, as_features, score
+from graphpipe.stages.degrees.degrees import DegreeOptions, Degrees, count_degrees
+from graphpipe.stages.features.fitting import Earlier
+from graphpipe.stages.features.nodes import NodeAttributes, node_attributes
+from graphpipe.stages.ids.encode import Encoded, EncodeOptions, encode
+from graphpipe.stages.ids.handles import Handles
+from graphpipe.stages.ids.previous import Previous, earlier_codes, stage_previous
+from graphpipe.stages.inputs.inputs import Inputs, with_frames
+from graphpipe.stages.inputs.stage import Staged, StageOptions, stage_inputs
+from graphpipe.stages.inputs.values import ValueOptions
+from graphpipe.stages.shards.writer import ShardOptions, Shards, write_shards
 from graphpipe.storage.location import Location
 
 T = TypeVar("T")

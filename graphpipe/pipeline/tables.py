@@ -8,7 +8,6 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.encoding.previous import Previous
 from graphpipe.format.layout import SIDES, Table, table_folder
 from graphpipe.lifecycle.delta import (
     delete_rows,
@@ -20,15 +19,16 @@ from graphpipe.lifecycle.delta import (
 from graphpipe.lifecycle.runs import run_rows
 from graphpipe.lifecycle.small import replace_small
 from graphpipe.settings.schema import EdgeType, Schema
-from graphpipe.shards.writer import Shards
 from graphpipe.spark.executors import frame_of
 from graphpipe.spark.session import side_by_side
 from graphpipe.spark.work import Frame, Work, union
-from graphpipe.stats.columns import HAS_ROW, LISTED, degree, total_degree
-from graphpipe.stats.degrees import Degrees
-from graphpipe.stats.profile import Profile
-from graphpipe.stats.salting import Salting, salted_join, with_spread
-from graphpipe.stats.skew import QUANTILES
+from graphpipe.stages.degrees.columns import HAS_ROW, LISTED, degree, total_degree
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.degrees.profile import Profile
+from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
+from graphpipe.stages.degrees.skew import QUANTILES
+from graphpipe.stages.ids.previous import Previous
+from graphpipe.stages.shards.writer import Shards
 from graphpipe.storage.location import Location
 
 Rows: TypeAlias = DataFrame | pa.Table | str

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from graphpipe.stats.skew import Histogram
+from graphpipe.stages.degrees.skew import Histogram
 
 _STYLE: Any = {"svg.fonttype": "none", "font.size": 11}
 _POINTS = 150

@@ -13,7 +13,7 @@ from graphpipe.format.layout import SIDES
 from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import traffic_group
 from graphpipe.report import charts
-from graphpipe.stats.profile import Profile
+from graphpipe.stages.degrees.profile import Profile
 
 _EDGE_TYPES = 3
 _HUBS = 15

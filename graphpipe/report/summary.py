@@ -11,7 +11,7 @@ from graphpipe.format.manifest import Manifest
 from graphpipe.storage.location import Location
 
 if TYPE_CHECKING:
-    from graphpipe.stats.profile import Profile
+    from graphpipe.stages.degrees.profile import Profile
 
 
 @dataclass(frozen=True)

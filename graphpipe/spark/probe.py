@@ -21,7 +21,7 @@ from graphpipe.storage.retries import is_misuse
 from graphpipe.version import __version__
 
 _MOST_TASKS = 256
-_STEPS = ("graphpipe.shards.writer", "graphpipe.encoding.encode")
+_STEPS = ("graphpipe.stages.shards.writer", "graphpipe.stages.ids.encode")
 """Between them, these import all that tasks need."""
 _INSTALL = (
     "Install this graphpipe and its requirements on every executor, and point PYSPARK_PYTHON at "

@@ -11,10 +11,10 @@ import pytest
 from deltalake import DeltaTable
 
 import graphpipe
-from graphpipe.encoding.renewing import screened
 from graphpipe.format.attributes import Attributes, Values
 from graphpipe.format.transforms import Transform
 from graphpipe.pipeline import refreshing, tables
+from graphpipe.stages.refresh.renewing import screened
 from graphpipe.storage.location import Location
 from graphpipe.training import FullGraph
 from tests import graphs

@@ -58,7 +58,7 @@ def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_pat
     ],
 )
 def test_which_filters_need_no_hash(condition, steady):
-    from graphpipe.sources.filters import is_steady
+    from graphpipe.stages.inputs.filters import is_steady
 
     columns = {"src": "bigint", "day": "date", "note": "string", "seen": "timestamp"}
     assert is_steady(condition, columns) == steady

@@ -7,8 +7,8 @@ from graphpipe.pipeline.identity import fingerprint
 from graphpipe.settings.config import load_settings
 from graphpipe.settings.models import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
 from graphpipe.settings.schema import Schema
-from graphpipe.sources.delta import Pin
-from graphpipe.sources.inputs import Inputs
+from graphpipe.stages.inputs.delta import Pin
+from graphpipe.stages.inputs.inputs import Inputs
 
 BASE = {"edges": "lake/edges", "output": "out", "parts": 4}
 CLEAN = "edges: lake/zürich\noutput: out\nparts: 4\nhub_degree: off\nrun_id: 007\n"

@@ -9,7 +9,7 @@ from pyarrow import fs
 from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.format.lease import Lease
-from graphpipe.shards.files import PartWriter
+from graphpipe.stages.shards.files import PartWriter
 from graphpipe.storage import retries
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where

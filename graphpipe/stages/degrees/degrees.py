@@ -1,0 +1,164 @@
+"""Exact degrees of every vertex, and the checks that fall out of counting them."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pyspark.sql import functions as F
+
+from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.errors import InputError
+from graphpipe.format.attributes import TRAIN
+from graphpipe.format.layout import SIDES
+from graphpipe.settings.schema import Schema
+from graphpipe.spark.work import Frame, Work
+from graphpipe.stages.degrees.columns import LISTED, degree_terms, end_column, total_terms
+from graphpipe.stages.degrees.profile import Counts, Profile, profile_degrees
+from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
+from graphpipe.stages.degrees.slots import Bucket
+from graphpipe.stages.degrees.tally import (
+    NOT_LOOPS,
+    SLOT,
+    TRAINING,
+    End,
+    IdRoutes,
+    NodeType,
+    Table,
+    tally,
+)
+from graphpipe.stages.inputs.columns import examples
+from graphpipe.stages.inputs.stage import Staged, set_aside
+
+
+@dataclass(frozen=True)
+class DegreeOptions:
+    unknown_vertices: str
+
+
+@dataclass(frozen=True)
+class Degrees:
+    staged: Staged
+    """Without the edges that were dropped for naming an unknown vertex."""
+    frames: dict[str, Frame]
+    """By node type. See `stats.columns`."""
+    routes: IdRoutes
+    """Its first tables are the sources of edges."""
+    profile: Profile
+
+    def extended(
+        self, work: Work, name: str, columns: str
+    ) -> tuple[dict[str, Frame], list[Bucket]]:
+        """Return frames with more `columns`, given as DDL, and the buckets that must write them."""
+        frames = {
+            node_type: Frame(
+                work.fresh(f"{name}/{node_type}"), own.rows, f"{own.schema}, {columns}"
+            )
+            for node_type, own in self.frames.items()
+        }
+        types = [
+            Bucket(number, self.frames[node_type].folder, frames[node_type].folder)
+            for number, node_type in enumerate(frames)
+        ]
+        return frames, [types[number] for number in self.routes.bucket_types]
+
+
+@scoped
+def count_degrees(
+    runner: Runner, work: Work, schema: Schema, staged: Staged, options: DegreeOptions
+) -> Degrees:
+    work.size_shuffles(staged.ids)
+    degrees, unknown = _count(runner, work, schema, staged), options.unknown_vertices
+    lacking = [name for name in staged.nodes if _check_listed(work, degrees, name, unknown)]
+    if lacking and unknown == "drop":
+        runner.free(degrees)
+        return _count(runner, work, schema, _without_unknown(work, schema, degrees, lacking))
+    return degrees
+
+
+def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degrees:
+    tables = list(_tables(schema, staged))
+    types = [NodeType(staged.id_types[n], work.fresh(f"degrees/{n}")) for n in schema.nodes]
+    routes = tally(runner, tables, types, 3 * work.chunk_rows)
+    frames, counts = {}, []
+    for number, (name, (id_type, folder)) in enumerate(zip(schema.nodes, types, strict=True)):
+        own = [e.name for table in tables for e in table.ends if e and e.node_type == number]
+        columns = ["id string" if id_type == "string" else "id long"]
+        columns += [f"{column} long" for column in (SLOT, *own)]
+        frames[name] = Frame(folder, routes.vertices[number], ", ".join(columns))
+        sides = [(e, s) for e in schema.edge_types for s in SIDES if e.node_type(s) == name]
+        terms = {(edge.name, side): degree_terms(edge, side) for edge, side in sides}
+        terms[name, "rows"] = total_terms(schema, name, schema.direction)
+        counts.append(
+            Counts(folder, terms | ({(name, "listed"): [LISTED]} if LISTED in own else {}))
+        )
+    buckets = [counts[number] for number in routes.bucket_types]
+    return Degrees(staged, frames, routes, profile_degrees(runner, schema, buckets, work.tasks))
+
+
+def _tables(schema: Schema, staged: Staged) -> Iterator[Table]:
+    number = schema.node_types.index
+    for edge, source in zip(schema.edge_types, staged.edges, strict=False):
+        counted = NOT_LOOPS if edge.undirected else None  # A self-loop is then stored once.
+        src = End("src", number(edge.src), end_column(edge.source, "src"))
+        dst = End("dst", number(edge.dst), end_column(edge.source, "dst"), counted)
+        yield Table(source.frame.folder, source.frame.rows, (src, dst))
+    for name, frame in staged.nodes.items():
+        train = (
+            End("id", number(name), TRAIN, TRAINING) if schema.splits_when_staged(name) else None
+        )
+        yield Table(frame.folder, frame.rows, (End("id", number(name), LISTED), train))
+
+
+def _check_listed(work: Work, degrees: Degrees, node_type: str, unknown: str) -> int:
+    """Return how many vertices the edges name and the type's table lacks."""
+    listed, table = degrees.profile.listed[node_type], degrees.staged.titles[f"nodes/{node_type}"]
+    repeated, lacking = (
+        int(listed.vertices[m].sum()) for m in (listed.degrees > 1, listed.degrees < 1)
+    )
+
+    def such_as(condition: str) -> str:
+        return examples(work.read(degrees.frames[node_type]).where(condition).select("id"))
+
+    if repeated:
+        raise InputError(
+            f"{table} has {repeated:,} ids more than once, such as {such_as(f'{LISTED} > 1')}. "
+            "Keep one row for each."
+        )
+    if lacking and unknown == "refuse":
+        raise InputError(
+            f"The edges name {lacking:,} vertices that {table} lacks, such as "
+            f"{such_as(f'{LISTED} = 0')}. Add them, or pass --unknown-vertices add or "
+            "--unknown-vertices drop."
+        )
+    return lacking
+
+
+def _without_unknown(work: Work, schema: Schema, degrees: Degrees, lacking: list[str]) -> Staged:
+    sources, dropped = list(degrees.staged.edges), list(degrees.staged.dropped)
+    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
+        ends = {end: n for end, n in (("src", edge.src), ("dst", edge.dst)) if n in lacking}
+        if not ends or not (rows := source.frame.rows):
+            continue
+        edges = work.read(source.frame)
+        marked = with_spread(edges)
+        for end, node_type in ends.items():
+            vertices = work.read(degrees.frames[node_type]).select(
+                F.col("id").alias("key"),
+                (F.col(LISTED) > 0).alias("value"),
+                F.col(end_column(edge.source, end)).alias("degree"),
+            )
+            marked = marked.withColumn(f"has_{end}", F.col(end))
+            marked = salted_join(marked, f"has_{end}", vertices, Salting(rows, work.tasks), rows)
+        known = functools.reduce(operator.and_, [F.col(f"has_{end}") for end in ends])
+        frame = work.write(
+            f"marked/{edge.name}", marked.select(*edges.columns, known.alias("known"))
+        )
+        dropped.append(
+            set_aside(work, work.read(frame).where("not known"), edge.name, "unknown_vertex")
+        )
+        kept = work.write(f"known/{edge.name}", work.read(frame).where("known").drop("known"))
+        sources[edge.source] = dataclasses.replace(source, frame=kept)
+        work.remove(frame)
+    return dataclasses.replace(degrees.staged, edges=sources, dropped=dropped)

@@ -1,0 +1,40 @@
+"""Take values from wherever vertices are back to the tally's buckets, which know their ids."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from graphpipe.blocks import parquet
+from graphpipe.blocks.exchange import Block, Received, Sent, send
+from graphpipe.stages.degrees.tally import SLOT_BITS
+from graphpipe.storage.location import Location
+
+
+class Slotted(NamedTuple):
+    position: np.ndarray
+    values: dict[str, np.ndarray]
+
+
+class Bucket(NamedTuple):
+    node_type: int
+    degrees: Location
+    """The folder of its type's degree frame."""
+    extended: Location
+    """That of a new frame."""
+
+    def extend(self, block: Block, inbox: Received[Slotted]) -> pa.Table:
+        """Write and return the bucket's rows of the degree frame, with a column for each value."""
+        with parquet.opened(self.degrees / (name := f"{block.number}.parquet")) as file:
+            table = file.read(use_threads=False)
+        position, values = inbox.rows()
+        for column, value in values.items():
+            own = np.empty(len(table), value.dtype)
+            own[position] = value
+            table = table.append_column(column, pa.array(own))
+        parquet.write(self.extended / name, table)
+        return table
+
+
+def to_buckets(slots: np.ndarray, buckets: int, **values: np.ndarray) -> Sent[Slotted]:
+    return send(slots >> SLOT_BITS, buckets, Slotted(slots & (2**SLOT_BITS - 1), values))

@@ -1,0 +1,1 @@
+"""Fit the transforms of features, and gather each vertex's attributes."""

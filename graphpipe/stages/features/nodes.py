@@ -1,0 +1,69 @@
+"""The attributes of every vertex of a node type, ready to be joined by id."""
+
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.settings.schema import Schema
+from graphpipe.spark.work import Work
+from graphpipe.stages.degrees.columns import LISTED
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.features.fitting import Earlier, with_transforms
+from graphpipe.stages.inputs import features
+from graphpipe.stages.inputs.splits import hashed_split, of_split_names, split_names
+from graphpipe.stages.inputs.values import ValueOptions
+
+
+@dataclass(frozen=True)
+class NodeAttributes:
+    stored: Attributes
+    frame: DataFrame | None
+    """`id` and the attributes, if there are any."""
+    warnings: list[str] = field(default_factory=list)
+
+    def transformed(self, schema: Schema, name: str, earlier: Earlier) -> "NodeAttributes":
+        if self.frame is None:
+            return self
+        wanted, stored = schema.nodes[name].transforms, self.stored.keeping_classes(earlier.classes)
+        stored, warnings = with_transforms(self.frame, stored, wanted, earlier, name)
+        return NodeAttributes(stored, self.frame, self.warnings + warnings)
+
+
+def node_attributes(
+    work: Work, schema: Schema, degrees: Degrees, node_type: str, options: ValueOptions
+) -> NodeAttributes:
+    """Needs the degrees, which tell what vertices there are beyond those in the table."""
+    source, staged = schema.nodes[node_type], degrees.staged
+    if not source.has_attributes:
+        return NodeAttributes(Attributes(), None)
+    everyone = work.read(degrees.frames[node_type])
+    frame, title = everyone.select("id"), node_type
+    if node_type in staged.nodes:
+        frame, title = work.read(staged.nodes[node_type]), staged.titles[f"nodes/{node_type}"]
+        if degrees.frames[node_type].rows > staged.nodes[node_type].rows:
+            added = everyone.where(F.col(LISTED) == 0).select("id")
+            frame = frame.unionByName(added, allowMissingColumns=True)
+            title += ", with the vertices added from edges,"
+    return checked_attributes(frame, schema, node_type, title, options)
+
+
+def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str) -> DataFrame:
+    ratios = schema.nodes[node_type].split
+    if not isinstance(ratios, dict) or schema.splits_when_staged(node_type):
+        return frame
+    return frame.withColumn(SPLIT, hashed_split(ratios, schema.split_seed, F.col("id")))
+
+
+def checked_attributes(
+    frame: DataFrame, schema: Schema, node_type: str, title: str, options: ValueOptions
+) -> NodeAttributes:
+    if not (source := schema.nodes[node_type]).has_attributes:
+        return NodeAttributes(Attributes(), None)
+    frame, widths, warnings = features.checked_values(frame, source, title, options)
+    splits = split_names(frame, source, title)
+    frame = with_drawn_split(frame, schema, node_type)
+    warnings += of_split_names(splits, title, of_edges=False)
+    stored = features.describe(frame, source, title, widths, splits, options)
+    return NodeAttributes(stored, frame, warnings)

@@ -1,0 +1,210 @@
+"""Pack the staged graph for the compiled steps."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from graphpipe.blocks.exchange import Blocks, one_each
+from graphpipe.blocks.packed import Edges, PackedGraph, block_count
+from graphpipe.blocks.runner import scoped
+from graphpipe.errors import InputError
+from graphpipe.format.attributes import Attributes
+from graphpipe.limits import MAX_EDGES, MAX_VERTICES
+from graphpipe.partitioner.hubs import automatic_hub_degree
+from graphpipe.partitioner.methods import DRIVER_METHODS
+from graphpipe.settings.schema import EdgeType, Schema
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Work
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.degrees.profile import Profile
+from graphpipe.stages.degrees.skew import merge
+from graphpipe.stages.features.fitting import Earlier, with_transforms
+from graphpipe.stages.ids import chunks
+from graphpipe.stages.ids.assignment import check_assignments
+from graphpipe.stages.ids.chunks import EdgePacker, Note
+from graphpipe.stages.ids.handles import (
+    HandleOptions,
+    Handles,
+    Numbered,
+    edge_handles,
+    make_handles,
+)
+from graphpipe.stages.ids.previous import Previous
+
+
+@dataclass(frozen=True)
+class EncodeOptions:
+    parts: int
+    hub_degree: int | str
+    seed: int
+    method: str
+    driver_edges: int
+    block_edges: int
+    any_parts: bool = False
+    """Let the graph serve any number of parts, at the cost of a word per vertex."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    graph: PackedGraph
+    handles: Handles
+    totals: list[int]
+    """Of each of the schema's quantities."""
+    edge_attributes: dict[str, Attributes]
+    """By edge type."""
+    previous: Previous | None
+    earlier: dict[str, Earlier]
+    """By node or edge type. It is kept here so that a resumed run has the same."""
+    warnings: list[str]
+
+
+def number_densely(
+    runner: SparkRunner,
+    work: Work,
+    schema: Schema,
+    degrees: Degrees,
+    options: EncodeOptions,
+    previous: Previous | None = None,
+) -> Numbered:
+    profile = degrees.profile
+    vertices = sum(map(profile.vertices, schema.nodes))
+    edges = sum(map(profile.edges, schema.edge_types))
+    _check_size(vertices, edges, options)
+    work.size_shuffles(2 * vertices)
+    chosen = HandleOptions(
+        blocks=block_count(2 * edges, vertices, 2 * options.block_edges),
+        parts=options.parts,
+        hub_degree=_hub_degree(options.hub_degree, profile),
+        seed=options.seed,
+        with_hash=options.any_parts,
+    )
+    assigned = check_assignments(work, degrees, options.parts)
+    return make_handles(runner, work, schema, degrees, chosen, assigned, previous)
+
+
+def _check_size(vertices: int, edges: int, options: EncodeOptions) -> None:
+    parts, size = options.parts, f"The graph has {vertices:,} vertices and {edges:,} edges"
+    if not vertices:
+        raise InputError(
+            "The graph has no edges and no vertices. Check the tables and their filters."
+        )
+    if parts > vertices:
+        raise InputError(f"{vertices:,} vertices cannot fill {parts:,} parts. Lower --parts.")
+    if vertices > MAX_VERTICES or edges > MAX_EDGES:
+        raise InputError(f"{size}. The most are {MAX_VERTICES:,} and {MAX_EDGES:,}.")
+    if options.method in DRIVER_METHODS and max(vertices, edges) > options.driver_edges:
+        raise InputError(
+            f"{size}, and --method {options.method} runs on the driver, which may hold "
+            f"{options.driver_edges:,}. Raise --driver-edges, or use label-propagation."
+        )
+
+
+def _hub_degree(given: int | str, profile: Profile) -> int | None:
+    if given == "auto":
+        rows = merge(list(profile.rows.values()))
+        return automatic_hub_degree(rows.degrees, rows.vertices)
+    return None if given == "off" else min(int(given), 2**62)
+
+
+@scoped
+def encode(
+    runner: SparkRunner,
+    work: Work,
+    schema: Schema,
+    degrees: Degrees,
+    options: EncodeOptions,
+    previous: Previous | None = None,
+    earlier: Mapping[str, Earlier] = {},
+) -> Encoded:
+    sources, warnings = _edge_attributes(work, schema, degrees, earlier)
+    numbered = number_densely(runner, work, schema, degrees, options, previous)
+    handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
+    runner.report("packing the edges", 0.65, 1)
+    edges, notes = _pack_edges(runner, work, schema, degrees, numbered, sources)
+    edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
+    for edge_type, rows in notes:
+        found[edge_type] += rows
+    if found != Counter(dict(enumerate(edge_counts))):
+        raise RuntimeError(f"Packed {found} edges by type, not {edge_counts}")
+
+    number = schema.node_types.index
+    attributes = {edge.name: sources[edge.source] for edge in schema.edge_types}
+    graph = PackedGraph(
+        vertices=numbered.vertices,
+        edges=edges,
+        chunk_types=[edge_type for edge_type, _ in notes],
+        edge_ends=[(number(r), number(c)) for r, c in map(schema.ends, schema.edge_types)],
+        vertex_counts=[profile.vertices(name) for name in schema.nodes],
+        edge_counts=edge_counts,
+        extra_bytes=[own.row_bytes for own in attributes.values()],
+        block_size=2 * options.block_edges,
+    )
+    totals = [totals[0], sum(edge_counts), *totals[2:]]
+    return Encoded(graph, handles, totals, attributes, previous, dict(earlier), warnings)
+
+
+def _edge_attributes(
+    work: Work, schema: Schema, degrees: Degrees, earlier: Mapping[str, Earlier]
+) -> tuple[list[Attributes], list[str]]:
+    """Return them by source, with their transforms fitted, and the warnings."""
+    found, warnings = [], []
+    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
+        old = earlier.get(edge.name, Earlier())
+        attributes = source.attributes.keeping_classes(old.classes)
+        if wanted := schema.sources[edge.source].transforms:
+            rows = work.read(source.frame)
+            visible = functools.partial(degrees.staged.is_visible, schema, edge.name)
+            attributes, more = with_transforms(rows, attributes, wanted, old, edge.name, visible)
+            warnings += more
+        found.append(attributes)
+    return found, warnings
+
+
+def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -> EdgePacker:
+    stored = {
+        number: (schema.direction == "out") != bool(other.reverse_of)
+        for number, other in enumerate(schema.edge_types)
+        if other.source == edge.source
+    }
+    return EdgePacker(stored, edge.undirected, attributes, rows)
+
+
+@scoped
+def _pack_edges(
+    runner: SparkRunner,
+    work: Work,
+    schema: Schema,
+    degrees: Degrees,
+    numbered: Numbered,
+    attributes: list[Attributes],
+) -> tuple[Blocks[Edges], list[Note]]:
+    """Bare edges get their handles through the tally. Those with features or splits are joined."""
+    bare, made = {}, []
+    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
+        packer = _packer(schema, edge, attributes[edge.source], work.chunk_rows)
+        rows = source.frame.rows
+        if rows and source.attributes.row_bytes:
+            work.size_shuffles(rows * (1 + source.attributes.row_bytes // 64))
+            joined = edge_handles(work, degrees, numbered.handles, edge)
+            made.append(runner.ingest(joined, packer.ingest, Edges))
+        else:
+            bare[edge.source] = packer
+    if bare:
+        made.append(_pack_bare_edges(runner, degrees, numbered, bare))
+    edges = functools.reduce(Blocks.__add__, [blocks for blocks, _ in made])
+    return edges, [note for _, notes in made for note in notes]
+
+
+def _pack_bare_edges(
+    runner: SparkRunner, degrees: Degrees, numbered: Numbered, packers: dict[int, EdgePacker]
+) -> tuple[Blocks[Edges], list[Note]]:
+    routes, (first, second) = degrees.routes, numbered.answers
+    edges, notes = runner.run(
+        chunks.pack_bare_edges,
+        one_each([packers.get(table) for table in routes.chunk_tables]),
+        (routes.asked[0].each, routes.asked[1].each),
+        (first.each, second.each),
+    )
+    return edges, list(itertools.chain.from_iterable(notes))

@@ -1,0 +1,156 @@
+"""Give every vertex a handle (see `blocks.packed`), and put handles in place of edges' ids."""
+
+import functools
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.blocks import packed
+from graphpipe.blocks.exchange import HERE, Blocks, Received, one_each
+from graphpipe.blocks.packed import Vertices
+from graphpipe.blocks.records import Values
+from graphpipe.blocks.runner import scoped
+from graphpipe.format.attributes import TRAIN
+from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.settings.schema import EdgeType, Schema
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Frame, Work, union
+from graphpipe.stages.degrees.columns import end_column, total_degree
+from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
+from graphpipe.stages.degrees.tally import SLOT
+from graphpipe.stages.ids import chunks
+from graphpipe.stages.ids.previous import Previous
+from graphpipe.stages.inputs.splits import hashed_split
+from graphpipe.stages.inputs.undirected import CONFLICT
+
+
+@dataclass(frozen=True)
+class HandleOptions:
+    blocks: int
+    parts: int
+    hub_degree: int | None
+    seed: int
+    with_hash: bool
+
+
+@dataclass(frozen=True)
+class Handles:
+    frames: dict[str, Frame]
+    """By node type: its degree frame, with each vertex's `handle`."""
+    hub_degree: int | None
+
+    def of(self, work: Work, node_type: str) -> DataFrame:
+        return work.read(self.frames[node_type])
+
+    def name_vertex(self, work: Work, dense_id: int) -> str:
+        """Return words for a vertex in a message."""
+        is_it = F.col("handle").bitwiseAND(ID_MASK) == dense_id
+        found = {n: self.of(work, n).where(is_it).select("id").collect() for n in self.frames}
+        name = next(name for name, rows in found.items() if rows)
+        own = repr(found[name][0][0])
+        return own if len(self.frames) == 1 else f"{name} {own}"
+
+
+@dataclass(frozen=True)
+class Numbered:
+    handles: Handles
+    vertices: Blocks[Vertices]
+    totals: list[int]
+    """What the vertices add to each of the schema's quantities."""
+    answers: tuple[Blocks[Received[Values]], Blocks[Received[Values]]]
+    """The handles of the ids that each of the tally's chunks asked about."""
+
+
+@scoped
+def make_handles(
+    runner: SparkRunner,
+    work: Work,
+    schema: Schema,
+    degrees: Degrees,
+    options: HandleOptions,
+    assigned: dict[str, Frame],
+    previous: Previous | None,
+) -> Numbered:
+    """Number the vertices of all types together. The result depends on their ids alone."""
+    typed, routes = [], degrees.routes
+    for name in schema.nodes:
+        frame, columns = work.read(degrees.frames[name]), _traits(schema, name, options)
+        if name in assigned:
+            parts = work.read(assigned[name]).select("id", "low")
+            frame = frame.join(parts.hint("shuffle_hash"), "id", "inner")
+            columns["assigned"] = F.col("low").cast("int")
+        if previous:
+            earlier = work.read(previous.vertices[name]).select("id", "previous_global_id")
+            frame = frame.join(earlier.hint("shuffle_hash"), "id", "left")
+            columns["earlier"] = F.coalesce("previous_global_id", F.lit(-1))
+        columns |= _sort_keys(degrees.staged.id_types[name])
+        typed.append(frame.select(SLOT, *(column.alias(key) for key, column in columns.items())))
+    step = functools.partial(chunks.send_vertices, options.blocks, work.chunk_rows)
+    runner.report("numbering the vertices", 0, 0.35)
+    sent, _ = runner.ingest(union(typed), step, chunks.VertexRows, options.blocks)
+    number = schema.node_types.index
+    extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]
+    vertices, slotted, totals = runner.run(
+        chunks.lay_out_vertices, HERE, sent.each, extras, len(routes.bucket_types)
+    )
+    runner.free(sent)
+    frames, buckets = degrees.extended(work, "handles", "handle long")
+    requests = routes.requests[0].each, routes.requests[1].each
+    answers = runner.run(
+        chunks.answer_with_handles, HERE, one_each(buckets), slotted.each, requests
+    )
+    return Numbered(Handles(frames, options.hub_degree), vertices, totals.tolist(), answers)
+
+
+def _traits(schema: Schema, node_type: str, options: HandleOptions) -> dict[str, Column]:
+    """Return the `traits`, which are a handle without its dense id, and the columns beside it."""
+    number, threshold = schema.node_types.index(node_type), options.hub_degree
+    size = F.log2(F.greatest(total_degree(schema, node_type, "in", "out"), F.lit(1)))
+    degree_class = F.least(F.floor(packed.CLASSES_PER_DOUBLING * size), F.lit(packed.CLASSES - 1))
+    rows = total_degree(schema, node_type, schema.direction)
+    is_hub = F.lit(False) if threshold is None else rows > threshold
+    hashed = F.xxhash64(F.lit(options.seed).cast("long"), "id")
+    return {
+        "type": F.lit(number).cast("byte"),
+        "traits": F.shiftleft(F.pmod(hashed, options.parts), ID_BITS)
+        + F.shiftleft(degree_class, packed.CLASS_SHIFT)
+        + F.shiftleft(is_hub.cast("long"), packed.HUB_SHIFT),
+        "block": F.pmod(F.xxhash64("id", F.lit(number)), options.blocks),
+        "trains": _trains(schema, node_type),
+        **({"hash": hashed} if options.with_hash else {}),
+    }
+
+
+def _sort_keys(id_type: str) -> dict[str, Column]:
+    """Two hashes stand in for a text. A tie would cost only the same order on a repeat."""
+    if id_type == "string":
+        return {"key": F.xxhash64(F.lit(1), "id"), "tie": F.xxhash64(F.lit(2), "id")}
+    return {"key": F.col("id"), "tie": F.lit(0).cast("long")}
+
+
+def _trains(schema: Schema, node_type: str) -> Column:
+    if schema.splits_when_staged(node_type):
+        return F.col(TRAIN) > 0
+    if isinstance(split := schema.nodes[node_type].split, dict):
+        return hashed_split(split, schema.split_seed, F.col("id")).eqNullSafe(TRAIN)
+    return F.lit(False)
+
+
+def edge_handles(work: Work, degrees: Degrees, handles: Handles, edge: EdgeType) -> DataFrame:
+    """Replace a source's `src` and `dst` by handles. Repeats get an `order` from their content."""
+    source = degrees.staged.edges[edge.source].frame
+    edges, salting = with_spread(work.read(source)).drop(CONFLICT), Salting(source.rows, work.tasks)
+    if attributes := [name for name in edges.columns if name not in ("src", "dst", "spread")]:
+        cells = [cell for name in attributes for cell in (F.col(name), F.isnull(name))]
+        edges = edges.withColumn("order", F.shiftrightunsigned(F.xxhash64(*cells), 1))
+    for end, side in (("src", "out"), ("dst", "in")):
+        vertices = handles.of(work, edge.node_type(side)).select(
+            F.col("id").alias("key"),
+            F.col("handle").alias("value"),
+            F.col(end_column(edge.source, end)).alias("degree"),
+        )
+        most = degrees.profile.sides[edge.name, side].max_degree
+        edges = salted_join(edges, end, vertices, salting, most)
+    return edges.drop("spread")

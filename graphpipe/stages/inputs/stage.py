@@ -1,0 +1,225 @@
+"""Copy the inputs into the work folder, and refuse or set aside rows that cannot be stored.
+
+Old versions of a Delta table can vanish, so nothing later reads the table itself.
+"""
+
+import dataclasses
+import functools
+import operator
+from dataclasses import dataclass, field
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from graphpipe.errors import InputError
+from graphpipe.format.attributes import LABEL, SPLIT, TIME, Attributes, Times
+from graphpipe.reading.visibility import Visibility
+from graphpipe.settings.schema import EdgeType, Schema
+from graphpipe.spark.work import Frame, Work
+from graphpipe.stages.inputs import features, labels, times
+from graphpipe.stages.inputs.columns import examples
+from graphpipe.stages.inputs.copying import blaming, copy_inputs
+from graphpipe.stages.inputs.inputs import Input, Inputs
+from graphpipe.stages.inputs.splits import edge_split, hashed_split, of_split_names, split_names
+from graphpipe.stages.inputs.undirected import CONFLICT, distinct_pairs
+from graphpipe.stages.inputs.values import ValueOptions
+
+_NULL_END = "src IS NULL OR dst IS NULL"
+
+
+@dataclass(frozen=True)
+class StageOptions:
+    null_endpoints: str
+    values: ValueOptions
+
+
+@dataclass(frozen=True)
+class StagedEdges:
+    frame: Frame
+    """An undirected source has each distinct pair once, the lower id first."""
+    attributes: Attributes
+
+
+@dataclass(frozen=True)
+class Staged:
+    edges: list[StagedEdges]
+    """By source."""
+    nodes: dict[str, Frame]
+    assignments: dict[str, Frame]
+    dropped: list[Frame]
+    """Each has `edge_type`, `src`, `dst` and `reason`."""
+    titles: dict[str, str]
+    """As `Inputs` has them, and so with `id_types`."""
+    id_types: dict[str, str]
+    warnings: list[str]
+
+    @property
+    def ids(self) -> int:
+        """How many there are to count."""
+        return 2 * sum(s.frame.rows for s in self.edges) + sum(f.rows for f in self.nodes.values())
+
+    def is_visible(self, schema: Schema, edge_type: str) -> Column:
+        """Mark a source's edges that training may see by default."""
+        entries = {}
+        for edge, source in zip(schema.edge_types, self.edges, strict=False):
+            timed = {"time": own.describe()} if (own := source.attributes.times) else {}
+            entries[edge.name] = {"splits": source.attributes.splits, **timed}
+        splits, periods = Visibility.of(entries).hidden(edge_type)
+        hidden = [F.col(SPLIT).isin(splits).eqNullSafe(True)] if splits else []
+        hidden += [F.col(TIME).between(*period) for period in periods]
+        return ~functools.reduce(operator.or_, hidden, F.lit(False))
+
+
+@dataclass
+class _Cleaned:
+    rows: DataFrame | None = None
+    """None if the copy is clean as it is."""
+    attributes: Attributes = field(default_factory=Attributes)
+    dropped: list[Frame] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    span: times.Span | None = None
+
+
+def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptions) -> Staged:
+    tables = {key: narrowed(schema, key, t, options.values) for key, t in inputs.tables.items()}
+    nulls = {"edges": _NULL_END, "nodes": "id IS NULL", "assignments": "false"}
+    measures = {key: {"nulls": F.expr(f"count_if({nulls[key.split('/')[0]]})")} for key in tables}
+    copies = copy_inputs(work, "staged", tables, measures)
+
+    def of_nodes(kind: str) -> dict[str, Frame]:
+        return {name: copies[key] for name in schema.nodes if (key := f"{kind}/{name}") in copies}
+
+    forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
+    work.size_shuffles(max(copies[key].rows for key in forward))
+    cleaned = {
+        key: _clean(work, schema, edge, copies[key], inputs.titles[key], options)
+        for key, edge in forward.items()
+    }
+    _split_by_time(schema, cleaned, inputs.titles)
+    for key, frame in _write_changed(work, cleaned, inputs.titles).items():
+        work.remove(copies[key])
+        copies[key] = frame
+    for name, frame in of_nodes("nodes").items():
+        if frame.measures["nulls"]:
+            raise InputError(
+                f"{inputs.titles[f'nodes/{name}']} has {frame.measures['nulls']:,} rows with a "
+                "null id. Remove them, or filter them out with this node type's `where`."
+            )
+    warnings = [warning for own in cleaned.values() for warning in own.warnings]
+    for name, node in schema.nodes.items():
+        if schema.split_labelled_only and node.label and isinstance(node.split, str):
+            warnings += _of_unlabelled(work, inputs.tables[f"nodes/{name}"], options.values)
+    return Staged(
+        edges=[StagedEdges(copies[key], own.attributes) for key, own in cleaned.items()],
+        nodes=of_nodes("nodes"),
+        assignments=of_nodes("assignments"),
+        dropped=[frame for own in cleaned.values() for frame in own.dropped],
+        titles=inputs.titles,
+        id_types=inputs.id_types,
+        warnings=warnings,
+    )
+
+
+def narrowed(schema: Schema, key: str, table: Input, options: ValueOptions) -> Input:
+    """Make every missing label null. By default, also take such vertices out of their splits."""
+    frame, (kind, name) = labels.with_null_for_missing(table.frame, options), key.split("/")
+    if kind == "nodes" and schema.split_labelled_only and LABEL in frame.columns:
+        split = schema.nodes[name].split
+        if isinstance(split, dict):
+            frame = frame.withColumn(SPLIT, hashed_split(split, schema.split_seed, F.col("id")))
+        frame = (
+            frame.withColumn(SPLIT, F.when(F.isnotnull(LABEL), F.col(SPLIT))) if split else frame
+        )
+    return dataclasses.replace(table, frame=frame)
+
+
+def _of_unlabelled(work: Work, table: Input, options: ValueOptions) -> list[str]:
+    rows = labels.with_null_for_missing(table.frame, options)
+    with blaming(work, table):
+        count = rows.where(labels.is_idle(rows)).count()
+    return [
+        f"{count:,} vertices of {table.title} have no label, and so are left out of their splits. "
+        "--no-split-labelled-only keeps them."
+    ] * bool(count)
+
+
+def _clean(
+    work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str, options: StageOptions
+) -> _Cleaned:
+    source, dropped = schema.sources[edge.source], []
+    if not (copy.measures["nulls"] or source.has_attributes or edge.undirected):
+        return _Cleaned()
+    edges = copied = work.read(copy)
+    if copy.measures["nulls"]:
+        if options.null_endpoints == "refuse":
+            raise InputError(
+                f"{title} has {copy.measures['nulls']:,} edges with a null end, such as "
+                f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Mend them, or pass "
+                "--null-endpoints drop."
+            )
+        dropped.append(set_aside(work, edges.where(_NULL_END), edge.name, "null_endpoint"))
+        edges = edges.where(f"NOT ({_NULL_END})")
+    edges, widths, warnings = features.checked_values(edges, source, title, options.values)
+    splits, span = sorted((source.time_split or [])[::2]) or split_names(edges, source, title), None
+    if source.time:
+        edges, span = times.with_integer_times(edges, source.time, title)
+    if edge.undirected:
+        edges = distinct_pairs(edges, source.merge)
+        if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
+            unlabelled = source.model_copy(update={"label": None})
+            edges, warnings = features.finite(edges, unlabelled, title, options.values)
+    if isinstance(source.split, dict):
+        edges = edges.withColumn(SPLIT, edge_split(schema, edge))
+    attributes = features.describe(edges, source, title, widths, splits, options.values)
+    warnings += of_split_names(splits, title, of_edges=True)
+    return _Cleaned(None if edges is copied else edges, attributes, dropped, warnings, span)
+
+
+def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[str, str]) -> None:
+    """The graph has one timeline, so this waits until all its types are clean."""
+    sources = [(source, cleaned[f"edges/{source.name}"]) for source in schema.sources]
+    spans = {source.name: own.span for source, own in sources if own.span}
+    times.check_one_timeline(spans)
+    are_moments = any(span.are_moments for span in spans.values())
+    timed = {s.name: (own.rows, s.time_split) for s, own in sources if s.time_split and own.rows}
+    starts = times.starts_of_splits(timed, are_moments)
+    for name in spans:
+        own = cleaned[key := f"edges/{name}"]
+        own.attributes = dataclasses.replace(
+            own.attributes, times=Times(are_moments, starts.get(name, {}))
+        )
+        if name in timed:
+            rows, timeline = timed[name]
+            own.rows, empty = times.split_by_time(rows, timeline[0], starts[name], titles[key])
+            own.warnings += empty
+
+
+def _write_changed(
+    work: Work, cleaned: dict[str, _Cleaned], titles: dict[str, str]
+) -> dict[str, Frame]:
+    changed = {key: own.rows for key, own in cleaned.items() if own.rows is not None}
+    measured = [
+        (rows, {CONFLICT: F.count_if(CONFLICT)} if CONFLICT in rows.columns else {})
+        for rows in changed.values()
+    ]
+    frames = dict(zip(changed, work.write_all("clean", measured), strict=True))
+    for key, frame in frames.items():
+        if conflicts := frame.measures.get(CONFLICT):
+            raise InputError(
+                f"--undirected stores a pair once, but {conflicts:,} pairs in {titles[key]} recur "
+                "with other features, labels or splits, such as "
+                f"{examples(work.read(frame).where(CONFLICT).select('src', 'dst'))}. Pass --merge "
+                "sum, mean, min or max for the features, and give each pair one label, split and "
+                "category."
+            )
+    return frames
+
+
+def set_aside(work: Work, edges: DataFrame, edge_type: str, reason: str) -> Frame:
+    rows = edges.select(
+        F.lit(edge_type).alias("edge_type"),
+        F.col("src").cast("string"),
+        F.col("dst").cast("string"),
+        F.lit(reason).alias("reason"),
+    )
+    return work.write(f"dropped/{edge_type}/{reason}", rows)

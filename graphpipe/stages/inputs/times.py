@@ -1,0 +1,168 @@
+"""The edges' times as integers, and splits that are cut by them."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from graphpipe.errors import InputError
+from graphpipe.format.attributes import SPLIT, TIME
+from graphpipe.format.times import dwarfs, microseconds
+from graphpipe.settings.timeline import Cut, cut_of
+from graphpipe.spark.failures import input_error
+from graphpipe.spark.work import union
+from graphpipe.stages.inputs.columns import find_column, such_as
+
+_DAY = 86_400_000_000
+_A_YEAR = 365 * _DAY
+_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
+_LAST_MOMENT = microseconds(datetime.max)
+_BUCKET_BITS = 14
+
+
+def time_column(frame: DataFrame, name: str, table: str, unit: str | None = None) -> Column:
+    """It keeps its kind until the edges are cleaned. No step depends on Spark's time zone."""
+    column, kind = find_column(frame, name, table)
+    if unit and isinstance(kind, T.TimestampType | T.DateType | T.TimestampNTZType):
+        raise InputError(f"{name} of {table} is {kind.simpleString()}. Leave out its time unit.")
+    if isinstance(kind, T.TimestampType):
+        return F.struct(F.unix_micros(column).alias("moment"))
+    if isinstance(kind, T.DateType | T.TimestampNTZType):
+        micros = F.unix_date(column.cast("date")).cast("long") * _DAY
+        if isinstance(kind, T.TimestampNTZType):
+            micros += (F.hour(column) * 60 + F.minute(column)).cast("long") * 60_000_000
+            micros += (F.date_part(F.lit("SECOND"), column) * 1_000_000).cast("long")
+        return F.struct(micros.alias("moment"))
+    is_whole = isinstance(kind, T.DecimalType) and not kind.scale and kind.precision <= 18
+    if not (is_whole or isinstance(kind, T.IntegralType)):
+        raise InputError(
+            f"A time is a timestamp, a date or an integer, but {name} of {table} is "
+            f"{kind.simpleString()}. Cast it."
+        )
+    number = column.cast("long")
+    if unit == "ns":
+        return F.struct(F.call_function("div", number, F.lit(1000)).alias("moment"))
+    if unit:
+        most = _LAST_MOMENT // _MICROSECONDS[unit]
+        fault = input_error(
+            f"{name} of {table} goes beyond the year 9999 in {unit}. Correct its unit."
+        )
+        micros = F.when(~number.between(-most, most), fault).otherwise(number * _MICROSECONDS[unit])
+        return F.struct(micros.alias("moment"))
+    return F.struct(number.alias("number"))
+
+
+@dataclass(frozen=True)
+class Span:
+    are_moments: bool
+    first: int | None
+    last: int | None
+
+
+def with_integer_times(edges: DataFrame, name: str, table: str) -> tuple[DataFrame, Span]:
+    (kind,) = edges.select(f"{TIME}.*").columns
+    edges = edges.withColumn(TIME, F.col(f"{TIME}.{kind}"))
+    nulls, first, last = edges.agg(F.count_if(F.isnull(TIME)), F.min(TIME), F.max(TIME)).collect()[
+        0
+    ]
+    if nulls:
+        raise InputError(
+            f"{name} of {table} is null in {nulls:,} rows, such as "
+            f"{such_as(edges, F.isnull(TIME))}. Mend them, or leave them out with --where."
+        )
+    return edges, Span(kind == "moment", first, last)
+
+
+def check_one_timeline(spans: Mapping[str, Span]) -> None:
+    """Take them by edge type. A constant 0 or 1 stands for "always", in any unit."""
+    for (name, one), (other_name, other) in itertools.permutations(spans.items(), 2):
+        # Moments are in one unit, unless a wrong time_unit has put some at the start of 1970.
+        may_slip = 1 < (other.last or 0) < (_A_YEAR if other.are_moments else math.inf)
+        if one.are_moments and not other.are_moments:
+            fault = f"The times of {name} are moments, and those of {other_name} are integers"
+        elif may_slip and dwarfs(one.first or 0, other.last or 0):
+            fault = f"{name} starts at the time {one.first}, and {other_name} ends at {other.last}"
+        else:
+            continue
+        raise InputError(
+            f"{fault}. All types share one timeline, so give each type with integer times the "
+            "time_unit that they are in: s, ms, us or ns."
+        )
+
+
+def starts_of_splits(
+    timed: Mapping[str, tuple[DataFrame, list[str]]], are_moments: bool
+) -> dict[str, dict[str, int]]:
+    """Take edges and timelines by edge type. Shares are of all types that use them, together."""
+    cuts = {name: list(map(cut_of, timeline[1::2])) for name, (_, timeline) in timed.items()}
+    sharing = [
+        edges.select(TIME) for n, (edges, _) in timed.items() if isinstance(cuts[n][0], Fraction)
+    ]
+    shares = sorted({cut for own in cuts.values() for cut in own if isinstance(cut, Fraction)})
+    found = _at_shares(union(sharing), shares) if shares else {}
+    return {
+        name: {
+            split: found[cut] if isinstance(cut, Fraction) else _as_stored(cut, are_moments, name)
+            for split, cut in zip(timeline[2::2], cuts[name], strict=True)
+        }
+        for name, (_, timeline) in timed.items()
+    }
+
+
+def split_by_time(
+    edges: DataFrame, first: str, starts: Mapping[str, int], table: str
+) -> tuple[DataFrame, list[str]]:
+    """An edge at a cut is in the later split. Also return the warnings."""
+    names = [first, *starts]
+    later = [
+        F.when(F.col(TIME) < t, F.lit(n)) for n, t in zip(names, starts.values(), strict=False)
+    ]
+    edges = edges.withColumn(SPLIT, F.coalesce(*later, F.lit(names[-1])))
+    found = {row[0] for row in edges.select(SPLIT).distinct().collect()}
+    warnings = [
+        f"No edge of {table} has a time in the split {name}. Move the cuts of --time-split."
+        for name in names
+        if name not in found
+    ]
+    return edges, warnings
+
+
+def _as_stored(cut: Cut, are_moments: bool, table: str) -> int:
+    if isinstance(cut, datetime) != are_moments:
+        wanted = "dates such as 2024-06-01" if are_moments else "integers, as its times are"
+        raise InputError(f"Cannot cut {table} at {cut}. Give --time-split shares, or {wanted}.")
+    if isinstance(cut, datetime):
+        return microseconds(cut)
+    return int(cut)
+
+
+def _at_shares(edges: DataFrame, shares: list[Fraction]) -> dict[Fraction, int]:
+    """Return the time of the edge that has each share of them before it.
+
+    Spark's exact quantile gathers all values, and its approximate one depends on their order. So
+    each pass counts the edges by some more bits of their time.
+    """
+    count, low, high = edges.agg(F.count(TIME), F.min(TIME), F.max(TIME)).collect()[0]
+    if not count:
+        return dict.fromkeys(shares, 0)
+    ranks = {share: math.floor(share * count) for share in shares}
+    shift, found, rows = (high - low).bit_length(), dict.fromkeys(shares, low), edges
+    while shift:
+        shift, wider = max(shift - _BUCKET_BITS, 0), shift
+        counted = rows.groupBy(F.shiftright(TIME, shift)).count().collect()
+        buckets, sizes = np.array(sorted(map(tuple, counted)), np.int64).T
+        for share in shares:
+            own = buckets >> wider - shift == found[share] if rows is not edges else slice(None)
+            ends = np.cumsum(sizes[own])
+            at = np.searchsorted(ends, ranks[share], side="right")
+            found[share] = int(buckets[own][at])
+            ranks[share] -= int(ends[at] - sizes[own][at])
+        rows = edges.where(F.shiftright(TIME, shift).isin(list(found.values())))
+    return found

@@ -1,0 +1,1 @@
+"""Match today's vertices and attributes to an earlier run's."""
