@@ -7,8 +7,8 @@ from graphpipe.blocks.exchange import Kept
 from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.messages import refine_messages
 from graphpipe.partitioner.owners import Owners
+from graphpipe.partitioner.refinement.messages import refine_messages
 from graphpipe.partitioner.state import Assignment, Parts
 
 

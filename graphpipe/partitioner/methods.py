@@ -8,16 +8,16 @@ import numpy as np
 from graphpipe.blocks.exchange import Kept
 from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.partitioner.balance import balance_fully, fill_empty_parts
 from graphpipe.partitioner.finest import finest_level
-from graphpipe.partitioner.gather import gather, scatter
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.incremental import carry_over
-from graphpipe.partitioner.initial import metis_parts
+from graphpipe.partitioner.initial.gather import gather, scatter
+from graphpipe.partitioner.initial.solving import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
 from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.multilevel import label_propagation
 from graphpipe.partitioner.owners import Owners, heaviest
+from graphpipe.partitioner.refinement.balance import balance_fully, fill_empty_parts
 from graphpipe.partitioner.state import Assignment, begin
 
 DRIVER_METHODS = ("greedy", "metis")

@@ -11,18 +11,18 @@ from graphpipe.arrays.compiled import derive
 from graphpipe.blocks.exchange import Blocks
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.partitioner.balance import balance_fully
-from graphpipe.partitioner.cluster import Clustering, cluster
-from graphpipe.partitioner.contract import Contraction, contract, project
-from graphpipe.partitioner.effort import work, worthwhile
+from graphpipe.partitioner.coarsening.cluster import Clustering, cluster
+from graphpipe.partitioner.coarsening.contract import Contraction, contract, project
 from graphpipe.partitioner.finest import finest_level
-from graphpipe.partitioner.gather import gather, scatter
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.initial import initial_assignment
+from graphpipe.partitioner.initial.gather import gather, scatter
+from graphpipe.partitioner.initial.solving import initial_assignment
 from graphpipe.partitioner.level import Level
-from graphpipe.partitioner.messages import refine_messages
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.refine import Refined, refine
+from graphpipe.partitioner.refinement.balance import balance_fully
+from graphpipe.partitioner.refinement.effort import work, worthwhile
+from graphpipe.partitioner.refinement.messages import refine_messages
+from graphpipe.partitioner.refinement.refine import Refined, refine
 from graphpipe.partitioner.state import Assignment, begin
 
 _CLUSTER_SHARE = 0.03

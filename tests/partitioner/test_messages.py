@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from benchmarks import in_process
 from graphpipe.blocks.runner import Runner
-from graphpipe.partitioner import messages, multilevel
+from graphpipe.partitioner import multilevel
 from graphpipe.partitioner.hubs import goes_with_column
-from graphpipe.partitioner.hypergraph import hypergraph
 from graphpipe.partitioner.owners import Owners
-from graphpipe.partitioner.survey import Surveyor
+from graphpipe.partitioner.refinement import messages
+from graphpipe.partitioner.refinement.hypergraph import hypergraph
+from graphpipe.partitioner.refinement.pin_counts import Surveyor
 from tests import graphs
 
 VERTEX = st.integers(0, 3) | st.integers(0, 19)

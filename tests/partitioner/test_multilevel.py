@@ -6,10 +6,11 @@ import scipy.sparse as sp
 
 from benchmarks import in_process
 from graphpipe.blocks.runner import Runner
-from graphpipe.partitioner import balance, multilevel
-from graphpipe.partitioner.cluster import Clustering, cluster
-from graphpipe.partitioner.contract import contract
+from graphpipe.partitioner import multilevel
+from graphpipe.partitioner.coarsening.cluster import Clustering, cluster
+from graphpipe.partitioner.coarsening.contract import contract
 from graphpipe.partitioner.finest import finest_level
+from graphpipe.partitioner.refinement import balance
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location

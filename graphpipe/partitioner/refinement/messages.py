@@ -18,15 +18,15 @@ from graphpipe.blocks.lookup import Asked
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.partitioner.balance import Overload, balance_fully, rebalance
-from graphpipe.partitioner.effort import worthwhile
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.hypergraph import Hypergraph, Links, hypergraph
 from graphpipe.partitioner.kernels import nets
 from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.owners import Owners, heaviest
+from graphpipe.partitioner.refinement.balance import Overload, balance_fully, rebalance
+from graphpipe.partitioner.refinement.effort import worthwhile
+from graphpipe.partitioner.refinement.hypergraph import Hypergraph, Links, hypergraph
+from graphpipe.partitioner.refinement.pin_counts import Survey, Surveyed, Surveyor, Terms
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
-from graphpipe.partitioner.survey import Survey, Surveyed, Surveyor, Terms
 
 _SHARPNESS = 0.3, 0.9
 """In the first and last rounds. At 1, only the last pin to leave a part gains anything."""

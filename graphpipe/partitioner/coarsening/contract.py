@@ -21,7 +21,7 @@ from graphpipe.blocks.exchange import (
 from graphpipe.blocks.lookup import Positions
 from graphpipe.blocks.packed import block_count, locate
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.partitioner.cluster import Clusters
+from graphpipe.partitioner.coarsening.cluster import Clusters
 from graphpipe.partitioner.kernels.csr import contract_rows
 from graphpipe.partitioner.level import Arcs, Built, Csr, Level, as_level, build_block, send_arcs
 from graphpipe.partitioner.state import Assignment

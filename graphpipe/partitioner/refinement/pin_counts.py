@@ -9,10 +9,10 @@ from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent,
 from graphpipe.blocks.packed import PackedGraph, Vertices
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
-from graphpipe.partitioner.balance import Overload
-from graphpipe.partitioner.hypergraph import Hypergraph, net_roles
 from graphpipe.partitioner.kernels import nets
 from graphpipe.partitioner.level import TO_GHOSTS, Csr
+from graphpipe.partitioner.refinement.balance import Overload
+from graphpipe.partitioner.refinement.hypergraph import Hypergraph, net_roles
 from graphpipe.partitioner.state import Assignment, Parts, State
 
 

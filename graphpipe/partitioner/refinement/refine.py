@@ -12,10 +12,10 @@ import numpy as np
 from graphpipe.arrays.compiled import derive
 from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.partitioner.balance import rebalance
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import moves
 from graphpipe.partitioner.level import Csr, Level
+from graphpipe.partitioner.refinement.balance import rebalance
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, begin, placed
 
 _FIRST_SWEEP = 3

@@ -8,7 +8,7 @@ from graphpipe.arrays.ops import offsets_of
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.level import Csr, Level
-from graphpipe.partitioner.refine import Refined, refine
+from graphpipe.partitioner.refinement.refine import Refined, refine
 from graphpipe.partitioner.state import Assignment
 
 _METIS_TOTAL = 2**28

@@ -1,0 +1,1 @@
+"""Shrink the graph, level by level."""

@@ -1,0 +1,1 @@
+"""Partition the coarsest level, on the driver."""

@@ -1,0 +1,1 @@
+"""Improve an assignment, and keep it within the limits."""
