@@ -24,7 +24,7 @@ import numpy as np
 from graphpipe.arrays.ops import group, offsets_of, places_in_groups
 from graphpipe.blocks import records
 from graphpipe.blocks.records import R
-from graphpipe.blocks.stores import Entry, Reader, Store, unpacked
+from graphpipe.blocks.results import Entry, Reader, Store, unpacked
 
 T = TypeVar("T")
 H = TypeVar("H", covariant=True)

@@ -15,8 +15,8 @@ import cattrs
 import numpy as np
 import xxhash
 
-from graphpipe.blocks import bundles
 from graphpipe.blocks.saving import converter
+from graphpipe.blocks.shuffle import files as bundles
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
 from graphpipe.storage.location import Location

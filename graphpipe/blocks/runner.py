@@ -12,9 +12,9 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
 from graphpipe.blocks.journal import BLOCKS, Files, Journal, Keys, checksum
-from graphpipe.blocks.merging import merge, merges
 from graphpipe.blocks.records import R
-from graphpipe.blocks.stores import Store
+from graphpipe.blocks.results import Store
+from graphpipe.blocks.shuffle.merging import merge, merges
 from graphpipe.blocks.tasks import Report, Task, per_block
 from graphpipe.format.ownership import clear_data
 from graphpipe.storage.location import Location

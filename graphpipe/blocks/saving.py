@@ -10,7 +10,7 @@ import cattrs
 import numpy as np
 
 from graphpipe.blocks.exchange import Blocks, Received
-from graphpipe.blocks.stores import Store
+from graphpipe.blocks.results import Store
 from graphpipe.storage.location import Location
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphpipe.blocks.exchange import Blocks, Listed, Out, PerBlock, Stored, Summed
-from graphpipe.blocks.stores import Writer, store_of
+from graphpipe.blocks.results import Writer, store_of
 from graphpipe.storage.location import Location
 
 _TASK_EDGES = 32_000_000

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphpipe.blocks.merging import FAN_IN
 from graphpipe.blocks.packed import block_count
+from graphpipe.blocks.shuffle.merging import FAN_IN
 from graphpipe.blocks.tasks import task_count
 
 MEASURED_EDGES, MEASURED_CORES = 10**9, 2

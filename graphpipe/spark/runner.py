@@ -16,8 +16,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from graphpipe.blocks.exchange import Blocks, Stored
+from graphpipe.blocks.results import Writer, store_of
 from graphpipe.blocks.runner import Runner, T
-from graphpipe.blocks.stores import Writer, store_of
 from graphpipe.blocks.tasks import Report, Task, task_count
 from graphpipe.spark.executors import Batches, on_executors
 from graphpipe.spark.work import Work

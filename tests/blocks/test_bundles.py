@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from graphpipe.blocks import bundles, merging
 from graphpipe.blocks.exchange import HERE, Kept, Listed, Summed, one_each, send
-from graphpipe.blocks.packing import SLACK, pack, unpack
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
+from graphpipe.blocks.shuffle import files as bundles
+from graphpipe.blocks.shuffle import merging
+from graphpipe.blocks.shuffle.packing import SLACK, pack, unpack
 from graphpipe.spark import runner as on_spark
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks import bundles
-from graphpipe.blocks.bundles import Bundle, Parcels, write_bundle
 from graphpipe.blocks.exchange import Block, Listed
-from graphpipe.blocks.packing import SLACK
-from graphpipe.blocks.stores import Reader, Store
+from graphpipe.blocks.results import Reader, Store
+from graphpipe.blocks.shuffle import files as bundles
+from graphpipe.blocks.shuffle.files import Bundle, Parcels, write_bundle
+from graphpipe.blocks.shuffle.packing import SLACK
 from graphpipe.storage.location import Location
 
 FAN_IN = 64

@@ -15,8 +15,8 @@ import numpy as np
 import xxhash
 
 from graphpipe.arrays.ops import group, offsets_of, sum_by
-from graphpipe.blocks.packing import SLACK, rearranged
 from graphpipe.blocks.records import Column
+from graphpipe.blocks.shuffle.packing import SLACK, rearranged
 from graphpipe.errors import DamageError
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import retried

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphpipe.arrays.ops import offsets_of
-from graphpipe.blocks import bundles, records
-from graphpipe.blocks.bundles import Bundle, Cell, OpenBundle, Parcels, write_bundle
-from graphpipe.blocks.packing import SLACK, pack, unpack
+from graphpipe.blocks import records
 from graphpipe.blocks.records import Column, R
+from graphpipe.blocks.shuffle import files as bundles
+from graphpipe.blocks.shuffle.files import Bundle, Cell, OpenBundle, Parcels, write_bundle
+from graphpipe.blocks.shuffle.packing import SLACK, pack, unpack
 from graphpipe.storage.location import Location
 
 _READ_AHEAD = 2**25

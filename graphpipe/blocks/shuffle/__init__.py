@@ -1,0 +1,1 @@
+"""The files that records travel in between tasks."""
