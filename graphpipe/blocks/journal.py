@@ -19,8 +19,8 @@ from graphpipe.blocks.saving import converter
 from graphpipe.blocks.shuffle import files as bundles
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
+from graphpipe.storage.checksummed import CHECKSUM, read_sealed, seal
 from graphpipe.storage.location import Location
-from graphpipe.storage.sealed import CHECKSUM, read_sealed, seal
 
 T = TypeVar("T")
 VERSION = 7

@@ -22,9 +22,9 @@ from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import BusyError, InputError
 from graphpipe.format.layout import LOCKS
+from graphpipe.storage.checksummed import read_sealed, seal
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import is_misuse
-from graphpipe.storage.sealed import read_sealed, seal
 
 _FILE = re.compile(r"(.+)@[0-9a-f]{32}")
 _BEAT_SECONDS = 20

@@ -12,8 +12,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from graphpipe.errors import InputError
 from graphpipe.format import layout
+from graphpipe.storage.checksummed import CHECKSUM, is_intact, seal
 from graphpipe.storage.location import Location
-from graphpipe.storage.sealed import CHECKSUM, is_intact, seal
 
 FORMAT_VERSION = 2
 """The newest that is read. It is version 1 with scaled features, so that needs no migration."""

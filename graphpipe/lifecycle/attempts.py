@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from graphpipe.format.layout import ATTEMPTS, attempt_file
 from graphpipe.format.manifest import Start
 from graphpipe.format.names import is_run_id
+from graphpipe.storage.checksummed import read_sealed, seal
 from graphpipe.storage.location import Location
-from graphpipe.storage.sealed import read_sealed, seal
 
 State = Literal["running", "waiting", "refused", "pruning"]
 """A run is `waiting` when a command has ended well and left the rest to another."""

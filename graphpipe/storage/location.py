@@ -18,10 +18,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from graphpipe.storage.backends import kind_of, store_at
+from graphpipe.storage.backends.base import Info, OpenFile, Store
+from graphpipe.storage.backends.disk import Disk
 from graphpipe.storage.retries import is_misuse, retried
-from graphpipe.storage.stores import kind_of, store_at
-from graphpipe.storage.stores.base import Info, OpenFile, Store
-from graphpipe.storage.stores.disk import Disk
 from graphpipe.storage.uris import split_uri
 
 VOLUMES = "/Volumes/"

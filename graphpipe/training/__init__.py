@@ -12,11 +12,11 @@ from graphpipe.reading.world import parts_of_rank  # noqa: E402
 from graphpipe.training.embedding import Embedding  # noqa: E402
 from graphpipe.training.layerwise.full_graph import FullGraph  # noqa: E402
 from graphpipe.training.layerwise.inference import infer  # noqa: E402
+from graphpipe.training.loaders.batch import Batch  # noqa: E402
+from graphpipe.training.loaders.loaders import LinkLoader, NeighborLoader  # noqa: E402
 from graphpipe.training.ranking.candidates import rank_all  # noqa: E402
 from graphpipe.training.ranking.sampled import rank_sampled  # noqa: E402
 from graphpipe.training.results import write_results  # noqa: E402
-from graphpipe.training.sampling.batch import Batch  # noqa: E402
-from graphpipe.training.sampling.loaders import LinkLoader, NeighborLoader  # noqa: E402
 
 __all__ = [
     "Batch",

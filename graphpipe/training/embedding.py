@@ -18,11 +18,11 @@ from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.stored import NONE
 from graphpipe.storage.location import Location
 from graphpipe.training import optimizers
+from graphpipe.training.fetch.directory import global_ids_of
+from graphpipe.training.fetch.owned import Owners, Returned
+from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.results import table_of, write_rows
 from graphpipe.training.saved_rows import COLUMN, NODE_TYPE, OPTIMIZER, RUN, STATE, Saved
-from graphpipe.training.stores.directory import global_ids_of
-from graphpipe.training.stores.owned import Owners, Returned
-from graphpipe.training.stores.router import RankRouter
 
 
 class Embedding:

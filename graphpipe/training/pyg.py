@@ -19,8 +19,8 @@ from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.routing import Router
-from graphpipe.training.stores import content
-from graphpipe.training.stores.features import Features, Values
+from graphpipe.training.fetch import content
+from graphpipe.training.fetch.features import Features, Values
 
 __all__ = ["FeatureStore", "GraphStore", "to_data"]
 

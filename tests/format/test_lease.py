@@ -12,8 +12,8 @@ from graphpipe.errors import BusyError
 from graphpipe.format import lease
 from graphpipe.format.lease import Lease
 from graphpipe.lifecycle.attempts import Attempt, all_attempts
+from graphpipe.storage.checksummed import seal
 from graphpipe.storage.location import Location
-from graphpipe.storage.sealed import seal
 
 
 def test_a_name_has_one_holder(tmp_path):

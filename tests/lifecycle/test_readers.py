@@ -13,8 +13,8 @@ import pytest
 import graphpipe
 from graphpipe.format.lease import Lease
 from graphpipe.lifecycle.retention import reader_of
+from graphpipe.storage.checksummed import seal
 from graphpipe.storage.location import Location
-from graphpipe.storage.sealed import seal
 from graphpipe.training import NeighborLoader
 from tests import graphs
 from tests.processes import python, started, wait_for

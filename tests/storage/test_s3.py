@@ -14,8 +14,8 @@ from graphpipe.cli import main
 from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.reading.run import files_of
 from graphpipe.storage import access
+from graphpipe.storage.backends import s3
 from graphpipe.storage.location import Location
-from graphpipe.storage.stores import s3
 from graphpipe.training import write_results
 from tests.processes import GRAPHPIPE, ROOT, SPARK, finished, started, wait_for
 from tests.proxy import FailingProxy

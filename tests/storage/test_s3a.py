@@ -11,10 +11,10 @@ from botocore.credentials import Credentials, InstanceMetadataProvider
 from graphpipe import InputError
 from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.storage import access
+from graphpipe.storage.backends import s3a
+from graphpipe.storage.backends.s3a import S3a
 from graphpipe.storage.delta_tables import log_of
 from graphpipe.storage.location import Location
-from graphpipe.storage.stores import s3a
-from graphpipe.storage.stores.s3a import S3a
 from tests.runs import settings
 
 ROLE = """<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>role-{}</AccessKeyId>

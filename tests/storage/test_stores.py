@@ -15,10 +15,10 @@ from benchmarks.seaweed import free_ports
 from graphpipe.errors import BusyError, StorageError
 from graphpipe.format.lease import Lease
 from graphpipe.storage import location, retries
+from graphpipe.storage.backends import gcs, hdfs
 from graphpipe.storage.delta_tables import log_of, snapshot
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
-from graphpipe.storage.stores import gcs, hdfs
 
 REMOTE = ["s3", *(pytest.param(name, marks=pytest.mark.ci) for name in ("gcs", "azure", "hdfs"))]
 

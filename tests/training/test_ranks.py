@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import graphpipe
 from graphpipe.reading.connections import nccl_interface
 from graphpipe.training import Embedding, LinkLoader, NeighborLoader
-from graphpipe.training.sampling.seeds import moves_to_even
+from graphpipe.training.loaders.seeds import moves_to_even
 from tests import graphs
 from tests.shard_files import write_run
 from tests.training.ranks import Ranks, own_copies

@@ -15,10 +15,7 @@ from graphpipe.format.layout import SIDES
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stages.degrees.columns import LISTED, degree_terms, end_column, total_terms
-from graphpipe.stages.degrees.profile import Counts, Profile, profile_degrees
-from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
-from graphpipe.stages.degrees.slots import Bucket
-from graphpipe.stages.degrees.tally import (
+from graphpipe.stages.degrees.counts import (
     NOT_LOOPS,
     SLOT,
     TRAINING,
@@ -28,6 +25,9 @@ from graphpipe.stages.degrees.tally import (
     Table,
     tally,
 )
+from graphpipe.stages.degrees.profile import Counts, Profile, profile_degrees
+from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
+from graphpipe.stages.degrees.slots import Bucket
 from graphpipe.stages.inputs.columns import examples
 from graphpipe.stages.inputs.stage import Staged, set_aside
 

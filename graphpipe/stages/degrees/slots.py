@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import Block, Received, Sent, send
-from graphpipe.stages.degrees.tally import SLOT_BITS
+from graphpipe.stages.degrees.counts import SLOT_BITS
 from graphpipe.storage.location import Location
 
 

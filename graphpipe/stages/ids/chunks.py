@@ -13,8 +13,8 @@ from graphpipe.blocks.lookup import Asked
 from graphpipe.blocks.packed import EDGE_BYTES, Edges, Vertices, ids_of
 from graphpipe.blocks.records import Values, joined, regrouped, take
 from graphpipe.format.attributes import Attributes
+from graphpipe.stages.degrees.counts import Requests
 from graphpipe.stages.degrees.slots import Bucket, Slotted, to_buckets
-from graphpipe.stages.degrees.tally import Requests
 
 Note = tuple[int, int]
 """The edge type and the rows of a chunk of edges."""

@@ -17,9 +17,9 @@ from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work, union
 from graphpipe.stages.degrees.columns import end_column, total_degree
+from graphpipe.stages.degrees.counts import SLOT
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
-from graphpipe.stages.degrees.tally import SLOT
 from graphpipe.stages.ids import chunks
 from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.inputs.splits import hashed_split

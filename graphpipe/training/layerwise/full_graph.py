@@ -16,9 +16,9 @@ from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
+from graphpipe.training.fetch import content
 from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
 from graphpipe.training.layerwise.edges import Edges
-from graphpipe.training.stores import content
 
 
 class FullGraph:

@@ -20,12 +20,12 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.sampler import Sample, Sampler
 from graphpipe.sampling.stored import NONE
+from graphpipe.training.fetch.features import Features
+from graphpipe.training.fetch.owned import Owners
+from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
-from graphpipe.training.sampling.batch import Batch, Triple, structure_of
-from graphpipe.training.stores.features import Features
-from graphpipe.training.stores.owned import Owners
-from graphpipe.training.stores.router import RankRouter
+from graphpipe.training.loaders.batch import Batch, Triple, structure_of
 
 Rows = torch.Tensor | Mapping[str, torch.Tensor]
 """On a typed graph, by node type."""

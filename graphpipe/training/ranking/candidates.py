@@ -20,9 +20,9 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import Reading
+from graphpipe.training.fetch.owned import Owners
+from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
-from graphpipe.training.stores.owned import Owners
-from graphpipe.training.stores.router import RankRouter
 
 _LINKS = 2048
 _CANDIDATES = 1024

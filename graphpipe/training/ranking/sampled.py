@@ -8,9 +8,9 @@ import torch
 
 from graphpipe.errors import InputError
 from graphpipe.reading.world import World
+from graphpipe.training.fetch.router import RankRoute
+from graphpipe.training.loaders.batch import Batch
 from graphpipe.training.ranking.metrics import checked_ks, metrics
-from graphpipe.training.sampling.batch import Batch
-from graphpipe.training.stores.router import RankRoute
 
 
 @torch.no_grad()

@@ -9,8 +9,8 @@ from datetime import timedelta
 from pyarrow import fs
 
 from graphpipe.storage.access import GCS_ENDPOINT
-from graphpipe.storage.stores.arrow import ArrowStore
-from graphpipe.storage.stores.base import FOLDER, Info, RemoteStore, draft_of
+from graphpipe.storage.backends.arrow import ArrowStore
+from graphpipe.storage.backends.base import FOLDER, Info, RemoteStore, draft_of
 
 _PIECE_BYTES = 2**24
 _PATIENCE = timedelta(seconds=5)

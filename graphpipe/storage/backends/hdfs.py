@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from hdfs_native import Client, FileStatus
 
 from graphpipe.errors import InputError
-from graphpipe.storage.stores.base import FOLDER, Info, OpenFile, RemoteStore, below, draft_of
+from graphpipe.storage.backends.base import FOLDER, Info, OpenFile, RemoteStore, below, draft_of
 
 _PIECE_BYTES = 2**24
 _PATIENCE = {"dfs.client.failover.max.attempts": "3"}

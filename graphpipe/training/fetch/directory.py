@@ -8,7 +8,7 @@ from graphpipe.arrays.compiled import hashed, kernel, mix
 from graphpipe.arrays.ops import group, offsets_of
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding, World
-from graphpipe.training.stores.router import RankRoute
+from graphpipe.training.fetch.router import RankRoute
 
 
 def global_ids_of(holding: Holding, node_type: str, ids: pa.ChunkedArray) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from graphpipe.errors import InputError
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding
-from graphpipe.training.stores.router import RankRoute, RankRouter
+from graphpipe.training.fetch.router import RankRoute, RankRouter
 
 
 class Owners:

@@ -23,12 +23,12 @@ from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts, Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.sampling import conditions
-from graphpipe.training.sampling.batch import Batch, structure_of
-from graphpipe.training.sampling.prefetching import Prefetcher
-from graphpipe.training.sampling.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
-from graphpipe.training.stores.features import STORED, Features, Values
-from graphpipe.training.stores.router import RankRouter
+from graphpipe.training.fetch.features import STORED, Features, Values
+from graphpipe.training.fetch.router import RankRouter
+from graphpipe.training.loaders import conditions
+from graphpipe.training.loaders.batch import Batch, structure_of
+from graphpipe.training.loaders.prefetching import Prefetcher
+from graphpipe.training.loaders.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
 
 _LEAST_FOLLOWED = 2**16
 """Vertices in each hop, when a cache is chosen."""

@@ -17,8 +17,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from graphpipe.storage import access
-from graphpipe.storage.retries import WAITS
-from graphpipe.storage.stores.base import (
+from graphpipe.storage.backends.base import (
     FOLDER,
     Info,
     OpenFile,
@@ -27,7 +26,8 @@ from graphpipe.storage.stores.base import (
     http_error,
     prefix_of,
 )
-from graphpipe.storage.stores.s3a import S3a
+from graphpipe.storage.backends.s3a import S3a
+from graphpipe.storage.retries import WAITS
 
 _ONE_REQUEST_BYTES = 2**27
 _CONNECTIONS = 32

@@ -15,7 +15,7 @@ from azure.storage.blob import BlobPrefix, ContainerClient
 
 from graphpipe.errors import InputError
 from graphpipe.storage.access import AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS
-from graphpipe.storage.stores.base import (
+from graphpipe.storage.backends.base import (
     FOLDER,
     Info,
     OpenFile,

@@ -7,7 +7,7 @@ import pytest
 
 from graphpipe.blocks.exchange import HERE, Listed
 from graphpipe.blocks.runner import Runner
-from graphpipe.stages.degrees.tally import NOT_LOOPS, End, NodeType, Table, tally
+from graphpipe.stages.degrees.counts import NOT_LOOPS, End, NodeType, Table, tally
 from graphpipe.storage.location import Location
 
 IDS = {

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 from pyarrow import fs
 
+from graphpipe.storage.backends.arrow import ArrowStore
+from graphpipe.storage.backends.base import draft_of
 from graphpipe.storage.retries import retried
-from graphpipe.storage.stores.arrow import ArrowStore
-from graphpipe.storage.stores.base import draft_of
 
 
 class Disk(ArrowStore):

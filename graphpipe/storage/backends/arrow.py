@@ -2,7 +2,7 @@
 
 from pyarrow import fs
 
-from graphpipe.storage.stores.base import FOLDER, Info, OpenFile, Store
+from graphpipe.storage.backends.base import FOLDER, Info, OpenFile, Store
 
 
 class ArrowStore(Store):

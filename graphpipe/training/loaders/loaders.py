@@ -23,9 +23,9 @@ from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, Reading, Stored
-from graphpipe.training.sampling.base import Loader, Roots
-from graphpipe.training.sampling.seeds import IDS, Fields, Seeds, StoredSeeds
-from graphpipe.training.stores.features import Values
+from graphpipe.training.fetch.features import Values
+from graphpipe.training.loaders.base import Loader, Roots
+from graphpipe.training.loaders.seeds import IDS, Fields, Seeds, StoredSeeds
 
 
 class NeighborLoader(Loader):

@@ -6,8 +6,8 @@ import os
 
 from graphpipe.errors import InputError
 from graphpipe.storage import access
-from graphpipe.storage.stores.base import Store
-from graphpipe.storage.stores.disk import Disk
+from graphpipe.storage.backends.base import Store
+from graphpipe.storage.backends.disk import Disk
 
 _MODULES = {
     **dict.fromkeys(["s3", "s3a"], "s3"),
