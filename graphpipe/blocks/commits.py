@@ -16,7 +16,9 @@ def uncommitted(folder: Location, paths: Collection[str]) -> set[str]:
     """Take the paths of all files below the folder."""
     found, listed = set(), dict[str, set[str]]()
     for match in filter(None, map(_TRANSACTION.fullmatch, paths)):
-        started, ended = (f"{match[1] or ''}_{own}_{match[3]}" for own in ("started", "committed"))
+        started, ended = (
+            f"{match[1] or ''}_{marker}_{match[3]}" for marker in ("started", "committed")
+        )
         if ended in paths and ended not in listed:
             listed[ended] = set((folder / ended).read_json()["added"])
         if match[2] not in listed[ended] if ended in paths else started in paths:

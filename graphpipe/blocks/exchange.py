@@ -99,9 +99,9 @@ class Blocks(PerBlock, Generic[T]):
             return
         first = 0
         for store in self.stores:
-            own = range(max(numbers.start - first, 0), min(numbers.stop - first, store.entries))
-            reader, first = Reader(store, own), first + store.entries
-            yield from (reader.kept(self.kind, number, self.fields) for number in own)
+            within = range(max(numbers.start - first, 0), min(numbers.stop - first, store.entries))
+            reader, first = Reader(store, within), first + store.entries
+            yield from (reader.kept(self.kind, number, self.fields) for number in within)
 
 
 class Received(Generic[R]):

@@ -133,7 +133,9 @@ class Journal:
                 return cast(T, self._recalled(number, kind))
         value = step()
         self._guard()
-        added = {p: (size, _SELF_CHECKED) for own in self._new.values() for p, size in own.items()}
+        added = {
+            p: (size, _SELF_CHECKED) for sizes in self._new.values() for p, size in sizes.items()
+        }
         if written:
             new = {p: size for p, size in self._frames().items() if p not in self._files}
             added |= self._summed({path: size for path, size in new.items() if _is_data(path)})

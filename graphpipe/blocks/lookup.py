@@ -65,5 +65,5 @@ def _ask(edges: Edges, blocks: int) -> tuple[Kept[Asked], Sent[Positions]]:
     return Kept(Asked(home.astype(np.int32), codes)), requests
 
 
-def _answer(requests: Received[Positions], own: Values) -> Sent[Values]:
-    return reply(requests, Values(own.value.take(requests.rows().position)))
+def _answer(requests: Received[Positions], values: Values) -> Sent[Values]:
+    return reply(requests, Values(values.value.take(requests.rows().position)))

@@ -175,11 +175,11 @@ def unpacked(kind: type[R], cells: Sequence[Cell], senders: int) -> tuple[R, np.
     for cell in cells:
         by_column.setdefault(cell.column, []).append(cell)
     arrays, rows = {}, np.zeros(senders, np.int64)
-    for column, own in by_column.items():
-        pieces = [*(cell.data[:-SLACK] for cell in own[:-1]), own[-1].data]
-        data = np.frombuffer(b"".join(pieces) if len(own) > 1 else pieces[0], np.uint8)
+    for column, of_column in by_column.items():
+        pieces = [*(cell.data[:-SLACK] for cell in of_column[:-1]), of_column[-1].data]
+        data = np.frombuffer(b"".join(pieces) if len(of_column) > 1 else pieces[0], np.uint8)
         counted = senders if column.field == kind._fields[0] and not rows.any() else 0
         like = np.empty(0, f"i{np.dtype(column.dtype).itemsize}")
-        arrays[column], counts = unpack(data, sum(cell.values for cell in own), counted, like)
+        arrays[column], counts = unpack(data, sum(cell.values for cell in of_column), counted, like)
         rows = counts // max(column.width, 1) if counted else rows
     return records.assembled(kind, arrays), rows

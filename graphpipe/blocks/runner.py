@@ -96,7 +96,7 @@ class Runner:
             store = merged
         if self.journal and store.folder:
             self.journal.add(store.folder, store.files)
-        return self._own(dataclasses.replace(result, stores=(store,)))
+        return self._in_scope(dataclasses.replace(result, stores=(store,)))
 
     def _new_folder(self) -> Location:
         assert self._folder
@@ -150,7 +150,7 @@ class Runner:
             types.GenericAlias(tuple, (kind, int)),
             (lambda done: written(done[0])) if written else None,
         )
-        return self._own(result)
+        return self._in_scope(result)
 
     @contextlib.contextmanager
     def again(self, name: str) -> Iterator[None]:
@@ -181,7 +181,7 @@ class Runner:
         wanted = {store.key for store in _stores(holders)}
         self.free([store for key, store in self._scopes[-1].items() if key not in wanted])
 
-    def _own(self, made: T) -> T:
+    def _in_scope(self, made: T) -> T:
         for store in _stores(made):
             if not any(store.key in scope for scope in self._scopes):
                 self._scopes[-1][store.key] = store

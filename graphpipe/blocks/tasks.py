@@ -67,8 +67,8 @@ class Report:
     is_tuple: bool = False
 
     def __add__(self, other: Report) -> Report:
-        for own, theirs in zip(self.outputs, other.outputs, strict=True):
-            own.merge(theirs)
+        for ours, theirs in zip(self.outputs, other.outputs, strict=True):
+            ours.merge(theirs)
         return self
 
 

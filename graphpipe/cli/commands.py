@@ -35,8 +35,8 @@ def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkS
 
     Python must reach the `folders`. For the `inputs`, Spark is enough.
     """
-    own, read = ([Location.parse(str(p)) for p in places if p] for places in (folders, inputs))
-    for folder in own:
+    written, read = ([Location.parse(str(p)) for p in places if p] for places in (folders, inputs))
+    for folder in written:
         if not folder.kind:
             folder.store  # noqa: B018  It refuses, with the reason.
     from graphpipe.spark.session import active_session, start_session
@@ -44,7 +44,7 @@ def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkS
     if (active := active_session()) is not None:
         yield active  # It belongs to whoever called `main`.
         return
-    spark = start_session(s3=any(place.kind == "s3" for place in [*own, *read]))
+    spark = start_session(s3=any(place.kind == "s3" for place in [*written, *read]))
     try:
         yield spark
     finally:
@@ -168,10 +168,10 @@ def analyze(config: str | None, **options: Any) -> None:
 
 
 def plan(config: str | None, json: bool, **options: Any) -> None:
-    own = {
+    planning = {
         name: value for name in PlanOptions.model_fields if (value := options.pop(name)) is not None
     }
-    chosen = validated(PlanOptions, own)
+    chosen = validated(PlanOptions, planning)
     with tempfile.TemporaryDirectory() as scratch:
         settings = load_settings(options | {"parts": max(chosen.parts)}, config, output=scratch)
         with _session_for(settings) as spark:

@@ -74,10 +74,10 @@ def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
 def _for_the_cut(settings: Settings, folder: str) -> Settings:
     """Leave out what has no say in the owners, so that it is not even read."""
     nodes = {
-        name: own.model_copy(
-            update={"features": None if own.table is None else [], "transforms": {}}
+        name: node.model_copy(
+            update={"features": None if node.table is None else [], "transforms": {}}
         )
-        for name, own in settings.nodes.items()
+        for name, node in settings.nodes.items()
     }
     changes: dict[str, object] = {
         "output": folder,

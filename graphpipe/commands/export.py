@@ -59,10 +59,10 @@ def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[s
     """Return notes for the user. `metadata.json` is written last."""
     _held = mark(output, manifest["run_id"])
     run = _Run(layout.run_folder(output, manifest["run_id"]), manifest)
-    nodes = {name: own for name, own in run.types.nodes.items() if own["count"]}
-    edges = {name: own for name, own in run.types.edges.items() if own["count"]}
-    readers = {name: _readers(NodePaths(name), own) for name, own in nodes.items()}
-    readers |= {name: _readers(EdgePaths(name), own) for name, own in edges.items()}
+    nodes = {name: entry for name, entry in run.types.nodes.items() if entry["count"]}
+    edges = {name: entry for name, entry in run.types.edges.items() if entry["count"]}
+    readers = {name: _readers(NodePaths(name), entry) for name, entry in nodes.items()}
+    readers |= {name: _readers(EdgePaths(name), entry) for name, entry in edges.items()}
     notes = _notes(run, [*run.types.nodes.keys() - nodes, *run.types.edges.keys() - edges])
     _claim(folder, output, manifest)
 
@@ -70,9 +70,9 @@ def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[s
     schema: dict[str, Any] = {
         "graph_name": "graph",
         "node_type": list(nodes),
-        "num_nodes_per_type": [own["count"] for own in nodes.values()],
+        "num_nodes_per_type": [entry["count"] for entry in nodes.values()],
         "edge_type": list(names.values()),
-        "num_edges_per_type": [own["count"] for own in edges.values()],
+        "num_edges_per_type": [entry["count"] for entry in edges.values()],
         "edges": {},
         "node_data": {},
         "edge_data": {},
@@ -96,7 +96,7 @@ def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[s
 def _claim(folder: Location, output: Location, manifest: Manifest) -> None:
     """Only the same export may be repeated in a folder that holds something."""
     mark = {key: manifest.get(key) for key in ("run_id", "fingerprint")}
-    if any(f"{folder}/".startswith(f"{output / own}/") for own in (layout.SHARDS, layout.TABLES)):
+    if any(f"{folder}/".startswith(f"{output / name}/") for name in (layout.SHARDS, layout.TABLES)):
         raise InputError(f"{folder} is among the files of {output}. Choose another folder.")
     held = None
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
@@ -109,7 +109,7 @@ def _claim(folder: Location, output: Location, manifest: Manifest) -> None:
 def _notes(run: _Run, empty: list[str]) -> list[str]:
     """DGL stores an edge with the owner of its target, and fails on a part that has none."""
     degrees = [EdgePaths(name).degree("in") for name in run.types.edges]
-    loads = np.array([sum(int(own.array(name).sum()) for name in degrees) for own in run.parts()])
+    loads = np.array([sum(int(part.array(name).sum()) for name in degrees) for part in run.parts()])
     if not loads.all():
         raise InputError(
             f"No edge points into part {loads.argmin()}, and DGL fails on an empty part. "
@@ -118,8 +118,8 @@ def _notes(run: _Run, empty: list[str]) -> list[str]:
     notes = [f"The type {name} is empty, so it is left out." for name in sorted(empty)]
     sparse = [
         n
-        for n, own in run.types.nodes.items()
-        if own["count"] and not np.diff(own["offsets"]).all()
+        for n, entry in run.types.nodes.items()
+        if entry["count"] and not np.diff(entry["offsets"]).all()
     ]
     if sparse:
         notes.append(
@@ -139,7 +139,7 @@ def _readers(paths: TypePaths, entry: Any) -> dict[str, Read]:
     def values(file: str, form: Any) -> Read:
         return lambda files, start, stop: unscaled(files.array(file)[start:stop], form)
 
-    found = [(name, values(paths.feature(name), own)) for name, own in entry["features"].items()]
+    found = [(name, values(paths.feature(name), form)) for name, form in entry["features"].items()]
     if entry.get("label"):
         found.append(("label", values(paths.label, entry["label"])))
     if "time" in entry:
@@ -183,7 +183,9 @@ def _chunks(
             waiting.append({name: read(files, start, stop) for name, read in readers.items()})
             done, start = done + stop - start, stop
             if done == number * total // chunks:
-                yield {name: np.concatenate([own[name] for own in waiting]) for name in readers}
+                yield {
+                    name: np.concatenate([pending[name] for pending in waiting]) for name in readers
+                }
                 waiting, number = [], number + 1
 
 

@@ -107,7 +107,7 @@ def holders(
 
     `now` is by the storage's clock, as the files' times are.
     """
-    for file in (folder / own for own in folder.names() if leased_name(own) == name):
+    for file in (folder / entry for entry in folder.names() if leased_name(entry) == name):
         living = None
         with contextlib.suppress(FileNotFoundError, ValidationError):
             holder = Holder.model_validate(read_sealed(file))

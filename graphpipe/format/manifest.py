@@ -143,7 +143,9 @@ def _validator() -> TypeAdapter[Manifest]:
 
 def version_for(*groups: Mapping[str, TypeEntry]) -> int:
     """Return the lowest whose readers understand these types. Version 1 knows of no scale."""
-    features = [f for types in groups for own in types.values() for f in own["features"].values()]
+    features = [
+        f for types in groups for entry in types.values() for f in entry["features"].values()
+    ]
     return 2 if any("scale" in feature.get("transform", ()) for feature in features) else 1
 
 

@@ -67,7 +67,7 @@ def _holds_tables(folder: Location) -> bool:
 
 def _check_new(output: Location, held: Location, folder: Location, back: Link | None) -> None:
     private = [output / name for name in layout.PRIVATE]
-    if _is_same(folder, output) or any(f"{folder}/".startswith(f"{own}/") for own in private):
+    if _is_same(folder, output) or any(f"{folder}/".startswith(f"{name}/") for name in private):
         raise InputError(f"{folder} is where the output's files go. Choose another --tables.")
     if _holds_tables(held) or layout.complete_run_ids(output):
         raise InputError(

@@ -25,19 +25,23 @@ _PLAIN = {"node", "node__to__node"}
 
 def catalog_name(table: str) -> str:
     """`vertices/user` is `vertices_user`, and a plain graph's `vertices/node` is `vertices`."""
-    kind, _, own = table.partition("/")
-    return kind if not own or own in _PLAIN else f"{kind}_{own}".replace("-", "_").lower()
+    kind, _, type_name = table.partition("/")
+    return (
+        kind
+        if not type_name or type_name in _PLAIN
+        else f"{kind}_{type_name}".replace("-", "_").lower()
+    )
 
 
 def ends_with_spark(spark: SparkSession, schema: str) -> bool:
     """Say if a schema is in the catalog that a plain Spark keeps in its memory."""
     try:
-        own = schema.rpartition(".")[0] or spark.catalog.currentCatalog()
+        catalog = schema.rpartition(".")[0] or spark.catalog.currentCatalog()
         kept = spark.conf.get("spark.sql.catalogImplementation")
         plugin = spark.conf.get("spark.sql.catalog.spark_catalog") or ""
     except SPARK_ERRORS:
         return False
-    return (own, kept) == ("spark_catalog", "in-memory") and plugin.endswith(".DeltaCatalog")
+    return (catalog, kept) == ("spark_catalog", "in-memory") and plugin.endswith(".DeltaCatalog")
 
 
 class Catalog:

@@ -18,7 +18,9 @@ def schema_changes(old: Manifest, new: Manifest) -> list[str]:
 
 def _of_draws(old: Manifest, new: Manifest) -> list[str]:
     before, now = (recorded_settings(run) for run in (old, new))
-    drawn = any(isinstance(own["split"], dict) for own in (*now["edges"], *now["nodes"].values()))
+    drawn = any(
+        isinstance(source["split"], dict) for source in (*now["edges"], *now["nodes"].values())
+    )
     words = (
         f"The splits were drawn with --split-seed {before['split_seed']} and now with "
         f"{now['split_seed']}, so what was trained on may now be tested on."

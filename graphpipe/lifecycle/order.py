@@ -17,15 +17,15 @@ _TICK = timedelta(microseconds=1)
 
 def standing(output: Location, run: Manifest, published: Sequence[Mapping[str, Any]]) -> datetime:
     """Return the `as_of` of the run's row."""
-    own, is_refresh = _key(output, run), "refreshed" in run
-    moment, below, above = own[-1], [], []
+    key, is_refresh = _key(output, run), "refreshed" in run
+    moment, below, above = key[-1], [], []
     for row in published:
-        if row["as_of"] >= own[0] and (other := find_manifest(output, row["run_id"])):
+        if row["as_of"] >= key[0] and (other := find_manifest(output, row["run_id"])):
             same_cut = cut_of(other)["run_id"] == cut_of(run)["run_id"]
             compared = slice(-1 if same_cut else 0, None)
             theirs = _key(output, other)[compared]
-            below += [row["as_of"]] * (theirs < own[compared])
-            above += [row["as_of"]] * (theirs > own[compared])
+            below += [row["as_of"]] * (theirs < key[compared])
+            above += [row["as_of"]] * (theirs > key[compared])
     if below and moment < max(below):
         moment = max(below) + _TICK
     if above and (moment > min(above) or (is_refresh and moment == min(above))):

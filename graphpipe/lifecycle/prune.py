@@ -109,8 +109,8 @@ def _withdraw(
         layout.manifest_file(output, record.run_id).remove()
         for table in tables_with_rows(output, record.run_id, record.types):
             holders.setdefault(table, []).append(record.run_id)
-    for table, own in holders.items():
-        left += delete_rows(spark, output, table, own)
+    for table, held in holders.items():
+        left += delete_rows(spark, output, table, held)
     if records:
         clear_scattered(output)
     return records, left

@@ -41,7 +41,7 @@ def publish(
     """Return the latest run's id. Safe to repeat from any point at which it was interrupted."""
     with one_writer(output):
         run_id, earlier = manifest["run_id"], published_runs(output)
-        if run_id not in (published := [own["run_id"] for own in earlier]):
+        if run_id not in (published := [row["run_id"] for row in earlier]):
             if (as_of := standing(output, manifest, earlier)) > datetime.now(UTC) + MOST_AHEAD:
                 raise InputError(
                     f"The run {run_id} stands for {as_of:%Y-%m-%d}, so no good run could follow it "

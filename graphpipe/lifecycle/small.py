@@ -36,10 +36,12 @@ def replace_small(table: Location, run_id: str, rows: pa.Table | str) -> bool:
         )
         for file in files:
             with pq.ParquetFile(file.path) as read:
-                schema = pa.schema([own for own in read.schema_arrow if own.name != "run_id"])
+                schema = pa.schema(
+                    [column for column in read.schema_arrow if column.name != "run_id"]
+                )
                 actions.append(_add(table, run_id, schema, read.iter_batches(columns=schema.names)))
-        own = [("run_id", "=", run_id)]
-        held.create_write_transaction(actions, "overwrite", held.schema(), ["run_id"], own)
+        of_run = [("run_id", "=", run_id)]
+        held.create_write_transaction(actions, "overwrite", held.schema(), ["run_id"], of_run)
     return True
 
 
@@ -59,7 +61,7 @@ def _opened(table: Location, columns: list[str]) -> Iterator[DeltaTable | None]:
         yield None
         return
     with opened(table, to_write=True) as held, (table / LOG).syncing_new_files():
-        has_columns = set(columns) <= {own.name for own in held.schema().fields}
+        has_columns = set(columns) <= {column.name for column in held.schema().fields}
         yield held if has_columns and held.protocol().min_writer_version <= _PLAIN_WRITER else None
 
 

@@ -80,10 +80,10 @@ def _tidied(folder: Location) -> Iterator[Location]:
     try:
         yield folder
     finally:
-        for own in [
+        for made in [
             folder / WORK,
             folder / LOCKS,
             *([] if existed else [folder]),
         ] * folder.is_local:
             with contextlib.suppress(OSError):  # It is not empty.
-                os.rmdir(own.path)
+                os.rmdir(made.path)

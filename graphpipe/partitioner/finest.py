@@ -35,8 +35,8 @@ def send_anchors(ids: np.ndarray, blocks: int) -> Sent[Anchored]:
     return send(home, blocks, Anchored(position, counts))
 
 
-def vertex_loads(own: Vertices, inbox: Received[Anchored]) -> np.ndarray:
-    loads = own.flags.astype(np.int64)
+def vertex_loads(vertices: Vertices, inbox: Received[Anchored]) -> np.ndarray:
+    loads = vertices.flags.astype(np.int64)
     loads[:, 1] = sum_by(*inbox.rows(), len(loads))
     return loads
 
@@ -48,5 +48,7 @@ def _send_edges(
     return send_arcs(tails, heads, weights, blocks), send_anchors(anchors, blocks)
 
 
-def _build(own: Vertices, arcs: Received[Arcs], anchored: Received[Anchored], blocks: int) -> Built:
-    return as_level(build_block(arcs, vertex_loads(own, anchored), blocks))
+def _build(
+    vertices: Vertices, arcs: Received[Arcs], anchored: Received[Anchored], blocks: int
+) -> Built:
+    return as_level(build_block(arcs, vertex_loads(vertices, anchored), blocks))

@@ -38,16 +38,16 @@ def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> n
 
 
 def _start(
-    own: Vertices, earlier: list[np.ndarray], parts: int
+    vertices: Vertices, earlier: list[np.ndarray], parts: int
 ) -> tuple[Kept[Assignment], Kept[Parts]]:
     """A new vertex starts anywhere, and comes last in its part. It has no home to be loyal to."""
-    assert own.earlier is not None
-    part, home = hash_part(own.handle), np.full(len(own.handle), -1, np.int16)
+    assert vertices.earlier is not None
+    part, home = hash_part(vertices.handle), np.full(len(vertices.handle), -1, np.int16)
     for node_type, offsets in enumerate(earlier):
-        known = np.flatnonzero((own.type == node_type) & (own.earlier >= 0))
-        part[known] = starting_parts(offsets, parts, own.earlier[known])
-        stays = known[part[known] == np.searchsorted(offsets, own.earlier[known], "right") - 1]
+        known = np.flatnonzero((vertices.type == node_type) & (vertices.earlier >= 0))
+        part[known] = starting_parts(offsets, parts, vertices.earlier[known])
+        stays = known[part[known] == np.searchsorted(offsets, vertices.earlier[known], "right") - 1]
         home[stays] = part[stays]
-    last = max(offsets[-1] for offsets in earlier) + dense_id(own.handle)
-    place = np.where(own.earlier < 0, last, own.earlier)
+    last = max(offsets[-1] for offsets in earlier) + dense_id(vertices.handle)
+    place = np.where(vertices.earlier < 0, last, vertices.earlier)
     return Kept(Assignment(part.astype(np.int16), place)), Kept(Parts(home))

@@ -40,7 +40,7 @@ def find_owners(
     if not first.overload:
         return first
     needed = tuple(
-        own and not spare for own, spare in zip(goal.balanced, goal.optional, strict=True)
+        balanced and not spare for balanced, spare in zip(goal.balanced, goal.optional, strict=True)
     )
     with runner.again("fewer quantities"):
         second = search(dataclasses.replace(goal, balanced=needed))
@@ -67,10 +67,10 @@ def _search(
     return dataclasses.replace(owners, assignment=assignment, links=links)
 
 
-def _assign(own: Vertices, method: str, parts: int) -> Kept[Assignment]:
-    hashed = hash_part(own.handle) if own.hash is None else own.hash % parts
-    part = hashed if method == "hash" or own.assigned is None else own.assigned
-    return Kept(Assignment(part.astype(np.int16), place=dense_id(own.handle)))
+def _assign(vertices: Vertices, method: str, parts: int) -> Kept[Assignment]:
+    hashed = hash_part(vertices.handle) if vertices.hash is None else vertices.hash % parts
+    part = hashed if method == "hash" or vertices.assigned is None else vertices.assigned
+    return Kept(Assignment(part.astype(np.int16), place=dense_id(vertices.handle)))
 
 
 @scoped
@@ -84,8 +84,11 @@ def _baseline(runner: Runner, graph: PackedGraph, goal: Goal, method: str) -> Ow
     if method == "metis":  # pymetis balanced only the sum of the quantities.
         state = balance_fully(runner, state, goal)
     state = fill_empty_parts(runner, state)
-    own, overload = scatter(runner, finest, ids, state.own), goal.overload(state.loads)
-    return Owners(own, None, heaviest(runner, finest), overload=overload)
+    assignment, overload = (
+        scatter(runner, finest, ids, state.assignment),
+        goal.overload(state.loads),
+    )
+    return Owners(assignment, None, heaviest(runner, finest), overload=overload)
 
 
 def _greedy(csr: Csr, goal: Goal) -> np.ndarray:

@@ -65,7 +65,7 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal) -> Owners:
     else:
         state = balance_fully(runner, begin(runner, finest, goal.parts, solved.assignment), goal)
         owners = Owners(
-            state.own, None, heaviest(runner, finest), overload=goal.overload(state.loads)
+            state.assignment, None, heaviest(runner, finest), overload=goal.overload(state.loads)
         )
     levels = [(vertices, cut / max(finest.volume, 1)) for vertices, cut in solved.cuts]
     return replace(owners, levels=tuple(levels))

@@ -32,7 +32,7 @@ class Moves(NamedTuple):
 @dataclass(frozen=True)
 class State:
     level: Level
-    own: Blocks[Assignment]
+    assignment: Blocks[Assignment]
     ghosts: Blocks[Received[Parts]]
     loads: np.ndarray
     """By part, then quantity."""
@@ -46,16 +46,20 @@ Placed = tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray]]
 """What a step returns to make a `State` of a level."""
 
 
-def placed(csr: Csr, own: Assignment, parts: int) -> Placed:
-    return Kept(own), csr.to_ghosts(Parts(own.part)), Summed(sum_by(own.part, csr.loads, parts))
+def placed(csr: Csr, assignment: Assignment, parts: int) -> Placed:
+    return (
+        Kept(assignment),
+        csr.to_ghosts(Parts(assignment.part)),
+        Summed(sum_by(assignment.part, csr.loads, parts)),
+    )
 
 
 def begin(runner: Runner, level: Level, parts: int, assignment: Blocks[Assignment]) -> State:
     return State(level, *runner.run(_begin, level.without_arcs, assignment.each, parts))
 
 
-def _begin(csr: Csr, own: Assignment, parts: int) -> Placed:
-    return placed(csr, own._replace(resting=None), parts)
+def _begin(csr: Csr, assignment: Assignment, parts: int) -> Placed:
+    return placed(csr, assignment._replace(resting=None), parts)
 
 
 def send_moves(ids: np.ndarray, targets: np.ndarray, blocks: int) -> Sent[Moves]:
@@ -65,11 +69,11 @@ def send_moves(ids: np.ndarray, targets: np.ndarray, blocks: int) -> Sent[Moves]
 
 def move(runner: Runner, state: State, moves: Blocks[Received[Moves]]) -> State:
     level = state.level
-    moved = runner.run(_move, level.without_arcs, state.own.each, moves.each, state.parts)
+    moved = runner.run(_move, level.without_arcs, state.assignment.each, moves.each, state.parts)
     return State(level, *moved)
 
 
-def _move(csr: Csr, own: Assignment, inbox: Received[Moves], parts: int) -> Placed:
-    part, moves = own.part.copy(), inbox.rows()
+def _move(csr: Csr, assignment: Assignment, inbox: Received[Moves], parts: int) -> Placed:
+    part, moves = assignment.part.copy(), inbox.rows()
     part[moves.position] = moves.part
-    return placed(csr, own._replace(part=part), parts)
+    return placed(csr, assignment._replace(part=part), parts)

@@ -81,7 +81,9 @@ def describe_shards(
         dict(zip(nodes, shards.offsets.tolist(), strict=True)),
         _edge_types(encoded, schema),
     )
-    entries = {name: _node_entry(own, offsets[name], id_types[name]) for name, own in nodes.items()}
+    entries = {
+        name: _node_entry(node, offsets[name], id_types[name]) for name, node in nodes.items()
+    }
     return {
         "format_version": version_for(entries, edges),
         "run_id": "",
@@ -99,11 +101,11 @@ def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifes
     stored = describe_shards(run.schema, run.inputs.id_types, built.nodes, built.encoded, shards)
     for name, others in same_rows(run.schema, run.inputs.pins).items():
         stored["edge_types"][name]["same_rows_as"] = others
-    own = _identity(run, seconds)
-    own["settings"]["balance"] = _balanced(built)
+    head = _identity(run, seconds)
+    head["settings"]["balance"] = _balanced(built)
     return {
         **stored,
-        **own,
+        **head,
         "hash_cut": built.cut.hash_cut,
         "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
         "moves": built.moves,
@@ -128,7 +130,7 @@ def describe_refreshed(
     seconds: Mapping[str, float],
 ) -> Manifest:
     """What is of the cut stays as it was."""
-    base, own = refresh.base, _identity(run, seconds)
+    base, head = refresh.base, _identity(run, seconds)
     entries = dict(base["node_types"])
     for name, node in nodes.items():
         old = base["node_types"][name]
@@ -145,9 +147,9 @@ def describe_refreshed(
     unknown, kept = (sum(m.count(kind) for m in matches.values()) for kind in ("unknown", "lost"))
     return {
         **cast(Manifest, {k: v for k, v in base.items() if k not in ("report", "checksum")}),
-        **own,
+        **head,
         "format_version": version_for(entries, base["edge_types"]),
-        "inputs": of_cut | own["inputs"],
+        "inputs": of_cut | head["inputs"],
         "refreshed": {"unknown_rows": unknown, "kept_vertices": kept},
         "moves": None,
         "warnings": warnings,
@@ -158,7 +160,7 @@ def describe_refreshed(
 
 
 def _files(by_part: list[FileRecords]) -> dict[str, FileRecords]:
-    return {part_name(n): dict(sorted(own.items())) for n, own in enumerate(by_part)}
+    return {part_name(n): dict(sorted(files.items())) for n, files in enumerate(by_part)}
 
 
 def _node_entry(node: NodeAttributes, offsets: list[int], id_type: str) -> NodeEntry:
@@ -173,19 +175,19 @@ def _node_entry(node: NodeAttributes, offsets: list[int], id_type: str) -> NodeE
 def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
     entries: dict[str, EdgeEntry] = {}
     for edge, count in zip(schema.edge_types, encoded.graph.edge_counts, strict=True):
-        own = encoded.edge_attributes[edge.name]
+        attributes = encoded.edge_attributes[edge.name]
         entries[edge.name] = {
             "src": edge.src,
             "relation": edge.relation,
             "dst": edge.dst,
-            **own.describe(count),
+            **attributes.describe(count),
             "undirected": edge.undirected,
             "reverse_of": edge.reverse_of,
         }
-        if label := own.describe_label():
+        if label := attributes.describe_label():
             entries[edge.name]["label"] = label
-        if own.times:
-            entries[edge.name]["time"] = own.times.describe()
+        if attributes.times:
+            entries[edge.name]["time"] = attributes.times.describe()
     return entries
 
 

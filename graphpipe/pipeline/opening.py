@@ -113,12 +113,12 @@ class Opened:
     def _folder_to_use(self) -> Location:
         """Take over what `graphpipe stats` did under its own id, if this run has done nothing."""
         other = identity.default_run_id(self.fingerprints["statistics_fingerprint"])
-        own, theirs = self.work_folder(self.run_id), self.work_folder(other)
-        if other != self.run_id and not has_work(own) and has_work(theirs):
+        ours, theirs = self.work_folder(self.run_id), self.work_folder(other)
+        if other != self.run_id and not has_work(ours) and has_work(theirs):
             with contextlib.suppress(BusyError):
                 self.take(other)
                 return theirs
-        return own
+        return ours
 
 
 def open_run(

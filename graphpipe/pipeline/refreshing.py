@@ -71,8 +71,8 @@ class Refresh:
         had_table = settings["nodes"][name]["table"] is not None
         had_row = F.lit(had_table and settings["unknown_vertices"] != "add")
         has_row = F.coalesce(HAS_ROW, had_row) if HAS_ROW in rows.columns else had_row
-        own = rows.where(F.col("run_id") == self.base["run_id"])
-        return own.select("id", GLOBAL_ID, has_row.alias(HAS_ROW))
+        of_base = rows.where(F.col("run_id") == self.base["run_id"])
+        return of_base.select("id", GLOBAL_ID, has_row.alias(HAS_ROW))
 
     def _lacking(self, table: str) -> InputError:
         return InputError(
@@ -95,9 +95,9 @@ class Refresh:
         pipeline.runner.on_driver = metrics["vertices"] + metrics["edges"] <= small
         names = [
             name
-            for name, own in pipeline.schema.nodes.items()
+            for name, node in pipeline.schema.nodes.items()
             if self.base["node_types"][name]["count"]
-            and (own.table is not None or own.split or self.base["node_types"][name]["splits"])
+            and (node.table is not None or node.split or self.base["node_types"][name]["splits"])
         ]
         return pipeline.checkpointed(
             "match", lambda: {n: self._match(n) for n in names}, dict[str, Match]
@@ -158,8 +158,8 @@ class Refresh:
         def write() -> Rewritten:
             clear_shards(folder)  # What a failed attempt left.
             files = [
-                {path: record for path, record in own.items() if self._is_carried(path, nodes)}
-                for own in base["files"].values()
+                {path: record for path, record in records.items() if self._is_carried(path, nodes)}
+                for records in base["files"].values()
             ]
             runner.report("linking or copying the edges", 0, 0.3)
             carry_files(runner, layout.run_folder(self.output, base["run_id"]), folder, files)
@@ -175,7 +175,7 @@ class Refresh:
             return Rewritten(files, training)
 
         return self.pipeline.checkpointed(
-            "shards", write, Rewritten, lambda own: shard_files(own.files)
+            "shards", write, Rewritten, lambda rewritten: shard_files(rewritten.files)
         )
 
     def _is_carried(self, path: str, renewed: Container[str]) -> bool:
@@ -199,16 +199,18 @@ class Refresh:
             if len(rows) != self.base["parts"]:
                 raise self._lacking(Table.PARTS)
             columns = {n: [row[n] for row in rows] for n in rows[0] if n not in ("part", "run_id")}
-            parts = {name: np.array(own) for name, own in columns.items() if None not in own}
+            parts = {
+                name: np.array(values) for name, values in columns.items() if None not in values
+            }
             parts[TRAIN] = rewritten.training
             parts["bytes"] = np.array(
-                [sum(f["size"] for f in own.values()) for own in rewritten.files]
+                [sum(f["size"] for f in records.values()) for records in rewritten.files]
             )
             frames[Table.PARTS] = tables.parts_table(parts)
             if "add" in (self.settings.unknown_vertices, self.base["settings"]["unknown_vertices"]):
                 frames |= {
-                    Table.VERTICES.of(n): self._marked(n, own)
-                    for n, own in matches.items()
+                    Table.VERTICES.of(n): self._marked(n, match)
+                    for n, match in matches.items()
                     if self._table(n)
                 }
             tables.write_tables(work.spark, self.output, run_id, frames)

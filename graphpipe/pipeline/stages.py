@@ -85,26 +85,31 @@ class Pipeline:
 
     @property
     def value_options(self) -> ValueOptions:
-        own = self.settings
-        return ValueOptions(own.fill_value, own.non_finite, own.negative_labels)
+        settings = self.settings
+        return ValueOptions(settings.fill_value, settings.non_finite, settings.negative_labels)
 
     @property
     def with_added_vertices(self) -> list[str]:
         """The node types that may have vertices beyond those in their tables."""
         adds = self.settings.unknown_vertices == "add"
-        return [name for name, own in self.schema.nodes.items() if adds and own.table is not None]
+        return [name for name, node in self.schema.nodes.items() if adds and node.table is not None]
 
     @property
     def encode_options(self) -> EncodeOptions:
-        own = self.settings
+        settings = self.settings
         return EncodeOptions(
-            own.parts, own.hub_degree, own.seed, own.method, own.driver_edges, own.block_edges
+            settings.parts,
+            settings.hub_degree,
+            settings.seed,
+            settings.method,
+            settings.driver_edges,
+            settings.block_edges,
         )
 
     @property
     def analytics_options(self) -> AnalyticsOptions:
-        own = self.settings
-        return AnalyticsOptions([*own.analytics], own.landmarks, own.pagerank_error)
+        settings = self.settings
+        return AnalyticsOptions([*settings.analytics], settings.landmarks, settings.pagerank_error)
 
     def stage(self) -> Staged:
         options = StageOptions(self.settings.null_endpoints, self.value_options)
@@ -220,7 +225,7 @@ class Pipeline:
                 self.runner, self.work, self.schema, degrees, encoded, owners, nodes, options
             )
 
-        return self.checkpointed("shards", work, Shards, lambda own: shard_files(own.files))
+        return self.checkpointed("shards", work, Shards, lambda shards: shard_files(shards.files))
 
     def tables(
         self,

@@ -41,9 +41,9 @@ def fault_of(files: PartFiles, name: str, array: np.ndarray) -> str | None:
     if kind in ("splits", "hubs"):
         return _ascending(array, 0, _rows(files, paths))
     if kind == "mirrors":
-        own = np.searchsorted(array, files.first(owner) + np.array([0, files.owned(owner)]))
+        owned = np.searchsorted(array, files.first(owner) + np.array([0, files.owned(owner)]))
         fault = _ascending(array, 0, types.nodes[owner]["count"])
-        return fault or ("lists a vertex that the part owns" if own[0] != own[1] else None)
+        return fault or ("lists a vertex that the part owns" if owned[0] != owned[1] else None)
     for side in SIDES:
         if name == EdgePaths(owner).degree(side):
             return None if len(array) == files.owned(types.end(owner, side)) else _MISSHAPEN

@@ -95,15 +95,15 @@ def all_reduce_run_degrees(
 ) -> Any:
     world, visible = World(group, required=True), Visibility.of(run.types.edges, held_out)
     holding = Holding(run, parts, world, exclusive=False)
-    own = [files for files in holding.files if holding.holders[files.number] == world.rank]
+    here = [files for files in holding.files if holding.holders[files.number] == world.rank]
     groups = holding.types.degree_groups(side, by)
 
     def pieces(node_type: str, names: list[str]) -> list[Piece]:
         found: list[Piece] = []
-        for files, name in itertools.product(own, names):
+        for files, name in itertools.product(here, names):
             stored = tensor(files.map(EdgePaths(name).degree(side)))
             found.append((files.first(node_type), len(stored), stored.__getitem__))
-        held = [visible.held_ends(files, name, side) for files in own for name in names]
+        held = [visible.held_ends(files, name, side) for files in here for name in names]
         if sum(map(len, held)):
             found.append(
                 (0, run.types.nodes[node_type]["count"], _taking_off(np.concatenate(held)))

@@ -124,8 +124,8 @@ class Run:
         owners = self._types.owners(name, wanted)
         found = [pa.array([], self._types.id_type(name))]
         for files in map(self._files.part, np.unique(owners).tolist()):
-            own = files.ids(name).cast(found[0].type)
-            found += own.take(wanted[owners == files.number] - files.first(name)).chunks
+            part_ids = files.ids(name).cast(found[0].type)
+            found += part_ids.take(wanted[owners == files.number] - files.first(name)).chunks
         ids = pa.concat_arrays(found).take(np.argsort(np.argsort(owners, kind="stable")))
         return ids.cast(self._types.nodes[name]["id_type"]) if ids.nbytes < _NARROW_BYTES else ids
 
@@ -137,8 +137,8 @@ class Run:
         )
         result = np.full(len(wanted), -1)
         for files in self._files.all_parts():
-            own = files.ids(name).cast(wanted.type)
-            local = pc.index_in(wanted, value_set=own).fill_null(-1).to_numpy()
+            part_ids = files.ids(name).cast(wanted.type)
+            local = pc.index_in(wanted, value_set=part_ids).fill_null(-1).to_numpy()
             result[local >= 0] = local[local >= 0].astype(np.int64) + files.first(name)
         if len(unknown := np.flatnonzero(result < 0)):
             shown = wanted.take(unknown[:5]).to_pylist()

@@ -44,9 +44,11 @@ class Types:
 
     def with_same_rows(self, name: str) -> list[str]:
         """Return an edge type, its reverse, and any that were read from the same rows."""
-        family = {own: entry["reverse_of"] or own for own, entry in self.edges.items()}
+        family = {
+            edge_type: entry["reverse_of"] or edge_type for edge_type, entry in self.edges.items()
+        }
         shared = {family[name], *self.edges[family[name]].get("same_rows_as", ())}
-        return [own for own in self.edges if family[own] in shared]
+        return [edge_type for edge_type in self.edges if family[edge_type] in shared]
 
     def end(self, name: EdgeTypeName, side: str) -> str:
         """Return the node type that has `in` or `out` degrees in an edge type."""

@@ -116,8 +116,8 @@ def _check_edges(
     sums[name, types.row_side] += _weighted_hash(row_ids, lengths)
     for side in SIDES:
         end = types.end(name, side)
-        own = files.first(end) + np.arange(files.owned(end))
-        sums[name, side] -= _weighted_hash(own, files.array(paths.degree(side)))
+        owned_ids = files.first(end) + np.arange(files.owned(end))
+        sums[name, side] -= _weighted_hash(owned_ids, files.array(paths.degree(side)))
 
     pieces = files.array(paths.hub_pieces)
     hubs = files.array(NodePaths(rows).hubs)

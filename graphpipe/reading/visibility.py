@@ -44,7 +44,7 @@ def periods_of(entry: Mapping[str, Any]) -> dict[str, Period]:
 
 def _merged(periods: Iterable[Period]) -> list[Period]:
     merged: list[Period] = []
-    for low, high in sorted(own for own in periods if own[0] <= own[1]):
+    for low, high in sorted(period for period in periods if period[0] <= period[1]):
         if merged and low <= merged[-1][1] + 1:
             low, high = merged[-1][0], max(high, merged.pop()[1])
         merged.append((low, high))
@@ -77,7 +77,9 @@ class Visibility:
         splits = known - {TRAIN} if given is None else set(given)
         if unknown := splits - known:
             raise InputError(f"There is no edge split {min(unknown)!r} to hold out.")
-        periods = [p for own in edges.values() for n, p in periods_of(own).items() if n in splits]
+        periods = [
+            p for entry in edges.values() for n, p in periods_of(entry).items() if n in splits
+        ]
         if periods:
             check_one_unit(edges)
         return cls(edges, frozenset(splits), tuple(periods))
@@ -85,9 +87,9 @@ class Visibility:
     @classmethod
     def only(cls, edges: Entries, edge_type: str, splits: Iterable[str] | bool) -> "Visibility":
         """Of one type, show the edges of some `splits` and those of none, or with True all."""
-        own = edges[edge_type]["splits"]
-        names = own if splits is True else [splits] if isinstance(splits, str) else splits or []
-        others = set(own) - {choose(name, own, f"split of {edge_type}") for name in names}
+        stored = edges[edge_type]["splits"]
+        names = stored if splits is True else [splits] if isinstance(splits, str) else splits or []
+        others = set(stored) - {choose(name, stored, f"split of {edge_type}") for name in names}
         return cls.of({edge_type: edges[edge_type]}, others)
 
     def until(self, time: int) -> "Visibility":
@@ -102,9 +104,9 @@ class Visibility:
         """Where periods are the type's own splits, give those, since they read less."""
         entry = self.edges[edge_type]
         periods = _merged(self.periods) if "time" in entry else []
-        if own := periods_of(entry):
-            splits = [n for n, p in own.items() if _merged([*periods, p]) == periods]
-            periods = [] if _merged(own[name] for name in splits) == periods else periods
+        if of_type := periods_of(entry):
+            splits = [n for n, p in of_type.items() if _merged([*periods, p]) == periods]
+            periods = [] if _merged(of_type[name] for name in splits) == periods else periods
         else:
             splits = [name for name in entry["splits"] if name in self.splits]
         return Hidden([name for name in splits if name != self.shown], periods)

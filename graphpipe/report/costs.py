@@ -56,9 +56,9 @@ class Plan:
     def as_json(self) -> str:
         best, job = self.recommended(), self.job
         rows = [
-            {key: value for key, value in asdict(own).items() if value is not None}
-            | self.network(own)
-            for own in self.candidates
+            {key: value for key, value in asdict(candidate).items() if value is not None}
+            | self.network(candidate)
+            for candidate in self.candidates
         ]
         cost = {"cores": job.cores, **job.estimate()._asdict(), "extrapolated": job.is_extrapolated}
         whole = {"vertices": job.vertices, "edges": job.edges, "job": cost}

@@ -66,7 +66,7 @@ class Job:
     def estimate(self) -> Estimate:
         return Estimate(
             **{
-                cost: round(sum(WEIGHTS[cost].get(name, 0) * size for name, size in own.items()))
-                for cost, own in self.terms().items()
+                cost: round(sum(WEIGHTS[cost].get(name, 0) * size for name, size in amount.items()))
+                for cost, amount in self.terms().items()
             }
         )

@@ -60,13 +60,13 @@ def render(
         for key, top in (profile.top if profile else {}).items()
         for hub in top
     ]
-    own: dict[str, Any] = {
+    figures_now: dict[str, Any] = {
         **metrics,
         "run_id": manifest["run_id"],
         "as_of": datetime.fromisoformat(manifest["as_of"]),
     }
-    earlier = [row for row in published if row["as_of"] <= own["as_of"]]
-    runs = [*sorted(earlier, key=operator.itemgetter("as_of")), own][-_RUNS:]
+    earlier = [row for row in published if row["as_of"] <= figures_now["as_of"]]
+    runs = [*sorted(earlier, key=operator.itemgetter("as_of")), figures_now][-_RUNS:]
     group, convergence = traffic_group(manifest["parts"]), manifest["convergence"]
     loads = {name: parts[name] for name in ("vertices", "edges", "train")}
     return _template().render(

@@ -33,8 +33,8 @@ class Demand(NamedTuple):
 
 
 def _summed(shares: list[Demand], most: int) -> Demand:
-    ids, places = np.unique(np.concatenate([own.ids for own in shares]), return_inverse=True)
-    times = np.concatenate([own.times for own in shares])
+    ids, places = np.unique(np.concatenate([share.ids for share in shares]), return_inverse=True)
+    times = np.concatenate([share.times for share in shares])
     return Demand(ids, np.bincount(places, times, len(ids))).highest(most)
 
 
@@ -44,7 +44,7 @@ def demand(
     """A collective. It follows at most `most` vertices of each type in each hop."""
     nothing = Demand(np.zeros(0, np.int64), np.zeros(0))
     frontier = {name: seeds.get(name, nothing) for name in sampler.router.types.nodes}
-    total = {name: [own] for name, own in frontier.items()}
+    total = {name: [ids] for name, ids in frontier.items()}
     for hop, fanouts in enumerate(sampler.hops):
         found = {name: [nothing] for name in frontier}
         for number, (name, fanout) in enumerate(fanouts.items()):
@@ -59,7 +59,7 @@ def demand(
                 chances = -np.expm1(-times[start : start + step])
                 chances *= np.minimum(fanout / np.maximum(sizes, 1), 1)
                 shares.append(Demand(edges[:, 0], np.repeat(chances, sizes)))
-                if sum(len(own.ids) for own in shares) > 8 * most:
+                if sum(len(share.ids) for share in shares) > 8 * most:
                     shares[:] = [_summed(shares, 4 * most)]
         for name, shares in found.items():
             total[name].append(_summed(shares, 4 * most))

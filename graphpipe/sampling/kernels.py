@@ -148,20 +148,20 @@ def stretch_of(span: int, pieces: int, starts: int, piece: int) -> tuple[int, in
 
 @inline
 def _entry(parts: int, place: int) -> int:
-    own = parts + 8 * FIELDS * (place >> ID_BITS)
-    return int(int64_at(own + 8 * INDICES) + int64_at(own + 8 * WIDTH) * (place & ID_MASK))
+    fields = parts + 8 * FIELDS * (place >> ID_BITS)
+    return int(int64_at(fields + 8 * INDICES) + int64_at(fields + 8 * WIDTH) * (place & ID_MASK))
 
 
 @inline
 def _lead(parts: int, place: int) -> int:
     """Return the address of a mirror's global id, or else -2 less an owned vertex's, or -1."""
-    own, entry = parts + 8 * FIELDS * (place >> ID_BITS), _entry(parts, place)
-    local = int32_at(entry) if int64_at(own + 8 * WIDTH) == 4 else int64_at(entry)
-    if np.uint64(local) >= np.uint64(int64_at(own + 8 * LOCALS)):
+    fields, entry = parts + 8 * FIELDS * (place >> ID_BITS), _entry(parts, place)
+    local = int32_at(entry) if int64_at(fields + 8 * WIDTH) == 4 else int64_at(entry)
+    if np.uint64(local) >= np.uint64(int64_at(fields + 8 * LOCALS)):
         return -1
-    beyond = local - int64_at(own + 8 * OWNED)
-    is_owned, mirror = beyond >> 63, int64_at(own + 8 * MIRRORS) + 8 * beyond
-    return int(mirror & ~is_owned | -2 - local - int64_at(own + 8 * FIRST) & is_owned)
+    beyond = local - int64_at(fields + 8 * OWNED)
+    is_owned, mirror = beyond >> 63, int64_at(fields + 8 * MIRRORS) + 8 * beyond
+    return int(mirror & ~is_owned | -2 - local - int64_at(fields + 8 * FIRST) & is_owned)
 
 
 @inline

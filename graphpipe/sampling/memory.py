@@ -49,9 +49,9 @@ def _loader(stored: Any, result: Any) -> Any:
 
 
 int64_at, int32_at, _int16_at, _int8_at = (
-    _loader(own, types.int64) for own in (types.int64, types.int32, types.int16, types.int8)
+    _loader(kind, types.int64) for kind in (types.int64, types.int32, types.int16, types.int8)
 )
-_float64_at, _float32_at = (_loader(own, types.float64) for own in (types.float64, types.float32))
+_float64_at, _float32_at = (_loader(kind, types.float64) for kind in (types.float64, types.float32))
 
 
 def number_kind(dtype: str) -> int:

@@ -19,10 +19,10 @@ def relabel(known: np.ndarray, ids: np.ndarray, vertices: int) -> tuple[np.ndarr
         for i in range(count - 1, -1, -1):
             slots[known[i]] = i
         for i in range(len(ids)):
-            own = np.uint64(ids[i])
-            is_new = int(slots[own]) >> 63
-            place = slots[own] & ~is_new | count & is_new
-            places[i], slots[own] = place, place
+            key = np.uint64(ids[i])
+            is_new = int(slots[key]) >> 63
+            place = slots[key] & ~is_new | count & is_new
+            places[i], slots[key] = place, place
             everyone[np.uint64(count)] = ids[i]
             count -= is_new
         return everyone[:count], places

@@ -29,12 +29,12 @@ class Rows(Addressing):
         self.with_places = bool(types.edges[name]["features"]) or reading.by_time
         weight = types.weight(reading.weight, name) if reading.weight else None
         self._weights = number_kind(weight["dtype"]) if weight else 0
-        self._integers = index_dtype(max(own["count"] for own in types.nodes.values()))
+        self._integers = index_dtype(max(entry["count"] for entry in types.nodes.values()))
 
         listed = [np.zeros((0, 3), np.int64)]
         for files in router.parts.values():
-            own = files.array(EdgePaths(name).hub_pieces)
-            listed.append(own + np.array([files.first(self.node_type), 0, 0]))
+            rows_of_part = files.array(EdgePaths(name).hub_pieces)
+            listed.append(rows_of_part + np.array([files.first(self.node_type), 0, 0]))
         pieces = np.concatenate(listed)
         spans = np.zeros((len(pieces), kernels.SPAN), np.int64)
         is_here = router.is_here[pieces[:, 1]]

@@ -65,10 +65,12 @@ class Sampler:
         self.rows = {}
         for name in by_type:
             entry = self._types.edges[name]
-            own = weight if weight in entry["features"] else None
-            self.rows[name] = Rows(router, name, Reading(visible, by_time and "time" in entry, own))
+            weighted_by = weight if weight in entry["features"] else None
+            self.rows[name] = Rows(
+                router, name, Reading(visible, by_time and "time" in entry, weighted_by)
+            )
         self.hops = [
-            dict(zip(by_type, own, strict=True)) for own in zip(*by_type.values(), strict=True)
+            dict(zip(by_type, hop, strict=True)) for hop in zip(*by_type.values(), strict=True)
         ]
 
     def sample(
@@ -88,7 +90,7 @@ class Sampler:
         count of its type, plus its global id.
         """
         types, labor = self._types, self._way == "labor"
-        sizes_of = {name: max(own["count"], 1) for name, own in types.nodes.items()}
+        sizes_of = {name: max(entry["count"], 1) for name, entry in types.nodes.items()}
         nodes = {name: seeds.get(name, NONE) for name in types.nodes}
         counts = {name: [len(ids)] for name, ids in nodes.items()}
         drawn: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {
@@ -126,12 +128,19 @@ class Sampler:
             if types.edges[name]["features"] or (times is not None and "time" in types.edges[name])
         }
         return Sample(
-            nodes if times is None else {n: own % sizes_of[n] for n, own in nodes.items()},
+            nodes
+            if times is None
+            else {n: numbering % sizes_of[n] for n, numbering in nodes.items()},
             {name: _edge_index(hops) for name, hops in drawn.items()},
             places,
             counts,
-            {n: [len(hop[0]) for hop in own] or [0] * len(self.hops) for n, own in drawn.items()},
-            {} if times is None else {n: own // sizes_of[n] for n, own in nodes.items()},
+            {
+                n: [len(hop[0]) for hop in edges] or [0] * len(self.hops)
+                for n, edges in drawn.items()
+            },
+            {}
+            if times is None
+            else {n: numbering // sizes_of[n] for n, numbering in nodes.items()},
         )
 
 

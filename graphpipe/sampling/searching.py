@@ -71,12 +71,12 @@ def latest(csr: Csr, spans: np.ndarray, fanout: int) -> tuple[np.ndarray, np.nda
     places, parts, done = np.empty(sizes.sum(), np.int64), start_of(csr.parts), 0
     taken, pieces = np.empty(len(csr.parts) + 1, np.int64), start_of(csr.pieces)
     for i in range(len(spans)):
-        span, own = start_of(spans) + 8 * SPAN * i, spans[i, FIRST_PIECE] - 1
-        taken[: spans[i, LAST_PIECE] - own] = 0
+        span, piece = start_of(spans) + 8 * SPAN * i, spans[i, FIRST_PIECE] - 1
+        taken[: spans[i, LAST_PIECE] - piece] = 0
         for _ in range(sizes[i]):
             best, highest = -1, (0, 0)
-            for at in range(spans[i, LAST_PIECE] - own):
-                stretch, kept = stretch_of(span, pieces, start_of(csr.piece_starts), own + at)
+            for at in range(spans[i, LAST_PIECE] - piece):
+                stretch, kept = stretch_of(span, pieces, start_of(csr.piece_starts), piece + at)
                 if taken[at] < kept:
                     place = in_stretch(parts, stretch, kept - 1 - taken[at])
                     key = _time_at(parts, place), neighbor_at(parts, place)

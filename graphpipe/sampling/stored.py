@@ -55,19 +55,19 @@ class Stored(Addressing):
         table = np.zeros((self._types.parts + 1, kernels.FIELDS), np.int64)
         arrays = {number: self._arrays(files) for number, files in self._parts.items()}
         arrays[-1] = {kernels.INDICES: NONE, kernels.MIRRORS: NONE, **self._copies}
-        for number, own in arrays.items():
-            table[number, list(own)] = [address_of(array) for array in own.values()]
-            table[number, kernels.WIDTH] = own[kernels.INDICES].itemsize
+        for number, mapped in arrays.items():
+            table[number, list(mapped)] = [address_of(array) for array in mapped.values()]
+            table[number, kernels.WIDTH] = mapped[kernels.INDICES].itemsize
         for number, files in self._parts.items():
-            own = arrays[number]
+            mapped = arrays[number]
             counts = {
                 kernels.FIRST: files.first(self.column_type),
                 kernels.OWNED: files.owned(self.column_type),
-                kernels.LOCALS: files.owned(self.column_type) + len(own[kernels.MIRRORS]),
-                kernels.HELD_COUNT: len(own[kernels.HELD]),
-                kernels.ROWS: len(own[kernels.INDPTR]) - 1,
-                kernels.EDGES: len(own[kernels.INDICES]),
-                kernels.ORDER_WIDTH: own.get(kernels.ORDER, NONE).itemsize,
+                kernels.LOCALS: files.owned(self.column_type) + len(mapped[kernels.MIRRORS]),
+                kernels.HELD_COUNT: len(mapped[kernels.HELD]),
+                kernels.ROWS: len(mapped[kernels.INDPTR]) - 1,
+                kernels.EDGES: len(mapped[kernels.INDICES]),
+                kernels.ORDER_WIDTH: mapped.get(kernels.ORDER, NONE).itemsize,
             }
             table[number, list(counts)] = list(counts.values())
         table[-1, [kernels.OWNED, kernels.LOCALS]] = self._types.nodes[self.column_type]["count"]
@@ -111,23 +111,23 @@ class Stored(Addressing):
         spans = np.zeros((len(listed), kernels.SPAN), np.int64)
         order, bounds = group(listed[:, 1], self._types.parts)
         for part in np.flatnonzero(np.diff(bounds)).tolist():
-            own, files, arrays = (
+            asked, files, arrays = (
                 order[bounds[part] : bounds[part + 1]],
                 self._parts[part],
                 self.mapped[1][part],
             )
-            rows = find(arrays[kernels.HUB_ROWS], files.to_local(self.row_type, listed[own, 0]))
+            rows = find(arrays[kernels.HUB_ROWS], files.to_local(self.row_type, listed[asked, 0]))
             if np.any(rows < 0):
                 fault = "lacks a row that another part's hub_pieces.npy lists"
                 raise files.damaged(self._paths.hub_rows, fault)
             start, stop = arrays[kernels.INDPTR][files.owned(self.row_type) + rows + [[0], [1]]]
-            if np.any(stop - start != listed[own, 2]):
+            if np.any(stop - start != listed[asked, 2]):
                 fault = "has another row length than another part's hub_pieces.npy lists"
                 raise files.damaged(self._paths.indptr, fault)
             low, high = np.searchsorted(arrays[kernels.HELD], [start, stop])
             kept = stop - start - (high - low)
-            spans[own, : kernels.KEPT + 1] = np.column_stack(
-                [listed[own, 1], start, low, high, kept]
+            spans[asked, : kernels.KEPT + 1] = np.column_stack(
+                [listed[asked, 1], start, low, high, kept]
             )
         spans[:, kernels.TOTAL] = spans[:, kernels.KEPT]
         return spans

@@ -30,15 +30,17 @@ class Fetched(NamedTuple):
 def fetched(folder: Location, manifest: Manifest, fanouts: list[int], batch_size: int) -> Fetched:
     """The seeds are the training vertices of the first node type that has any, or else all."""
     types, rng, found = Types(manifest), np.random.default_rng(0), np.zeros(2)
-    trained = [name for name, own in types.nodes.items() if TRAIN in own["splits"]]
+    trained = [name for name, entry in types.nodes.items() if TRAIN in entry["splits"]]
     name = (trained or list(types.nodes))[0]
-    widths = {n: sum(map(row_bytes, own["features"].values())) for n, own in types.nodes.items()}
+    widths = {
+        n: sum(map(row_bytes, entry["features"].values())) for n, entry in types.nodes.items()
+    }
     with tempfile.TemporaryDirectory() as cache:
         parts = [
             PartFiles(folder / part_name(n), n, records, types, Location.parse(cache))
             for n, records in enumerate(manifest["files"].values())
         ]
-        others = {split for own in types.edges.values() for split in own["splits"]} - {TRAIN}
+        others = {split for entry in types.edges.values() for split in entry["splits"]} - {TRAIN}
         sampler = Sampler(Router(types, parts), fanouts, Visibility.of(types.edges, others))
         turns = np.tile(rng.permutation(len(parts))[:_BATCHES], max(_BATCHES // len(parts), 1))
         for turn, part in enumerate(turns.tolist()):

@@ -21,9 +21,9 @@ def recorded_settings(run: Manifest) -> dict[str, Any]:
 
 def cut_of(run: Manifest) -> dict[str, str]:
     """Name the run that made this one's cut. A refresh of 0.2.0 did not record its times."""
-    own = {"run_id": run["run_id"], "fingerprint": run["fingerprint"]}
+    names = {"run_id": run["run_id"], "fingerprint": run["fingerprint"]}
     times = {"as_of": run["as_of"], "completed_at": run["completed_at"]}
-    return dict(run["settings"].get("cut") or own | times)
+    return dict(run["settings"].get("cut") or names | times)
 
 
 def is_same_job(one: Manifest, other: Manifest) -> bool:
@@ -38,7 +38,7 @@ def _job(run: Manifest) -> dict[str, Any]:
 
     job = _filled(Settings, recorded_settings(run))
     job["edges"] = [source(EdgeSource, f"edges/{'__'.join(e['type'])}", e) for e in job["edges"]]
-    job["nodes"] = {n: source(NodeSource, f"nodes/{n}", own) for n, own in job["nodes"].items()}
+    job["nodes"] = {n: source(NodeSource, f"nodes/{n}", node) for n, node in job["nodes"].items()}
     return {key: value for key, value in job.items() if key not in _MAY_DIFFER}
 
 

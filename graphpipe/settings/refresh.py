@@ -37,7 +37,7 @@ def refresh_settings(
         before = run["settings"]["nodes"][name].get("transforms") or {}
         steps = node.transforms
         if "transforms" not in changes.get(name, {}):  # Those of columns that are left out go too.
-            steps = {key: own for key, own in steps.items() if key in (node.features or [])}
+            steps = {key: chosen for key, chosen in steps.items() if key in (node.features or [])}
         elif changed := [key for key in scores if key in steps and steps[key] != before.get(key)]:
             raise InputError(f"{changed[0]} is carried over as it is. Leave out its transform.")
         steps = steps | {key: before[key] for key in scores if key in before}

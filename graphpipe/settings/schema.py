@@ -185,7 +185,7 @@ def _check_analytics(settings: Settings, nodes: dict[str, NodeSource]) -> None:
 
 def _check_transforms(settings: Settings, nodes: dict[str, NodeSource], opened: bool) -> None:
     scores = [ANALYTICS[name] for name in settings.analytics]
-    sources: dict[str, Source] = {**{own.name: own for own in settings.edges}, **nodes}
+    sources: dict[str, Source] = {**{source.name: source for source in settings.edges}, **nodes}
     for name, source in sources.items():
         more = scores if name in nodes else []
         known = [*(source.features or []), *more]

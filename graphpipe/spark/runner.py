@@ -60,7 +60,7 @@ class SparkRunner(Runner):
             on_executors(rows, functools.partial(_ingested, step, folder), _PICKLED)
         )
         store = store_of(folder, [written for written, _ in shares], receivers is not None)
-        notes = [note for _, own in shares for note in own]
+        notes = [note for _, share in shares for note in share]
         return self._adopt(Blocks(kind, (store,), receivers)), notes
 
 

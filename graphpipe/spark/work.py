@@ -92,8 +92,8 @@ class Work:
         written, schema = [], _ddl(frames[0][0])
         for number, (_, measures) in enumerate(frames):
             found = {key: int(observations[number].get.get(key) or 0) for key in (_ROWS, *measures)}
-            own = folder / f"{_MEMBER}={number}" if several else folder
-            written.append(Frame(own, found.pop(_ROWS), schema, found))
+            target = folder / f"{_MEMBER}={number}" if several else folder
+            written.append(Frame(target, found.pop(_ROWS), schema, found))
         return written
 
     def read(self, frame: Frame) -> DataFrame:

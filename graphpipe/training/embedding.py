@@ -123,11 +123,15 @@ class Embedding:
         world, weight = holding.world, self.weight
         saved = self._share_of(folder, None, replacing=True)
         state = world.together(lambda: optimizers.state_of(optimizer, weight) if optimizer else {})
-        matrices = {STATE + k: own for k, own in state.items() if isinstance(own, torch.Tensor)}
+        matrices = {
+            STATE + k: value for k, value in state.items() if isinstance(value, torch.Tensor)
+        }
         same: dict[str, object] = {NODE_TYPE: name, RUN: self._run.run_id}
         if optimizer:
             same[OPTIMIZER] = type(optimizer).__name__
-            same |= {STATE + key: own for key, own in state.items() if STATE + key not in matrices}
+            same |= {
+                STATE + key: value for key, value in state.items() if STATE + key not in matrices
+            }
         columns = {COLUMN: weight, **matrices}
         rows = world.together(lambda: table_of(self._run, name, self.global_ids(), columns))
         for key, value in same.items():
@@ -170,14 +174,14 @@ class Embedding:
         if optimizer:
             state = {key.removeprefix(STATE): saved.first[key] for key in saved.state}
             restored = optimizers.restore(optimizer, weight, state)
-            targets |= {STATE + key: own for key, own in restored.items()}
+            targets |= {STATE + key: value for key, value in restored.items()}
         batches, router, done = saved.matrices([*targets], width), RankRouter(holding), 0
         nothing = np.zeros((0, len(targets), width), np.float32)
         while router.most(len(ids) - done):
             rows = world.together(lambda: next(batches, nothing))
-            own, done = ids[done : done + len(rows)], done + len(rows)
-            route, slots = owners.ask(own[own >= 0])
-            arrived = route.there(tensor(rows[own >= 0])).to(weight)
+            chunk_ids, done = ids[done : done + len(rows)], done + len(rows)
+            route, slots = owners.ask(chunk_ids[chunk_ids >= 0])
+            arrived = route.there(tensor(rows[chunk_ids >= 0])).to(weight)
             for target, values in zip(targets.values(), arrived.unbind(1), strict=True):
                 target[slots] = values
         return self._run.num_vertices(self._name) - sum(count for count, _ in found)

@@ -38,7 +38,9 @@ def _has_rows(value: object) -> bool:
 
 
 def check_holds(optimizer: Optimizer, weight: torch.Tensor) -> None:
-    if not any(own is weight for group in optimizer.param_groups for own in group["params"]):
+    if not any(
+        parameter is weight for group in optimizer.param_groups for parameter in group["params"]
+    ):
         raise InputError("This optimiser was not given this embedding's parameters().")
 
 
@@ -47,9 +49,13 @@ def state_of(optimizer: Optimizer, weight: torch.Tensor) -> dict[str, torch.Tens
     check_holds(optimizer, weight)
     _follow(optimizer, weight)
     return {
-        key: own.to_dense() if _has_rows(own) else own if isinstance(own, int) else float(own)
-        for key, own in sorted(optimizer.state.get(weight, {}).items())
-        if own is not None
+        key: value.to_dense()
+        if _has_rows(value)
+        else value
+        if isinstance(value, int)
+        else float(value)
+        for key, value in sorted(optimizer.state.get(weight, {}).items())
+        if value is not None
     }
 
 
@@ -61,8 +67,10 @@ def restore(
     state, matrices = optimizer.state[weight], {}
     for key, value in saved.items():
         if isinstance(value, list):
-            own = state.get(key)
-            state[key] = matrices[key] = torch.zeros_like(weight) if own is None else own.to_dense()
+            held = state.get(key)
+            state[key] = matrices[key] = (
+                torch.zeros_like(weight) if held is None else held.to_dense()
+            )
         else:
             state[key] = value if isinstance(value, int) else torch.tensor(value)
     return matrices

@@ -142,7 +142,7 @@ def to_data(
     visible, data = Visibility.of(types.edges, held_out), Data() if types.is_plain else HeteroData()
     stretches = {name: _stretches(files_of(run), files, name) for name in types.edges}
     ends = {
-        name: np.hstack([own.global_ends(name, at) for own, at in stretches[name]])
+        name: np.hstack([holder.global_ends(name, at) for holder, at in stretches[name]])
         for name in types.edges
     }
     for name, entry in types.nodes.items():
@@ -169,13 +169,13 @@ def to_data(
             )
     for name, edge in types.edges.items():
         store, pieces = data if types.is_plain else data[types.triple(name)], stretches[name]
-        kept = np.concatenate([visible.kept(own, name)[at] for own, at in pieces])
+        kept = np.concatenate([visible.kept(holder, name)[at] for holder, at in pieces])
         store.edge_index = tensor(ends[name][:, kept]).contiguous()
         if edge["features"]:
-            rows = [content.inputs(own, EdgePaths(name), edge, at) for own, at in pieces]
+            rows = [content.inputs(holder, EdgePaths(name), edge, at) for holder, at in pieces]
             store.edge_attr = tensor(np.concatenate(rows)[kept])
         for split in edge["splits"]:
-            chosen = [np.isin(at, visible.examples(own, name, split)) for own, at in pieces]
+            chosen = [np.isin(at, visible.examples(holder, name, split)) for holder, at in pieces]
             index = ends[name][:, np.concatenate(chosen)]
             store[f"{split}_edge_label_index"] = tensor(index).contiguous()
     return data

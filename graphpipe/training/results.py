@@ -59,14 +59,16 @@ def write_rows(world: World, folder: Location, rows: pa.Table, mode: str) -> Non
     """A collective."""
     claims = world.gather((rows.schema, len(rows)))
     schemas = [schema for schema, count in claims if count] or [claims[0][0]]
-    if any(own != schemas[0] for own in schemas) or any(
-        own.names != schemas[0].names for own, _ in claims
+    if any(schema != schemas[0] for schema in schemas) or any(
+        claim.names != schemas[0].names for claim, _ in claims
     ):
         raise InputError("The ranks' results differ in their columns' names, types or shapes.")
     rows = rows if len(rows) else schemas[0].empty_table()  # An empty list has no type.
     version = world.together(lambda: _check_target(folder, rows, mode))
     files = [
-        file for own in world.gather(world.together(lambda: _write(folder, rows))) for file in own
+        file
+        for of_rank in world.gather(world.together(lambda: _write(folder, rows)))
+        for file in of_rank
     ]
     world.together(
         lambda: _commit(folder, rows.schema, files, mode, version) if world.rank == 0 else None

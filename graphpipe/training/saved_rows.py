@@ -34,7 +34,9 @@ class Saved(NamedTuple):
         if not has_commit(folder):
             return None
         schema, files = snapshot(folder, version)
-        rows = (row for file in files for own in file.batches(schema, 1) for row in own.to_pylist())
+        rows = (
+            row for file in files for batch in file.batches(schema, 1) for row in batch.to_pylist()
+        )
         return cls(folder, schema, files, next(rows, {}))
 
     @property
@@ -77,7 +79,7 @@ class Saved(NamedTuple):
             yield from filter(len, file.batches(schema, _NUMBERS // (self.width or 1) + 1))
 
     def ids(self, kind: pa.DataType) -> pa.ChunkedArray:
-        chunks = [c for own in self.batches(pa.schema({"id": kind})) for c in own["id"].chunks]
+        chunks = [c for batch in self.batches(pa.schema({"id": kind})) for c in batch["id"].chunks]
         if any(chunk.null_count for chunk in chunks):
             raise InputError(f"id is null in some rows of {self.folder}. Delete those.")
         return pa.chunked_array(chunks, kind)
@@ -105,7 +107,7 @@ class Saved(NamedTuple):
         They keep their optimiser's rows of state if it is of the same class, and else start anew.
         """
         is_same = self.first.get(OPTIMIZER) == first.get(OPTIMIZER)
-        lists = [own.name for own in like.schema if pa.types.is_fixed_size_list(own.type)]
+        lists = [column.name for column in like.schema if pa.types.is_fixed_size_list(column.type)]
         kept = [name for name in lists if name == COLUMN or (is_same and name in self.state)]
         read = {name: pa.list_(like.schema.field(name).type.value_type) for name in kept}
         read |= {name: like.schema.field(name).type for name in ("id", RUN)}

@@ -115,7 +115,7 @@ MISUSE = """from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.state import State, _begin
 
 def misuse(runner: Runner, state: State) -> None:
-    own, ghosts, loads = runner.run(_begin, state.level.csr.each, state.own.each, 2)
+    own, ghosts, loads = runner.run(_begin, state.level.csr.each, state.assignment.each, 2)
     runner.run(_begin, state.level.csr.each, ghosts.each, 2)
     runner.run(_begin, state.level.csr.each, own, 2)
     State(state.level, ghosts, own, loads)

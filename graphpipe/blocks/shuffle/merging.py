@@ -35,10 +35,12 @@ def merges(store: Store, receivers: int) -> list[Merge]:
         return []
     found = []
     for start in range(0, len(store.bundles), FAN_IN):
-        own = store.bundles[start : start + FAN_IN]
-        count = min(2 * sum(bundle.size for bundle in own) // bundles.BUNDLE_BYTES + 1, receivers)
+        merged = store.bundles[start : start + FAN_IN]
+        count = min(
+            2 * sum(bundle.size for bundle in merged) // bundles.BUNDLE_BYTES + 1, receivers
+        )
         cuts = (np.arange(count + 1) * receivers // count).tolist()
-        senders = Store(store.folder, store.entries, own)
+        senders = Store(store.folder, store.entries, merged)
         found += [Merge(senders, range(*pair)) for pair in itertools.pairwise(cuts)]
     return found
 

@@ -105,7 +105,7 @@ def _apply(
     turn: int,
     resolution: float,
     csr: Csr,
-    own: _Tags,
+    current: _Tags,
     ghosts: Received[_Tags],
 ) -> tuple[Kept[_Asked], Sent[_Applications]]:
     """Report every vertex to its cluster's home, and applicants to their choice's home too."""
@@ -115,14 +115,16 @@ def _apply(
         ids=csr.ids(block),
         sizes=sizes,
         caps=job.caps,
-        tags=own.tag,
+        tags=current.tag,
         ghost_tags=ghosts.rows().tag,
         resolution=resolution,
         seed=job.seed,
         turn=turn,
     )
     applicants = np.flatnonzero(choices >= 0)
-    home, position = locate(np.concatenate([own.tag & ID_MASK, choices[applicants]]), block.blocks)
+    home, position = locate(
+        np.concatenate([current.tag & ID_MASK, choices[applicants]]), block.blocks
+    )
     applications = _Applications(
         position,
         size=np.concatenate([sizes, sizes[applicants]]),
@@ -132,10 +134,10 @@ def _apply(
 
 
 def _admit(
-    block: Block, job: Clustering, own: _Tags, inbox: Received[_Applications]
+    block: Block, job: Clustering, current: _Tags, inbox: Received[_Applications]
 ) -> Sent[_Tags]:
     position, size, gain = inbox.rows()
-    ids, applies = ids_of(block.number, block.blocks, len(own.tag)), gain >= 0
+    ids, applies = ids_of(block.number, block.blocks, len(current.tag)), gain >= 0
     applicants = np.flatnonzero(applies)
     ranked = applicants[sort_order(2**31 - 1 - gain[applicants].view(np.int32))]
     return reply(inbox, _Tags(clustering.admit(position, size, applies, ranked, ids, job.caps)))
@@ -144,25 +146,25 @@ def _admit(
 def _learn(
     block: Block, job: Clustering, turn: int, csr: Csr, asked: _Asked, answers: Received[_Tags]
 ) -> _Announced:
-    own, offered = np.split(answers.answers(asked.home).tag, [len(csr.loads)])
-    own[asked.rows[offered >= 0]] = offered[offered >= 0]
-    return _announce(block, job, turn, csr, own)
+    tags, offered = np.split(answers.answers(asked.home).tag, [len(csr.loads)])
+    tags[asked.rows[offered >= 0]] = offered[offered >= 0]
+    return _announce(block, job, turn, csr, tags)
 
 
 def _seek_company(
-    block: Block, job: Clustering, stalled: bool, csr: Csr, own: _Tags, ghosts: Received[_Tags]
+    block: Block, job: Clustering, stalled: bool, csr: Csr, current: _Tags, ghosts: Received[_Tags]
 ) -> tuple[Kept[_Asked], Sent[_Lone]]:
     """Gather lone vertices by the cluster they prefer. Those with no arcs gather in place.
 
     That packs isolated vertices at once, and a small component once it is one vertex.
     """
-    rows = np.flatnonzero((own.tag & clustering.LONE > 0) & (stalled | (csr.volume == 0)))
+    rows = np.flatnonzero((current.tag & clustering.LONE > 0) & (stalled | (csr.volume == 0)))
     if stalled and not job.force:
         favorite = clustering.favorites(*csr.arcs, rows, ghosts.rows().tag)
     else:
         favorite = np.full(len(rows), -1)
     home = np.where(favorite < 0, block.number, favorite % block.blocks)
-    lone = _Lone(favorite + 1, own.tag[rows] & ID_MASK, _sizes(csr)[rows])
+    lone = _Lone(favorite + 1, current.tag[rows] & ID_MASK, _sizes(csr)[rows])
     return Kept(_Asked(home, rows)), send(home, block.blocks, lone)
 
 
@@ -173,7 +175,7 @@ def _pack(job: Clustering, inbox: Received[_Lone]) -> Sent[Clusters]:
     return reply(inbox, Clusters(lone.cluster[leaders]))
 
 
-def _finish(own: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:
-    clusters = own.tag & ID_MASK
+def _finish(current: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:
+    clusters = current.tag & ID_MASK
     clusters[asked.rows] = leaders.answers(asked.home).cluster
     return Kept(Clusters(clusters))

@@ -65,8 +65,8 @@ def contract(
     return Contraction(level, coarse, parents, children)
 
 
-def _ask_number(block: Block, own: Clusters) -> Sent[Positions]:
-    home, position = locate(own.cluster, block.blocks)
+def _ask_number(block: Block, clusters: Clusters) -> Sent[Positions]:
+    home, position = locate(clusters.cluster, block.blocks)
     return send(home, block.blocks, Positions(position))
 
 
@@ -80,16 +80,16 @@ def _number(requests: Received[Positions], first: int) -> Sent[Parents]:
 
 
 def _adopt(
-    block: Block, csr: Csr, own: Clusters, numbers: Received[Parents], coarse_blocks: int
+    block: Block, csr: Csr, clusters: Clusters, numbers: Received[Parents], coarse_blocks: int
 ) -> tuple[Kept[Parents], Sent[Parents], Sent[Children]]:
-    parents = numbers.answers(own.cluster % block.blocks)
+    parents = numbers.answers(clusters.cluster % block.blocks)
     home, position = locate(parents.parent, coarse_blocks)
     children = send(home, coarse_blocks, Children(position, csr.loads))
     return Kept(parents), csr.to_ghosts(parents), children
 
 
-def _send_arcs(csr: Csr, own: Parents, ghosts: Received[Parents], blocks: int) -> Sent[Arcs]:
-    return send_arcs(*contract_rows(*csr.arcs, own.parent, ghosts.rows().parent), blocks)
+def _send_arcs(csr: Csr, parents: Parents, ghosts: Received[Parents], blocks: int) -> Sent[Arcs]:
+    return send_arcs(*contract_rows(*csr.arcs, parents.parent, ghosts.rows().parent), blocks)
 
 
 def _build(block: Block, count: int, inbox: Received[Children], arcs: Received[Arcs]) -> Built:
@@ -111,14 +111,16 @@ def project(
     return runner.run(_inherit, step.parents.each, handed.each, step.coarse.blocks)
 
 
-def _hand_down(inbox: Received[Children], own: Assignment) -> Sent[Assignment]:
+def _hand_down(inbox: Received[Children], assignment: Assignment) -> Sent[Assignment]:
     parent, loads = inbox.rows()
-    order, families = group(parent, len(own.part))
+    order, families = group(parent, len(assignment.part))
     starts = offsets_of(loads[order, 0])
     place = np.empty(len(order), np.int64)
-    place[order] = starts[:-1] + (own.place - starts[families[:-1]])[parent[order]]
-    return reply(inbox, Assignment(own.part[parent], place))
+    place[order] = starts[:-1] + (assignment.place - starts[families[:-1]])[parent[order]]
+    return reply(inbox, Assignment(assignment.part[parent], place))
 
 
-def _inherit(own: Parents, handed: Received[Assignment], coarse_blocks: int) -> Kept[Assignment]:
-    return Kept(handed.answers(own.parent % coarse_blocks))
+def _inherit(
+    parents: Parents, handed: Received[Assignment], coarse_blocks: int
+) -> Kept[Assignment]:
+    return Kept(handed.answers(parents.parent % coarse_blocks))

@@ -74,11 +74,11 @@ def rank_targets(
 
 @kernel
 def reliefs(
-    own: np.ndarray, loads: np.ndarray, excess: np.ndarray, scales: np.ndarray
+    part: np.ndarray, loads: np.ndarray, excess: np.ndarray, scales: np.ndarray
 ) -> np.ndarray:
-    result = np.empty(len(own), np.float64)
-    for v in range(len(own)):
-        result[v] = _relief(loads, v, excess, own[v], scales)
+    result = np.empty(len(part), np.float64)
+    for v in range(len(part)):
+        result[v] = _relief(loads, v, excess, part[v], scales)
     return result
 
 
@@ -89,7 +89,7 @@ def offer_moves(
     weights: np.ndarray,
     ghost_parts: np.ndarray,
     rows: np.ndarray,
-    own: np.ndarray,
+    part: np.ndarray,
     loads: np.ndarray,
     excess: np.ndarray,
     scales: np.ndarray,
@@ -100,20 +100,20 @@ def offer_moves(
     for r in range(len(rows)):
         v = rows[r]
         count = connect(indptr[v], indptr[v + 1], columns, weights, ghost_parts, ties, touched)
-        rank_targets(v, own[v], loads, ties, touched, count, excess, scales, r, targets, costs)
+        rank_targets(v, part[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs
 
 
 @kernel
 def shortlist(
-    order: np.ndarray, own: np.ndarray, freed: np.ndarray, wanted: np.ndarray
+    order: np.ndarray, part: np.ndarray, freed: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
     """Keep, in order, just enough vertices to free what is `wanted` from each part."""
     found = np.zeros(len(wanted), np.float64)
     kept, count = np.empty(len(order), np.int64), 0
     for v in order:
-        if found[own[v]] < wanted[own[v]]:
-            found[own[v]] += min(freed[v], wanted[own[v]] / 16)
+        if found[part[v]] < wanted[part[v]]:
+            found[part[v]] += min(freed[v], wanted[part[v]] / 16)
             kept[count] = v
             count += 1
     return kept[:count]
@@ -139,24 +139,24 @@ def _roomiest(
 def settle(
     order: np.ndarray,
     targets: np.ndarray,
-    own: np.ndarray,
+    part: np.ndarray,
     loads: np.ndarray,
     start: np.ndarray,
     scales: np.ndarray,
     seed: int,
 ) -> np.ndarray:
     """Take offers in order for as long as they help, and return each vertex's new part."""
-    excess, result = start.copy(), own.copy()
+    excess, result = start.copy(), part.copy()
     for offer in order:
         v, target = offer // OFFERS_PER_VERTEX, int(targets[offer])
-        freed = _relief(loads, v, excess, own[v], scales)
-        if result[v] != own[v] or freed == 0:
+        freed = _relief(loads, v, excess, part[v], scales)
+        if result[v] != part[v] or freed == 0:
             continue
         if target == ANYWHERE:
-            target = _roomiest(own[v], loads, v, excess, scales, seed + offer)
-        if target != own[v] and freed - _harm(loads, v, excess, target, scales) > _NOISE:
+            target = _roomiest(part[v], loads, v, excess, scales, seed + offer)
+        if target != part[v] and freed - _harm(loads, v, excess, target, scales) > _NOISE:
             result[v] = target
             for q in range(len(scales)):
-                excess[own[v], q] -= loads[v, q]
+                excess[part[v], q] -= loads[v, q]
                 excess[target, q] += loads[v, q]
     return result

@@ -50,7 +50,7 @@ def propose(
     columns: np.ndarray,
     weights: np.ndarray,
     ids: np.ndarray,
-    own: np.ndarray,
+    current: np.ndarray,
     ghost_parts: np.ndarray,
     resting: np.ndarray,
     parts: int,
@@ -59,15 +59,15 @@ def propose(
 ) -> tuple[np.ndarray, int]:
     """Propose each vertex's best other part, even at a small loss. Also return the cut."""
     ties, touched = np.zeros(parts, np.float64), np.empty(parts + 1, np.int64)
-    proposals = np.full(len(own), -1, np.int32)
+    proposals = np.full(len(current), -1, np.int32)
     cut = 0
-    for v in range(len(own)):
+    for v in range(len(current)):
         count = connect(indptr[v], indptr[v + 1], columns, weights, ghost_parts, ties, touched)
-        stay, best, target = ties[own[v]], 0.0, -1
+        stay, best, target = ties[current[v]], 0.0, -1
         for i in range(count):
             part = touched[i]
             tie, ties[part] = ties[part], 0.0
-            if part != own[v]:
+            if part != current[v]:
                 cut += int(tie)
                 if tie > best or (
                     tie == best and mix(part, seed + ids[v]) < mix(target, seed + ids[v])
@@ -85,16 +85,16 @@ def confirm(
     weights: np.ndarray,
     ids: np.ndarray,
     ghosts: np.ndarray,
-    own: np.ndarray,
+    current: np.ndarray,
     ghost_parts: np.ndarray,
     proposals: np.ndarray,
     ghost_proposals: np.ndarray,
     seed: int,
 ) -> np.ndarray:
     """Make the moves that lose nothing if all better-ranked neighbours move too."""
-    result = np.empty(len(own), np.int16)
-    for v in range(len(own)):
-        result[v] = own[v]
+    result = np.empty(len(current), np.int16)
+    for v in range(len(current)):
+        result[v] = current[v]
         if proposals[v] < 0:
             continue
         rank, target, gain = proposals[v] >> PART_BITS, proposals[v] & PART_MASK, 0.0
@@ -103,7 +103,7 @@ def confirm(
             part, other = ghost_parts[ghost], ghost_proposals[ghost] >> PART_BITS
             if other > rank or (other == rank and mix(ghosts[ghost], seed) < mix(ids[v], seed)):
                 part = ghost_proposals[ghost] & PART_MASK
-            gain += weights[arc] * (np.int64(part == target) - np.int64(part == own[v]))
+            gain += weights[arc] * (np.int64(part == target) - np.int64(part == current[v]))
         if gain >= 0:
             result[v] = target
     return result

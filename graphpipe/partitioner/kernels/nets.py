@@ -55,7 +55,7 @@ class Pins(NamedTuple):
     """By side, then part."""
     owned: np.ndarray
     """By vertex, then side: in how many parts its own nets have other pins."""
-    own_nets: int
+    first_net: int
     """Where those start among the columns."""
     roles: int
 
@@ -176,9 +176,9 @@ def _connect(
     touched: np.ndarray,
 ) -> int:
     """Like `moves.connect`. The mover was counted in `surveyed`, and its pins are located `at`."""
-    indptr, columns, _, entries, worth, homes, loyalty, tolls, owned, own_nets, roles = pins
+    indptr, columns, _, entries, worth, homes, loyalty, tolls, owned, first_net, roles = pins
     count = sends = receives = 0
-    first, last, inside = own_nets + v * roles, -1, 0.0
+    first, last, inside = first_net + v * roles, -1, 0.0
     if v < len(owned):
         sends, receives, last = owned[v, 0], owned[v, 1], first + roles
     if v < len(homes) and homes[v] >= 0:
@@ -226,7 +226,7 @@ def _hold(located: np.ndarray, start: int, stop: int, worth: np.ndarray, price: 
 def choose_parts(
     pins: Pins,
     ids: np.ndarray,
-    own: np.ndarray,
+    current: np.ndarray,
     loads: np.ndarray,
     prices: np.ndarray,
     excess: np.ndarray,
@@ -239,13 +239,16 @@ def choose_parts(
     best of the remaining parts that have room. The first is the mover's new part.
     """
     ties, touched = np.zeros(len(prices), np.float64), np.empty(len(prices) + 1, np.int64)
-    options = np.full((len(own), _OPTIONS), -1, np.int16)
-    values, scores = np.zeros((len(own), _OPTIONS), np.float32), np.empty(len(prices), np.float64)
+    options = np.full((len(current), _OPTIONS), -1, np.int16)
+    values, scores = (
+        np.zeros((len(current), _OPTIONS), np.float32),
+        np.empty(len(prices), np.float64),
+    )
     toll, spreads = pins.tolls.max(), np.empty(loads.shape[1], np.float64)
     for q in range(len(spreads)):
         spreads[q] = prices[:, q].max() - prices[:, q].min()
-    rows, acting = np.empty(len(own), np.int64), 0
-    for v in range(len(own)):
+    rows, acting = np.empty(len(current), np.int64), 0
+    for v in range(len(current)):
         rows[acting] = v
         acting += (mix(ids[v], seed + turn // 2) + turn + 1) % 2
     located, stop = _locate(pins, rows[:acting]), 0
@@ -253,20 +256,22 @@ def choose_parts(
         at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
         owns = pins.owned[v, 0] + pins.owned[v, 1] if v < len(pins.owned) else 0
         lure = owns * toll + (
-            pins.loyalty if v < len(pins.homes) and pins.homes[v] != own[v] else 0
+            pins.loyalty if v < len(pins.homes) and pins.homes[v] != current[v] else 0
         )
         for q in range(len(spreads)):
             lure += spreads[q] * loads[v, q]
-            if len(pins.homes) and excess[own[v], q] > 0:  # Earlier parts can be far off balance.
+            if (
+                len(pins.homes) and excess[current[v], q] > 0
+            ):  # Earlier parts can be far off balance.
                 lure = np.inf
         if _hold(located, at, stop, pins.worth, 1 + 2 * toll) > lure + _SETTLED:
             continue
-        count = _connect(pins, v, own[v], located, at, ties, touched)
+        count = _connect(pins, v, current[v], located, at, ties, touched)
         drag = _MARGIN + _FRICTION * toll * owns
         for i in range(count):
             part = touched[i]
             scores[i] = ties[part]
-            if part != own[v]:
+            if part != current[v]:
                 scores[i] -= drag * (0.3 + (mix(part, ids[v] + seed * turn) & 1023) / 1024)
             for q in range(loads.shape[1]):
                 scores[i] -= prices[part, q] * loads[v, q]
@@ -292,7 +297,7 @@ def offer_options(
     options: np.ndarray,
     values: np.ndarray,
     rows: np.ndarray,
-    own: np.ndarray,
+    current: np.ndarray,
     loads: np.ndarray,
     excess: np.ndarray,
     scales: np.ndarray,
@@ -306,7 +311,9 @@ def offer_options(
             touched[count], ties[options[v, count]] = options[v, count], values[v, count]
             count += 1
         if count:
-            rank_targets(v, own[v], loads, ties, touched, count, excess, scales, r, targets, costs)
+            rank_targets(
+                v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs
+            )
     return targets, costs
 
 
@@ -315,7 +322,7 @@ def offer_moves(
     pins: Pins,
     surveyed: np.ndarray,
     rows: np.ndarray,
-    own: np.ndarray,
+    current: np.ndarray,
     loads: np.ndarray,
     excess: np.ndarray,
     scales: np.ndarray,
@@ -327,5 +334,5 @@ def offer_moves(
     for r, v in enumerate(rows):
         count = _connect(pins, v, surveyed[v], located, at, ties, touched)
         at += pins.indptr[v + 1] - pins.indptr[v]
-        rank_targets(v, own[v], loads, ties, touched, count, excess, scales, r, targets, costs)
+        rank_targets(v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs

@@ -47,7 +47,7 @@ class Pricing(Protocol):
         """How often `offers` goes over the arcs."""
 
     def offers(
-        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the targets and the costs of some rows."""
 
@@ -60,10 +60,10 @@ class _ByCut(NamedTuple):
         return 1
 
     def offers(
-        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
         ghost_parts = self.ghosts.rows().part
-        return balance.offer_moves(*csr.arcs, ghost_parts, rows, own, csr.loads, *overload)
+        return balance.offer_moves(*csr.arcs, ghost_parts, rows, current, csr.loads, *overload)
 
 
 class _Call(NamedTuple):
@@ -116,7 +116,7 @@ def rebalance(
             settlers=settlers,
         )
         csr = level.without_ghosts if prices.passes else level.csr.only("loads")
-        offers = runner.run(_offer, HERE, csr, state.own.each, prices, overload, call)
+        offers = runner.run(_offer, HERE, csr, state.assignment.each, prices, overload, call)
         runner.passes += prices.passes
         moves, count = runner.run(
             _settle, HERE, offers.each, overload, level.blocks, derive(seed, turn)
@@ -161,16 +161,21 @@ def _ascending(costs: np.ndarray) -> np.ndarray:
 
 
 def _offer(
-    block: Block, csr: Csr, own: Assignment, pricing: Pricing, overload: Overload, call: _Call
+    block: Block,
+    csr: Csr,
+    assignment: Assignment,
+    pricing: Pricing,
+    overload: Overload,
+    call: _Call,
 ) -> Sent[_Offers]:
-    freed = balance.reliefs(own.part, csr.loads, *overload)
+    freed = balance.reliefs(assignment.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
-    targets, costs = pricing.offers(csr, rows, own.part, overload)
+    targets, costs = pricing.offers(csr, rows, assignment.part, overload)
     order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
-    kept = balance.shortlist(order, own.part[rows], freed[rows], call.wanted)[: call.most]
+    kept = balance.shortlist(order, assignment.part[rows], freed[rows], call.wanted)[: call.most]
     rows = rows[kept]
     ids = rows * block.blocks + block.number
-    offers = _Offers(ids, own.part[rows], csr.loads[rows], targets[kept], costs[kept])
+    offers = _Offers(ids, assignment.part[rows], csr.loads[rows], targets[kept], costs[kept])
     return send((np.arange(len(rows)) + block.number) % call.settlers, call.settlers, offers)
 
 
@@ -197,7 +202,9 @@ def fill_empty_parts(runner: Runner, state: State) -> State:
         donors = donors[counts[donors] > 1]
         heirs = np.full(state.parts, -1, np.int16)
         heirs[donors] = empty[: len(donors)]
-        loose = runner.run(_offer_loosest, HERE, state.level.without_arcs, state.own.each, heirs)
+        loose = runner.run(
+            _offer_loosest, HERE, state.level.without_arcs, state.assignment.each, heirs
+        )
         moves = runner.run(_give_loosest, HERE, loose.each, heirs)
         runner.retain(state := move(runner, state, moves))
     return state
@@ -208,10 +215,12 @@ def _first_of_each(parts: np.ndarray, volumes: np.ndarray) -> np.ndarray:
     return order[run_starts(parts[order])]
 
 
-def _offer_loosest(block: Block, csr: Csr, own: Assignment, heirs: np.ndarray) -> Sent[_Loose]:
-    rows = np.flatnonzero((heirs[own.part] >= 0) & (csr.loads[:, 0] > 0))
-    rows = rows[_first_of_each(own.part[rows], csr.volume[rows])]
-    loose = _Loose(rows * block.blocks + block.number, own.part[rows], csr.volume[rows])
+def _offer_loosest(
+    block: Block, csr: Csr, assignment: Assignment, heirs: np.ndarray
+) -> Sent[_Loose]:
+    rows = np.flatnonzero((heirs[assignment.part] >= 0) & (csr.loads[:, 0] > 0))
+    rows = rows[_first_of_each(assignment.part[rows], csr.volume[rows])]
+    loose = _Loose(rows * block.blocks + block.number, assignment.part[rows], csr.volume[rows])
     return send(loose.part.astype(np.int64) % block.blocks, block.blocks, loose)
 
 

@@ -102,11 +102,11 @@ def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
     by_mover, by_net, anchored, requests, asked = runner.run(
         _send_edges, graph.edges.each, one_each(graph.chunk_types), plan, graph.block_size
     )
-    own_by_mover, own_by_net, loads, links = runner.run(
+    vertices_by_mover, vertices_by_net, loads, links = runner.run(
         _send_own, HERE, plan, vertices, anchored.each, requests.each
     )
     runner.free(anchored, requests)
-    by_mover, by_net = by_mover + own_by_mover, by_net + own_by_net
+    by_mover, by_net = by_mover + vertices_by_mover, by_net + vertices_by_net
     nets, movers, sizes = runner.run(_build, plan, vertices, loads.each, by_mover.each, by_net.each)
     runner.passes += 1
     return Hypergraph(Level.of((movers, sizes)), nets, links, asked)
@@ -141,12 +141,12 @@ def _send_own(
     loads[count:, 1] = sum_by(codes, requests.edges, len(first))
 
     ids = ids_of(block.number, block.blocks, len(loads))
-    own, links = np.repeat(ids[:count], width), ids[count:]
+    vertex_nets, links = np.repeat(ids[:count], width), ids[count:]
     hubs, keys, roles = requests.position[first], requests.key[first], plan.roles.ravel()
     pinned, side = (keys >> ID_BITS & 1).astype(bool), keys >> (ID_BITS + 1)
     pins = plan.send_pins(
-        np.concatenate([own, links, links[pinned]]),
-        np.concatenate([own, ids[hubs], keys[pinned] & ID_MASK]),
+        np.concatenate([vertex_nets, links, links[pinned]]),
+        np.concatenate([vertex_nets, ids[hubs], keys[pinned] & ID_MASK]),
         np.concatenate([np.tile(np.arange(width), count), roles[side], roles[side[pinned] ^ 1]]),
     )
     return *pins, Kept(Values(loads)), Kept(Links(hubs, codes, inbox.bounds))

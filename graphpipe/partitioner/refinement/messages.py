@@ -65,9 +65,9 @@ class _ByOptions(NamedTuple):
         return 0
 
     def offers(
-        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.offer_options(*self.options, rows, own, csr.loads, *overload)
+        return nets.offer_options(*self.options, rows, current, csr.loads, *overload)
 
 
 class _Schedule:
@@ -141,7 +141,7 @@ def refine_messages(
         runner.retain(hyper, surveyor, state, best)
 
     state = balance_fully(runner, best.state, goal, best.each(terms))
-    owners, answers = runner.run(_report, state.own.each, hyper.links.each)
+    owners, answers = runner.run(_report, state.assignment.each, hyper.links.each)
     links = runner.run(_collect_links, hyper.asked.each, answers.each)
     return Owners(
         owners, links, heaviest(runner, level), (), tuple(history), goal.overload(state.loads)
@@ -153,11 +153,11 @@ def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, t
     level, loads = survey.state.level, survey.state.loads
     prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
     csr = level.csr.only("indptr", "columns", *TO_GHOSTS)
-    own, ghosts, loads, options = runner.run(
+    assignment, ghosts, loads, options = runner.run(
         _move, HERE, csr, survey.each(terms), prices, loads - goal.limits, seed, turn
     )
     runner.passes += 1
-    moved = State(level, own, ghosts, loads)
+    moved = State(level, assignment, ghosts, loads)
     return rebalance(runner, moved, goal, derive(seed, turn), _ByOptions(options.each), rough=True)
 
 
@@ -167,10 +167,10 @@ def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], pa
     return State(level, *placing)
 
 
-def _place_links(csr: Csr, own: Assignment, links: Links, parts: int) -> Placed:
+def _place_links(csr: Csr, assignment: Assignment, links: Links, parts: int) -> Placed:
     """A link starts with its smaller hub. It has no place."""
-    part = np.concatenate([own.part, own.part[links.hub]])
-    return placed(csr, Assignment(part, own.place), parts)
+    part = np.concatenate([assignment.part, assignment.part[links.hub]])
+    return placed(csr, Assignment(part, assignment.place), parts)
 
 
 def _move(
@@ -182,18 +182,20 @@ def _move(
     seed: int,
     turn: int,
 ) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Options]]:
-    own, pins = survey.own, survey.pins(csr)
+    assignment, pins = survey.assignment, survey.pins(csr)
     options = _Options(
-        *nets.choose_parts(pins, csr.ids(block), own.part, csr.loads, prices, excess, seed, turn)
+        *nets.choose_parts(
+            pins, csr.ids(block), assignment.part, csr.loads, prices, excess, seed, turn
+        )
     )
-    part = np.where(options.part[:, 0] < 0, own.part, options.part[:, 0])
-    return *placed(csr, own._replace(part=part), len(prices)), Kept(options)
+    part = np.where(options.part[:, 0] < 0, assignment.part, options.part[:, 0])
+    return *placed(csr, assignment._replace(part=part), len(prices)), Kept(options)
 
 
-def _report(own: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:
-    of_vertices, of_links = np.split(own.part, [len(own.place)])
+def _report(assignment: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:
+    of_vertices, of_links = np.split(assignment.part, [len(assignment.place)])
     answers = Sent(links.bounds, Values(of_links[links.code]))
-    return Kept(Assignment(of_vertices, own.place)), answers
+    return Kept(Assignment(of_vertices, assignment.place)), answers
 
 
 def _collect_links(asked: Asked, answers: Received[Values]) -> Kept[Parts]:

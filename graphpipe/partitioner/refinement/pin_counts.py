@@ -29,7 +29,7 @@ class Surveyed(NamedTuple):
     """One block's share of a `Survey`."""
 
     block: Block
-    own: Assignment
+    assignment: Assignment
     lengths: Received[Values]
     entries: Received[Values]
     owned: Values
@@ -52,14 +52,16 @@ class Surveyed(NamedTuple):
             loyalty=loyalty,
             tolls=tolls,
             owned=self.owned.value,
-            own_nets=int(self.lengths.bounds[self.block.number]),
+            first_net=int(self.lengths.bounds[self.block.number]),
             roles=self.roles,
         )
 
     def offers(
-        self, csr: Csr, rows: np.ndarray, own: np.ndarray, overload: Overload
+        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.offer_moves(self.pins(csr), self.own.part, rows, own, csr.loads, *overload)
+        return nets.offer_moves(
+            self.pins(csr), self.assignment.part, rows, current, csr.loads, *overload
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ class Survey:
 
     def each(self, terms: Terms) -> Surveyed:
         lists = self.lengths.each, self.entries.each
-        return Surveyed(HERE, self.state.own.each, *lists, self.owned.each, self.roles, terms)
+        return Surveyed(
+            HERE, self.state.assignment.each, *lists, self.owned.each, self.roles, terms
+        )
 
 
 @dataclass(frozen=True)
@@ -100,23 +104,23 @@ class Surveyor:
 
     def survey(self, runner: Runner, state: State) -> Survey:
         runner.passes += 1
-        own, pins = state.own.each, state.ghosts.each
+        assignment, pins = state.assignment.each, state.ghosts.each
         csr = self.nets.only("indptr", "columns", *TO_GHOSTS)
-        counted = runner.run(_count_pins, csr, self.sides.each, own, pins, state.parts)
+        counted = runner.run(_count_pins, csr, self.sides.each, assignment, pins, state.parts)
         return Survey(state, self.roles, *counted)
 
 
-def _sides(own: Vertices, by_type: np.ndarray) -> Kept[Values]:
-    return Kept(Values(by_type[own.type]))
+def _sides(vertices: Vertices, by_type: np.ndarray) -> Kept[Values]:
+    return Kept(Values(by_type[vertices.type]))
 
 
 def _count_pins(
-    csr: Csr, sides: Values, own: Assignment, pins: Received[Parts], parts: int
+    csr: Csr, sides: Values, assignment: Assignment, pins: Received[Parts], parts: int
 ) -> tuple[Sent[Values], Sent[Values], Kept[Values], Summed[np.ndarray]]:
     """Send each net's number of entries to its pins' blocks, and the entries."""
     lengths, entries = nets.survey(csr.indptr, csr.columns, pins.rows().part, parts)
     lengths, entries, owned, traffic = nets.attribute(
-        lengths, entries, own.part, sides.value, parts
+        lengths, entries, assignment.part, sides.value, parts
     )
     sent, lists, bounds = nets.take_lists(lengths, entries, csr.send, csr.send_bounds)
     told = Sent(csr.send_bounds, Values(sent)), Sent(bounds, Values(lists))

@@ -61,10 +61,10 @@ def refine(
         tolerance = most * ((left - 1) / rounds if left else 1 - 1 / (2 * rounds))
         rule = _Rule(goal.parts, tolerance, derive(seed, turn))
         state = rebalance(runner, state, goal, rule.seed, rough=True)
-        own, ghosts = state.own.each, state.ghosts.each
-        proposals, theirs, cut = runner.run(_propose, HERE, rule, csr, own, ghosts)
+        current, ghosts = state.assignment.each, state.ghosts.each
+        proposals, theirs, cut = runner.run(_propose, HERE, rule, csr, current, ghosts)
         runner.passes += 1
-        seen = Refined(state.own, goal.score(cut, state.loads), cut)
+        seen = Refined(state.assignment, goal.score(cut, state.loads), cut)
         best = seen if best is None or seen.score < best.score else best
         if not turn:
             before = best.score
@@ -72,7 +72,7 @@ def refine(
             if best.score >= before * (1 - worthwhile * rounds):
                 break
             before, rounds, left = best.score, 2 * rounds, 2 * rounds
-        moved = runner.run(_confirm, HERE, rule, csr, own, ghosts, proposals.each, theirs.each)
+        moved = runner.run(_confirm, HERE, rule, csr, current, ghosts, proposals.each, theirs.each)
         runner.passes += 1
         state, left = State(level, *moved), left - 1
         runner.retain(state, best)
@@ -81,13 +81,15 @@ def refine(
 
 
 def _propose(
-    block: Block, rule: _Rule, csr: Csr, own: Assignment, ghosts: Received[Parts]
+    block: Block, rule: _Rule, csr: Csr, assignment: Assignment, ghosts: Received[Parts]
 ) -> tuple[Kept[_Proposals], Sent[_Proposals], Summed[int]]:
-    resting = np.zeros(len(own.part), bool) if own.resting is None else own.resting
+    resting = (
+        np.zeros(len(assignment.part), bool) if assignment.resting is None else assignment.resting
+    )
     proposed, cut = moves.propose(
         *csr.arcs,
         ids=csr.ids(block),
-        own=own.part,
+        current=assignment.part,
         ghost_parts=ghosts.rows().part,
         resting=resting,
         parts=rule.parts,
@@ -101,7 +103,7 @@ def _confirm(
     block: Block,
     rule: _Rule,
     csr: Csr,
-    own: Assignment,
+    assignment: Assignment,
     ghosts: Received[Parts],
     proposals: _Proposals,
     ghost_proposals: Received[_Proposals],
@@ -110,10 +112,12 @@ def _confirm(
         *csr.arcs,
         ids=csr.ids(block),
         ghosts=csr.ghosts,
-        own=own.part,
+        current=assignment.part,
         ghost_parts=ghosts.rows().part,
         proposals=proposals.proposal,
         ghost_proposals=ghost_proposals.rows().proposal,
         seed=rule.seed,
     )
-    return placed(csr, Assignment(part, own.place, resting=part != own.part), rule.parts)
+    return placed(
+        csr, Assignment(part, assignment.place, resting=part != assignment.part), rule.parts
+    )

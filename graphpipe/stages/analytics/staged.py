@@ -91,14 +91,14 @@ def _edges(work: Work, schema: Schema, degrees: Degrees, handles: Handles) -> Da
 
 def _landmark(work: Work, schema: Schema, handles: Handles, text: str) -> int:
     """Return the dense id of `ID`, or in a graph of several node types of `TYPE:ID`."""
-    node_type, _, own = (
+    node_type, _, vertex = (
         text.partition(":") if len(schema.nodes) > 1 else (schema.node_types[0], "", text)
     )
     if node_type not in schema.nodes:
         raise InputError(
             f"Write the landmark {text!r} as TYPE:ID, with one of {', '.join(schema.nodes)}."
         )
-    matching = handles.of(work, node_type).where(F.col("id").cast("string") == own)
+    matching = handles.of(work, node_type).where(F.col("id").cast("string") == vertex)
     if not (found := matching.select(_dense("handle")).collect()):
         raise InputError(
             f"The landmark {text!r} is not a vertex of the graph. Correct or remove it."

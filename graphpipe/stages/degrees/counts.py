@@ -229,17 +229,17 @@ def _count(
     id_type, folder = types[node_type]
     kind = pa.int64() if id_type == "int64" else pa.large_string()
     sent = first.rows(), second.rows()
-    ids, codes = _factorize(pa.chunked_array([own.id for own in sent if len(own.id)], kind))
+    ids, codes = _factorize(pa.chunked_array([rows.id for rows in sent if len(rows.id)], kind))
     columns = {"id": ids, SLOT: np.arange(len(ids)) | block.number << SLOT_BITS}
     requests = []
-    for side, (own, inbox) in enumerate(
+    for side, (of_side, inbox) in enumerate(
         zip(np.split(codes, [len(sent[0].id)]), (first, second), strict=True)
     ):
-        requests.append(Kept(Requests(own, inbox.bounds)))
+        requests.append(Kept(Requests(of_side, inbox.bounds)))
         for table, ends in enumerate(senders.ends):
             if (end := ends[side]) and end.node_type == node_type:
                 rows = slice(*inbox.bounds[senders.first_chunks[table : table + 2]])
-                columns[end.name] = sum_by(own[rows], sent[side].rows[rows], len(ids))
+                columns[end.name] = sum_by(of_side[rows], sent[side].rows[rows], len(ids))
     parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
     return requests[0], requests[1], Listed(len(ids))
 

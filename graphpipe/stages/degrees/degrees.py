@@ -53,9 +53,9 @@ class Degrees:
         """Return frames with more `columns`, given as DDL, and the buckets that must write them."""
         frames = {
             node_type: Frame(
-                work.fresh(f"{name}/{node_type}"), own.rows, f"{own.schema}, {columns}"
+                work.fresh(f"{name}/{node_type}"), frame.rows, f"{frame.schema}, {columns}"
             )
-            for node_type, own in self.frames.items()
+            for node_type, frame in self.frames.items()
         }
         types = [
             Bucket(number, self.frames[node_type].folder, frames[node_type].folder)
@@ -83,15 +83,15 @@ def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degree
     routes = tally(runner, tables, types, 3 * work.chunk_rows)
     frames, counts = {}, []
     for number, (name, (id_type, folder)) in enumerate(zip(schema.nodes, types, strict=True)):
-        own = [e.name for table in tables for e in table.ends if e and e.node_type == number]
+        names = [e.name for table in tables for e in table.ends if e and e.node_type == number]
         columns = ["id string" if id_type == "string" else "id long"]
-        columns += [f"{column} long" for column in (SLOT, *own)]
+        columns += [f"{column} long" for column in (SLOT, *names)]
         frames[name] = Frame(folder, routes.vertices[number], ", ".join(columns))
         sides = [(e, s) for e in schema.edge_types for s in SIDES if e.node_type(s) == name]
         terms = {(edge.name, side): degree_terms(edge, side) for edge, side in sides}
         terms[name, "rows"] = total_terms(schema, name, schema.direction)
         counts.append(
-            Counts(folder, terms | ({(name, "listed"): [LISTED]} if LISTED in own else {}))
+            Counts(folder, terms | ({(name, "listed"): [LISTED]} if LISTED in names else {}))
         )
     buckets = [counts[number] for number in routes.bucket_types]
     return Degrees(staged, frames, routes, profile_degrees(runner, schema, buckets, work.tasks))

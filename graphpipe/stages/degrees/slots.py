@@ -29,9 +29,9 @@ class Bucket(NamedTuple):
             table = file.read(use_threads=False)
         position, values = inbox.rows()
         for column, value in values.items():
-            own = np.empty(len(table), value.dtype)
-            own[position] = value
-            table = table.append_column(column, pa.array(own))
+            by_slot = np.empty(len(table), value.dtype)
+            by_slot[position] = value
+            table = table.append_column(column, pa.array(by_slot))
         parquet.write(self.extended / name, table)
         return table
 

@@ -44,7 +44,7 @@ class Earlier:
     @classmethod
     def of(cls, entry: Mapping[str, Any], refits: bool = False) -> "Earlier":
         found = {name: Transform.of(feature) for name, feature in entry["features"].items()}
-        transforms = {n: own for n, own in found.items() if own and (own.categories or not refits)}
+        transforms = {n: fit for n, fit in found.items() if fit and (fit.categories or not refits)}
         return cls((entry.get("label") or {}).get("classes"), transforms, refits)
 
 
@@ -72,28 +72,31 @@ def with_transforms(
 
     Also return the warnings.
     """
-    chosen = {name: own for name, own in attributes.features.items() if name in wanted}
+    chosen = {name: form for name, form in attributes.features.items() if name in wanted}
     if not chosen:
         return attributes, []
     fitted = {} if earlier.refits else earlier.transforms
-    kept = {name: _reused(own, wanted[name], fitted.get(name)) for name, own in chosen.items()}
+    kept = {
+        name: _reused(transform, wanted[name], fitted.get(name))
+        for name, transform in chosen.items()
+    }
     unfitted = [name for name in chosen if _needs_fitting(kept[name])]
     fits = _training_rows(frame, attributes, unfitted, owner, visible)
     rows = frame.withColumn(_FITS, fits)
-    numeric = {name: own for name, own in chosen.items() if wanted[name] != [CATEGORY]}
+    numeric = {name: transform for name, transform in chosen.items() if wanted[name] != [CATEGORY]}
     ranges, features, warnings = _ranges(rows, numeric), dict(attributes.features), list[str]()
     for name in numeric:
         _check_range(ranges[name], kept[name], f"{name} of {owner}")
     new = {name: numeric[name] for name in numeric if name in unfitted}
     kept |= _standardized(rows, new, kept, ranges)
-    for name, own in chosen.items():
+    for name, steps in chosen.items():
         words = f"{name} of {owner}"
         if name in numeric:
             transform = _for_storage(kept[name], ranges[name], words, warnings)
         else:
             codes = earlier.transforms.get(name, kept[name]).categories or []
-            transform = _categorized(rows, own.column, kept[name], codes, words, warnings)
-        features[name] = dataclasses.replace(own, dtype=transform.dtype, transform=transform)
+            transform = _categorized(rows, steps.column, kept[name], codes, words, warnings)
+        features[name] = dataclasses.replace(steps, dtype=transform.dtype, transform=transform)
     return dataclasses.replace(attributes, features=features), warnings
 
 
@@ -106,9 +109,9 @@ def _reused(values: Values, steps: list[str], old: Transform | None) -> Transfor
     return dataclasses.replace(old, steps=steps, scale=old.scale if INT8 in steps else None)
 
 
-def _needs_fitting(own: Transform) -> bool:
-    fitted = {CATEGORY: own.categories, STANDARDIZE: own.mean, INT8: own.scale}
-    return any(step in own.steps and value is None for step, value in fitted.items())
+def _needs_fitting(transform: Transform) -> bool:
+    fitted = {CATEGORY: transform.categories, STANDARDIZE: transform.mean, INT8: transform.scale}
+    return any(step in transform.steps and value is None for step, value in fitted.items())
 
 
 def _training_rows(
@@ -157,20 +160,21 @@ def _ranges(rows: DataFrame, features: Mapping[str, Values]) -> dict[str, Range]
     if not features:
         return {}
     ddl = "feature long, place long, " + ", ".join(f"{name} double" for name in _BOUNDS)
-    wanted = rows.select(_FITS, *(own.column for own in features.values()))
+    wanted = rows.select(_FITS, *(values.column for values in features.values()))
     seen = on_executors(wanted, functools.partial(_bounds_of, [*features.values()]), ddl)
     found = _gathered(seen, [of(name) for name, of in _BOUNDS.items()], len(features))
     nothing = [[np.inf], [-np.inf], [np.inf], [-np.inf], [0]]
     return {
-        n: Range(*map(np.array, own or nothing)) for n, own in zip(features, found, strict=True)
+        n: Range(*map(np.array, values or nothing))
+        for n, values in zip(features, found, strict=True)
     }
 
 
 def _bounds_of(features: list[Values], batches: Batches) -> Iterator[pa.RecordBatch]:
     for batch in filter(len, batches):
         fits = batch[_FITS].to_numpy(zero_copy_only=False)[:, None]
-        for number, own in enumerate(features):
-            finite, bounds = np.isfinite(values := _numbers(batch, own)), []
+        for number, feature in enumerate(features):
+            finite, bounds = np.isfinite(values := _numbers(batch, feature)), []
             for counted in (finite & fits, finite):
                 bounds.append(values.min(0, initial=np.inf, where=counted))
                 bounds.append(values.max(0, initial=-np.inf, where=counted))
@@ -207,11 +211,11 @@ def _standardized(
     seen = on_executors(wanted, functools.partial(_sums_of, jobs), ddl)
     found = _gathered(seen, [F.sum(F.col(n).cast("decimal(38)")) for n in _SUMS], len(names))
     fitted = {}
-    for name, (_, own, (low, high)), sums in zip(names, jobs, found, strict=True):
+    for name, (_, feature, (low, high)), sums in zip(names, jobs, found, strict=True):
         mean, variance = np.array([_moments(*map(int, at)) for at in zip(*sums, strict=True)]).T
         std = np.sqrt(variance) * (high - low)
         mean, std = low + mean * (high - low), np.where(std > 0, std, 1)
-        fitted[name] = dataclasses.replace(own, mean=mean.tolist(), std=std.tolist())
+        fitted[name] = dataclasses.replace(feature, mean=mean.tolist(), std=std.tolist())
     return fitted
 
 
@@ -220,8 +224,8 @@ def _sums_of(
 ) -> Iterator[pa.RecordBatch]:
     """Scale the values to between 0 and 1, and add up their first 60 bits."""
     for batch in filter(len, batches):
-        for number, (own, transform, (low, high)) in enumerate(jobs):
-            finite = np.isfinite(values := _numbers(batch, own))
+        for number, (feature, transform, (low, high)) in enumerate(jobs):
+            finite = np.isfinite(values := _numbers(batch, feature))
             values = transform.reshaped(np.where(finite, values, 0))
             shares = np.where(finite, (values - low) / np.where(high > low, high - low, 1), 0)
             sums = [finite.sum(0)]

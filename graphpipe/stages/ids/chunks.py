@@ -104,12 +104,16 @@ def lay_out_vertices(
     """
     rows = inbox.rows()
     halves = [half for key in (rows.key, rows.tie) for half in (key >> 32, key & 2**32 - 1)]
-    own, count = take(rows, sort_order(rows.type, *halves)), len(rows.slot)
+    ordered, count = take(rows, sort_order(rows.type, *halves)), len(rows.slot)
     counted = [np.ones(count, bool), np.zeros(count, bool)]
-    counted += [own.trains if node_type is None else own.type == node_type for node_type in extras]
-    flags, handle = np.column_stack(counted).astype(np.int8), own.traits + ids_of(*block, count)
-    vertices = Vertices(handle, own.type, flags, own.assigned, own.earlier, own.hash, own.slot)
-    slotted = to_buckets(own.slot, buckets, handle=handle)
+    counted += [
+        ordered.trains if node_type is None else ordered.type == node_type for node_type in extras
+    ]
+    flags, handle = np.column_stack(counted).astype(np.int8), ordered.traits + ids_of(*block, count)
+    vertices = Vertices(
+        handle, ordered.type, flags, ordered.assigned, ordered.earlier, ordered.hash, ordered.slot
+    )
+    slotted = to_buckets(ordered.slot, buckets, handle=handle)
     return Kept(vertices), slotted, Summed(flags.sum(axis=0, dtype=np.int64))
 
 

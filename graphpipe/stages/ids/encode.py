@@ -138,7 +138,7 @@ def encode(
         edge_ends=[(number(r), number(c)) for r, c in map(schema.ends, schema.edge_types)],
         vertex_counts=[profile.vertices(name) for name in schema.nodes],
         edge_counts=edge_counts,
-        extra_bytes=[own.row_bytes for own in attributes.values()],
+        extra_bytes=[stored.row_bytes for stored in attributes.values()],
         block_size=2 * options.block_edges,
     )
     totals = [totals[0], sum(edge_counts), *totals[2:]]

@@ -49,8 +49,8 @@ class Handles:
         is_it = F.col("handle").bitwiseAND(ID_MASK) == dense_id
         found = {n: self.of(work, n).where(is_it).select("id").collect() for n in self.frames}
         name = next(name for name, rows in found.items() if rows)
-        own = repr(found[name][0][0])
-        return own if len(self.frames) == 1 else f"{name} {own}"
+        example = repr(found[name][0][0])
+        return example if len(self.frames) == 1 else f"{name} {example}"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ def copy_inputs(
     alone = next(iter(tables.values())) if len(tables) == 1 else None
     try:
         with blaming(work, alone):
-            frames = work.write_all(name, [(own.frame, measures[k]) for k, own in tables.items()])
+            frames = work.write_all(
+                name, [(table.frame, measures[k]) for k, table in tables.items()]
+            )
     except SPARK_ERRORS as error:
         if not alone and (failed_file(error) or is_bad_value(error)):  # Find the one to blame.
             for key, table in tables.items():

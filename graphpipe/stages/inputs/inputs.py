@@ -105,7 +105,8 @@ def _pinned(
     opened: dict[str, tuple[DataFrame, Pin | None]] = {}
     with side_by_side(spark) as submit:
         jobs = {
-            own: submit(pin_table, spark, *own, read_at) for own in dict.fromkeys(wanted.values())
+            source: submit(pin_table, spark, *source, read_at)
+            for source in dict.fromkeys(wanted.values())
         }
         for key, table in wanted.items():
             with contextlib.suppress(*[InputError] * (key in earlier)):

@@ -33,9 +33,9 @@ def edge_split(schema: Schema, edge: EdgeType) -> Column:
     ratios, ends = schema.sources[edge.source].split, [F.col("src"), F.col("dst")]
     assert isinstance(ratios, dict)
     first = next(
-        own
-        for own in schema.sources
-        if isinstance(own.split, dict) and {*own.type[::2]} == {edge.src, edge.dst}
+        source
+        for source in schema.sources
+        if isinstance(source.split, dict) and {*source.type[::2]} == {edge.src, edge.dst}
     )
     if edge.src == edge.dst:
         ends = [F.least(*ends), F.greatest(*ends)]

@@ -62,7 +62,7 @@ class Staged:
         """Mark a source's edges that training may see by default."""
         entries = {}
         for edge, source in zip(schema.edge_types, self.edges, strict=False):
-            timed = {"time": own.describe()} if (own := source.attributes.times) else {}
+            timed = {"time": held.describe()} if (held := source.attributes.times) else {}
             entries[edge.name] = {"splits": source.attributes.splits, **timed}
         splits, periods = Visibility.of(entries).hidden(edge_type)
         hidden = [F.col(SPLIT).isin(splits).eqNullSafe(True)] if splits else []
@@ -105,15 +105,15 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
                 f"{inputs.titles[f'nodes/{name}']} has {frame.measures['nulls']:,} rows with a "
                 "null id. Remove them, or filter them out with this node type's `where`."
             )
-    warnings = [warning for own in cleaned.values() for warning in own.warnings]
+    warnings = [warning for copy in cleaned.values() for warning in copy.warnings]
     for name, node in schema.nodes.items():
         if schema.split_labelled_only and node.label and isinstance(node.split, str):
             warnings += _of_unlabelled(work, inputs.tables[f"nodes/{name}"], options.values)
     return Staged(
-        edges=[StagedEdges(copies[key], own.attributes) for key, own in cleaned.items()],
+        edges=[StagedEdges(copies[key], copy.attributes) for key, copy in cleaned.items()],
         nodes=of_nodes("nodes"),
         assignments=of_nodes("assignments"),
-        dropped=[frame for own in cleaned.values() for frame in own.dropped],
+        dropped=[frame for copy in cleaned.values() for frame in copy.dropped],
         titles=inputs.titles,
         id_types=inputs.id_types,
         warnings=warnings,
@@ -178,26 +178,28 @@ def _clean(
 def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[str, str]) -> None:
     """The graph has one timeline, so this waits until all its types are clean."""
     sources = [(source, cleaned[f"edges/{source.name}"]) for source in schema.sources]
-    spans = {source.name: own.span for source, own in sources if own.span}
+    spans = {source.name: edges.span for source, edges in sources if edges.span}
     times.check_one_timeline(spans)
     are_moments = any(span.are_moments for span in spans.values())
-    timed = {s.name: (own.rows, s.time_split) for s, own in sources if s.time_split and own.rows}
+    timed = {
+        s.name: (edges.rows, s.time_split) for s, edges in sources if s.time_split and edges.rows
+    }
     starts = times.starts_of_splits(timed, are_moments)
     for name in spans:
-        own = cleaned[key := f"edges/{name}"]
-        own.attributes = dataclasses.replace(
-            own.attributes, times=Times(are_moments, starts.get(name, {}))
+        copy = cleaned[key := f"edges/{name}"]
+        copy.attributes = dataclasses.replace(
+            copy.attributes, times=Times(are_moments, starts.get(name, {}))
         )
         if name in timed:
             rows, timeline = timed[name]
-            own.rows, empty = times.split_by_time(rows, timeline[0], starts[name], titles[key])
-            own.warnings += empty
+            copy.rows, empty = times.split_by_time(rows, timeline[0], starts[name], titles[key])
+            copy.warnings += empty
 
 
 def _write_changed(
     work: Work, cleaned: dict[str, _Cleaned], titles: dict[str, str]
 ) -> dict[str, Frame]:
-    changed = {key: own.rows for key, own in cleaned.items() if own.rows is not None}
+    changed = {key: copy.rows for key, copy in cleaned.items() if copy.rows is not None}
     measured = [
         (rows, {CONFLICT: F.count_if(CONFLICT)} if CONFLICT in rows.columns else {})
         for rows in changed.values()

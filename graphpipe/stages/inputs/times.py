@@ -105,7 +105,9 @@ def starts_of_splits(
     sharing = [
         edges.select(TIME) for n, (edges, _) in timed.items() if isinstance(cuts[n][0], Fraction)
     ]
-    shares = sorted({cut for own in cuts.values() for cut in own if isinstance(cut, Fraction)})
+    shares = sorted(
+        {cut for of_type in cuts.values() for cut in of_type if isinstance(cut, Fraction)}
+    )
     found = _at_shares(union(sharing), shares) if shares else {}
     return {
         name: {
@@ -159,10 +161,10 @@ def _at_shares(edges: DataFrame, shares: list[Fraction]) -> dict[Fraction, int]:
         counted = rows.groupBy(F.shiftright(TIME, shift)).count().collect()
         buckets, sizes = np.array(sorted(map(tuple, counted)), np.int64).T
         for share in shares:
-            own = buckets >> wider - shift == found[share] if rows is not edges else slice(None)
-            ends = np.cumsum(sizes[own])
+            within = buckets >> wider - shift == found[share] if rows is not edges else slice(None)
+            ends = np.cumsum(sizes[within])
             at = np.searchsorted(ends, ranks[share], side="right")
-            found[share] = int(buckets[own][at])
-            ranks[share] -= int(ends[at] - sizes[own][at])
+            found[share] = int(buckets[within][at])
+            ranks[share] -= int(ends[at] - sizes[within][at])
         rows = edges.where(F.shiftright(TIME, shift).isin(list(found.values())))
     return found

@@ -172,8 +172,8 @@ def _join(
         is_known = places >= 0
         counts.update({"unknown": int((~is_known).sum()), ODD: int(rows.mark[is_known].sum())})
         np.add.at(listed, places[is_known], 1)
-        for name, own in values.items():
-            own[places[is_known]] = rows.columns[name][is_known]
+        for name, column in values.items():
+            column[places[is_known]] = rows.columns[name][is_known]
     table = {"id": ids, GLOBAL_ID: columns[GLOBAL_ID], HAS_ROW: has_row, LISTED: listed}
     parquet.write(folder / f"{block.number}.parquet", pa.table(table))
     kinds = {"vertices": listed >= 0, "repeated": listed > 1}

@@ -46,7 +46,7 @@ def expected_attributes(frame: DataFrame, source: NodeSource, old: NodeEntry) ->
         name: like(old["features"].get(name), feature_column(number), name)
         for number, name in enumerate(source.features or [])
     }
-    features, label = {name: own for name, own in found.items() if own}, None
+    features, label = {name: form for name, form in found.items() if form}, None
     if source.label:
         classes = old["label"]["classes"] if old["label"] else None
         label = like(old["label"], LABEL, None)
@@ -65,12 +65,12 @@ def screened(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Convert some rows, and mark those that a check would refuse, change or warn of."""
     odd = np.zeros(len(batch), bool)
-    for own in expected.values:
-        odd |= _misshapen(own, batch[own.column])
+    for form in expected.values:
+        odd |= _misshapen(form, batch[form.column])
     sound = batch.filter(pa.array(~odd)) if odd.any() else batch
     with np.errstate(all="ignore"):
         columns = expected.to_numpy(sound)
-        unusual = [_unusual(own, sound[own.column]) for own in expected.values]
+        unusual = [_unusual(values, sound[values.column]) for values in expected.values]
     if expected.splits:
         named = pc.binary_length(sound[SPLIT]).fill_null(0).to_numpy() > 0
         unusual.append(named & (columns[SPLIT] < 0))
@@ -115,7 +115,7 @@ def _unusual(values: Values, array: pa.Array) -> np.ndarray:
 def with_room_for_old_rows(node: NodeAttributes, old: NodeEntry, name: str) -> NodeAttributes:
     """Refuse arrays that old rows would not fit, and keep those rows' splits and classes."""
     stored, label = node.stored, node.stored.describe_label()
-    unfit = [n for n, own in stored.features.items() if own.describe() != old["features"].get(n)]
+    unfit = [n for n, form in stored.features.items() if form.describe() != old["features"].get(n)]
     before = old["label"]
     if label and not (
         before

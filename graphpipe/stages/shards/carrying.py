@@ -65,9 +65,9 @@ class OldRows(NamedTuple):
                 stop = int(local[-1]) + 1 if len(local) else done if columns else count
                 for start in range(done, stop, most):
                     rows = self._read(files, stored, start, end := min(start + most, stop))
-                    own = slice(*np.searchsorted(local, [start, end]))
+                    within = slice(*np.searchsorted(local, [start, end]))
                     for column, values in columns.items():
-                        rows[column][local[own] - start] = values[own]
+                        rows[column][local[within] - start] = values[within]
                     yield rows, end - start
                 done = stop
 

@@ -84,9 +84,9 @@ def write_edges(
     shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends)
     runner.report("writing the edges", 0.85, 0.9)
     written, files = runner.run(_write, HERE, inbox, shape, to), []
-    for own in np.split(np.array(written), numbering.offsets.parts):
-        files.append({name: record for records in own for name, record in records.items()})
-    files = [own | more for own, more in zip(files, ordered, strict=True)]
+    for of_part in np.split(np.array(written), numbering.offsets.parts):
+        files.append({name: record for records in of_part for name, record in records.items()})
+    files = [records | more for records, more in zip(files, ordered, strict=True)]
     return WrittenEdges(files, sent.counts, routed.cut_edges)
 
 

@@ -81,9 +81,9 @@ def send_in_order(inbox: Received[NodeRows], node_type: int, offsets: Offsets) -
     """There is a writer for each node type, then part."""
     rows = inbox.rows()
     rows = take(rows, sort_order(rows.global_id))
-    own = np.searchsorted(rows.global_id, offsets.first[node_type])
+    by_part = np.searchsorted(rows.global_id, offsets.first[node_type])
     before, after = node_type * offsets.parts, (len(offsets.first) - 1 - node_type) * offsets.parts
-    return Sent(np.pad(own, (before, after), "edge"), rows)
+    return Sent(np.pad(by_part, (before, after), "edge"), rows)
 
 
 class Writers(NamedTuple):
@@ -110,10 +110,10 @@ def write_ids(
         degrees = {f: stack.enter_context(writer.array(f, length=count)) for f in files.degrees}
         for rows in inbox.batches():
             ids(rows.id)
-            hubs(own := first + np.flatnonzero(rows.columns[IS_HUB]))
+            hubs(hub_ids := first + np.flatnonzero(rows.columns[IS_HUB]))
             for file, append in degrees.items():
                 append(rows.columns[file])
-            first, found = first + len(rows.global_id), found + len(own)
+            first, found = first + len(rows.global_id), found + len(hub_ids)
         if first != count:
             raise RuntimeError(f"A part got {first} {files.name} vertices, not {count}")
     return Listed((writer.records, found))

@@ -56,10 +56,10 @@ def _key(types: np.ndarray, parts: np.ndarray, places: np.ndarray | int) -> np.n
     return (types.astype(np.int64) << PART_BITS | parts) << ID_BITS | places
 
 
-def _keys(vertices: Vertices, own: Assignment) -> Kept[Keyed]:
-    return Kept(Keyed(_key(vertices.type, own.part, own.place), vertices.type))
+def _keys(vertices: Vertices, assignment: Assignment) -> Kept[Keyed]:
+    return Kept(Keyed(_key(vertices.type, assignment.part, assignment.place), vertices.type))
 
 
-def _addresses(own: Keyed, ranks: Ranks) -> Kept[Values]:
-    global_ids = ranks.of(own.key) - ranks.below[own.values, 0]
-    return Kept(Values((own.key >> ID_BITS & PART_MASK) << ID_BITS | global_ids))
+def _addresses(keyed: Keyed, ranks: Ranks) -> Kept[Values]:
+    global_ids = ranks.of(keyed.key) - ranks.below[keyed.values, 0]
+    return Kept(Values((keyed.key >> ID_BITS & PART_MASK) << ID_BITS | global_ids))

@@ -78,7 +78,9 @@ def route_edges(
     samples: list[list[np.ndarray]] = [[] for _ in samplings]
     for edge_type, sample in zip(types, runner.run(_sample, HERE, chunk, samplings), strict=True):
         samples[edge_type].append(sample)
-    splitters = [sampling.splitters(own) for sampling, own in zip(samplings, samples, strict=True)]
+    splitters = [
+        sampling.splitters(sample) for sampling, sample in zip(samplings, samples, strict=True)
+    ]
     first_pieces = offsets_of([sampling.ranges for sampling in samplings])
     runner.report("sending the edges to their parts", 0.3, 0.58)
     edges, cut = runner.run(_route, chunk, splitters, first_pieces, numbering.offsets.parts)
@@ -92,8 +94,8 @@ def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.nda
         placed[is_link(edges.row, edges.column)] = chunk.links.part
     # Repeats that carry nothing are interchangeable, so any order lets them span pieces.
     ties = np.arange(len(placed)) if edges.order is None else edges.order
-    own = (column[picked] for column in (edges.row, edges.column, placed, ties))
-    return _keys_of(*chunk.addresses.of(picked), *own)
+    keys = (column[picked] for column in (edges.row, edges.column, placed, ties))
+    return _keys_of(*chunk.addresses.of(picked), *keys)
 
 
 @kernel

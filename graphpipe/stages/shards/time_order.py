@@ -59,15 +59,15 @@ def write_time_order(
     samplings = {n: Sampling(int(stored[n].sum()), int((types == n).sum())) for n in timed}
     samples = runner.run(_sample, HERE, source, samplings)
     splitters = {
-        n: own.splitters([samples[piece] for piece in np.flatnonzero(types == n)])
-        for n, own in samplings.items()
+        n: sampling.splitters([samples[piece] for piece in np.flatnonzero(types == n)])
+        for n, sampling in samplings.items()
     }
     ranges = runner.run(_route, source, splitters, types)
     slots = one_each(np.searchsorted(timed, types).tolist())
     ordered = runner.run(_sort, ranges.each, slots, stored[timed])
     names = [names[number] for number in timed]
     written = runner.run(_write, HERE, ordered.each, names, stored[timed], folder)
-    return [{k: v for own in written[p::parts] for k, v in own.items()} for p in range(parts)]
+    return [{k: v for rows in written[p::parts] for k, v in rows.items()} for p in range(parts)]
 
 
 def _count(

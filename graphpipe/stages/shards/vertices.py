@@ -46,7 +46,9 @@ class WrittenNodes:
 
 
 def stretches_for(work: Work, types: list[NodeFiles], offsets: Offsets) -> Stretches:
-    widths = [_ID_BYTES + max(8 * len(own.degrees), own.attributes.row_bytes) for own in types]
+    widths = [
+        _ID_BYTES + max(8 * len(files.degrees), files.attributes.row_bytes) for files in types
+    ]
     rows = [max(work.chunk_rows * 2 * EDGE_BYTES // width, 1) for width in widths]
     return Stretches(rows, offsets_of(offsets.first[:, -1] // rows + 1))
 
@@ -163,9 +165,9 @@ def with_parts(
     return frames, runner.run(_add_parts, HERE, one_each(buckets), slotted.each, parts)
 
 
-def _parts_to_buckets(vertices: Vertices, own: Assignment, buckets: int) -> Sent[Slotted]:
+def _parts_to_buckets(vertices: Vertices, assignment: Assignment, buckets: int) -> Sent[Slotted]:
     assert vertices.slot is not None
-    return to_buckets(vertices.slot, buckets, part=own.part.astype(np.int32))
+    return to_buckets(vertices.slot, buckets, part=assignment.part.astype(np.int32))
 
 
 def _add_parts(

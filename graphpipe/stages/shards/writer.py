@@ -77,7 +77,7 @@ def write_shards(
     edges = write_edges(runner, graph, numbering, owners.links, to)
     runner.report("writing the vertices", 0.9)
     written = write_nodes(runner, work, schema, degrees, graph, numbering, nodes, to.folder)
-    files = [own | more for own, more in zip(edges.files, written.files, strict=True)]
+    files = [records | more for records, more in zip(edges.files, written.files, strict=True)]
     sent, received = edges.counts.flows[:: 1 if schema.direction == "in" else -1]
     columns = {
         "vertices": numbering.offsets.owned.sum(axis=0),

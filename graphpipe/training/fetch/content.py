@@ -21,7 +21,7 @@ def no_inputs(entry: TypeEntry, count: int = 0) -> np.ndarray:
 def inputs(files: PartFiles, paths: TypePaths, entry: TypeEntry, rows: Rows) -> np.ndarray:
     """Put all of a type's features side by side, as float32."""
     columns = [
-        unscaled(files.array(paths.feature(n))[rows], own) for n, own in entry["features"].items()
+        unscaled(files.array(paths.feature(n))[rows], form) for n, form in entry["features"].items()
     ]
     flat = [column if column.ndim == 2 else column[:, None] for column in columns]
     return np.concatenate(flat, axis=1, dtype=np.float32)

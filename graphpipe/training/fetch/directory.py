@@ -14,8 +14,10 @@ from graphpipe.training.fetch.router import RankRoute
 def global_ids_of(holding: Holding, node_type: str, ids: pa.ChunkedArray) -> np.ndarray:
     """A collective. An id that the run lacks gets -1. Equal ids meet on one rank, by their hash."""
     world, kind = holding.world, holding.types.id_type(node_type)
-    chunks = world.together(lambda: [c for own in holding.files for c in own.ids(node_type).chunks])
-    route, known = _at_homes(world, pa.chunked_array([own.cast(kind) for own in chunks], kind))
+    chunks = world.together(
+        lambda: [c for files in holding.files for c in files.ids(node_type).chunks]
+    )
+    route, known = _at_homes(world, pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind))
     global_ids = np.append(route.delivered(holding.owned_ids(node_type)), -1)
     route, asked = _at_homes(world, ids)
     found = pc.index_in(asked, value_set=known).fill_null(-1).to_numpy()

@@ -74,7 +74,7 @@ class Features(Values):
         dtype: torch.dtype | str = torch.float32,
     ) -> None:
         super().__init__(
-            router, paths.name, {paths.feature(n): own for n, own in entry["features"].items()}
+            router, paths.name, {paths.feature(n): form for n, form in entry["features"].items()}
         )
         kinds = sorted({form["dtype"] for form in self._forms})
         if dtype == STORED and len(kinds) > 1:
@@ -89,7 +89,7 @@ class Features(Values):
         widths = [math.prod(form["shape"]) for form in self._forms]
         self._scales = tensor(np.repeat(scales, widths)) if set(scales) != {1} else None
         runs = itertools.groupby(self._forms, lambda form: form["dtype"])
-        self._runs = [(kind, sum(map(row_bytes, own))) for kind, own in runs]
+        self._runs = [(kind, sum(map(row_bytes, group))) for kind, group in runs]
         """The type and the bytes of each stretch of like columns."""
 
     def decoded(self, rows: np.ndarray) -> torch.Tensor:
@@ -104,6 +104,6 @@ class Features(Values):
         x = (
             stored[0].to(wide)
             if len(stored) == 1
-            else torch.cat([own.to(wide) for own in stored], 1)
+            else torch.cat([column.to(wide) for column in stored], 1)
         )
         return x if self._scales is None else x.mul_(self._scales.to(wide)).to(wanted)

@@ -27,9 +27,9 @@ class Owners:
         route = self._router.to_owners(self._name, ids)
         return route, tensor(self._holding.slots(self._name, route.delivered(ids)))
 
-    def fetch(self, own: torch.Tensor, ids: np.ndarray) -> torch.Tensor:
+    def fetch(self, owned: torch.Tensor, ids: np.ndarray) -> torch.Tensor:
         route, slots = self.ask(ids)
-        return route.back(own.index_select(0, slots.to(own.device)))
+        return route.back(owned.index_select(0, slots.to(owned.device)))
 
 
 class Returned(torch.autograd.Function):

@@ -50,14 +50,16 @@ class Adjacency:
             (self.targets.size, self.sources.size),
         )
         counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
-        self._counts = [_csr(own, device) for own in (counts, counts.t())]
+        self._counts = [_csr(matrix, device) for matrix in (counts, counts.t())]
         self._matrices: dict[tuple[str, bool, torch.dtype], _Product] = {}
         self._headroom, self.scales = 1.0, {"sum": _Scales()}
         self.degrees = {
             side: self.multiply(torch.ones(halo.owned, 1, dtype=torch.float64, device=device), flip)
             for side, halo, flip in (("in", self.sources, False), ("out", self.targets, True))
         }
-        most = max((int(own.max()) for own in self.degrees.values() if len(own)), default=0)
+        most = max(
+            (int(degrees.max()) for degrees in self.degrees.values() if len(degrees)), default=0
+        )
         self._headroom = 2.0 ** max(holding.world.gather(most)).bit_length()
         self.scales = self._scales(src == dst)
         halos = (self.targets, self.degrees["in"]), (self.sources, self.degrees["out"])
@@ -89,10 +91,10 @@ class Adjacency:
         before, after = (scales.targets, scales.sources) if transposed else scales[:2]
         long_rows, factors = crow[:0].long(), values[:0, None]
         if scales.loops:
-            own = torch.arange(self.sources.owned, device=values.device)
+            owned = torch.arange(self.sources.owned, device=values.device)
             rows = torch.repeat_interleave(crow.diff().long())
-            slots = torch.stack([torch.cat([rows, own]), torch.cat([columns.long(), own])])
-            values, shape = torch.cat([values, values.new_ones(len(own))]), (end.size, start.size)
+            slots = torch.stack([torch.cat([rows, owned]), torch.cat([columns.long(), owned])])
+            values, shape = torch.cat([values, values.new_ones(len(owned))]), (end.size, start.size)
             counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
             crow, columns, values = _csr(counts, values.device)
         if before is not None and after is not None:
@@ -129,7 +131,7 @@ def _csr(counts: torch.Tensor, device: torch.device) -> _Csr:
     with no_beta_warning():
         matrix = counts.coalesce().to_sparse_csr().to(device)
     kind = torch.int32 if max(*matrix.shape, len(matrix.values())) < 2**31 else torch.int64
-    indices = (own.detach().to(kind) for own in (matrix.crow_indices(), matrix.col_indices()))
+    indices = (index.detach().to(kind) for index in (matrix.crow_indices(), matrix.col_indices()))
     return next(indices), next(indices), matrix.values().detach()
 
 

@@ -30,7 +30,7 @@ class Edges:
         )
         order, bounds = group(rows, targets.size)
         self.columns, self.rows, self._order, self._bounds = (
-            tensor(own).long().to(device) for own in (columns, rows, order, bounds)
+            tensor(array).long().to(device) for array in (columns, rows, order, bounds)
         )
 
     def at_ends(self, x: torch.Tensor, of_targets: bool) -> torch.Tensor:
@@ -79,8 +79,10 @@ class Edges:
         table, columns = Moved.apply(x, self.sources, False), self.columns[self._order]
         options: dict[str, Any] = {"mode": "sum", "include_last_offset": True}
         sums = [
-            embedding_bag(columns, own.contiguous(), self._bounds, per_sample_weights=w, **options)
-            for own, w in zip(table.unbind(1), weights[self._order].T.contiguous(), strict=True)
+            embedding_bag(
+                columns, column.contiguous(), self._bounds, per_sample_weights=w, **options
+            )
+            for column, w in zip(table.unbind(1), weights[self._order].T.contiguous(), strict=True)
         ]
         result: torch.Tensor = Moved.apply(torch.stack(sums, 1), self.targets, True)
         return result
@@ -132,8 +134,8 @@ class _Highest(torch.autograd.Function):
         of_weights = torch.zeros_like(weights) if ctx.needs_input_grad[1] else None
         for some, messages in edges.messages(table, weights):
             rows, columns = edges.rows[some], edges.columns[some]
-            own = shares[rows].masked_fill_(messages != top[rows], 0)
-            of_table.index_add_(0, columns, own * weights[some, :, None])
+            won = shares[rows].masked_fill_(messages != top[rows], 0)
+            of_table.index_add_(0, columns, won * weights[some, :, None])
             if of_weights is not None:
-                of_weights[some] = (own * table[columns]).sum(2)
+                of_weights[some] = (won * table[columns]).sum(2)
         return edges.sources.send_home(of_table), of_weights, None

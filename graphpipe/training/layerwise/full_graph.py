@@ -53,14 +53,17 @@ class FullGraph:
 
     def _ends(self, name: str) -> np.ndarray:
         ends = [
-            own.global_ends(name)[:, self._visible.kept(own, name)] for own in self._holding.files
+            files.global_ends(name)[:, self._visible.kept(files, name)]
+            for files in self._holding.files
         ]
         return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
 
     def _edges(self, edge_type: EdgeTypeName) -> Edges:
         if (name := self._types.edge(edge_type)) not in self._single:
-            own = self._adjacency[name]
-            self._single[name] = Edges(own.sources, own.targets, self._ends(name), self._device)
+            adjacency = self._adjacency[name]
+            self._single[name] = Edges(
+                adjacency.sources, adjacency.targets, self._ends(name), self._device
+            )
         return self._single[name]
 
     def __deepcopy__(self, _: object) -> "FullGraph":
@@ -110,8 +113,8 @@ class FullGraph:
         if (name, feature) not in self._weights:
             form, file = self._types.weight(feature, name), EdgePaths(name).feature(feature)
             values = [
-                unscaled(own.array(file)[self._visible.kept(own, name)], form).ravel()
-                for own in self._holding.files
+                unscaled(files.array(file)[self._visible.kept(files, name)], form).ravel()
+                for files in self._holding.files
             ]
             self._weights[name, feature] = self._joined([np.zeros(0, np.float32), *values])
         return self._weights[name, feature]
@@ -125,8 +128,8 @@ class FullGraph:
         if not (entry := self._types.edges[name := self._types.edge(edge_type)])["features"]:
             raise InputError(f"The edge type {name} has no features. Name some in its settings.")
         rows = [
-            content.inputs(own, EdgePaths(name), entry, self._visible.kept(own, name))
-            for own in self._holding.files
+            content.inputs(files, EdgePaths(name), entry, self._visible.kept(files, name))
+            for files in self._holding.files
         ]
         return self._joined([content.no_inputs(entry), *rows])
 

@@ -35,12 +35,12 @@ class Halo:
         asked = world.exchange(tensor(ids[far]), self._mirrored, self._lent).numpy()
         self._lent_rows = tensor(np.searchsorted(owned, asked)).to(device)
 
-    def fetch(self, own: torch.Tensor) -> torch.Tensor:
+    def fetch(self, owned: torch.Tensor) -> torch.Tensor:
         """Append the mirrors' rows to the owned ones."""
         if self._world.size == 1:
-            return own
-        mirrors = self._world.exchange(own[self._lent_rows], self._lent, self._mirrored)
-        return torch.cat([own, mirrors])
+            return owned
+        mirrors = self._world.exchange(owned[self._lent_rows], self._lent, self._mirrored)
+        return torch.cat([owned, mirrors])
 
     def send_home(self, rows: torch.Tensor, highest: bool = False) -> torch.Tensor:
         """Add the mirrors' rows to their owners', or keep the `highest`, in place.
@@ -49,11 +49,11 @@ class Halo:
         """
         if self._world.size == 1:
             return rows
-        own = rows[: self.owned]
+        owned = rows[: self.owned]
         partial = self._world.exchange(rows[self.owned :], self._mirrored, self._lent)
         if highest:
-            return raise_to(own, self._lent_rows, partial)
-        return own.index_add_(0, self._lent_rows, partial)
+            return raise_to(owned, self._lent_rows, partial)
+        return owned.index_add_(0, self._lent_rows, partial)
 
 
 def raise_to(table: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

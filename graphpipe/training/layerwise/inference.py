@@ -50,7 +50,7 @@ class LayerBatch(Batch):
         Every entry is 1, and none stands twice: each repeat of an edge has a source of its own.
         """
         kind = tuple(edge_type.split("__")) if isinstance(edge_type, str) else edge_type
-        kind = kind or self._only({own: own for own in self.edge_index_dict})
+        kind = kind or self._only({edge_type: edge_type for edge_type in self.edge_index_dict})
         columns, rows = self.edge_index_dict[kind]  # type: ignore[index]
         shape = self.batch_size * (kind[2] == self.seed_type), len(self.n_id_dict[kind[0]])
         bounds = torch.searchsorted(rows, torch.arange(shape[0] + 1, device=rows.device))
@@ -87,10 +87,14 @@ def infer(
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
         world.together(functools.partial(Owners(holding, types.node(name)).check, "x", rows))
-    stored = [name for name, own in types.nodes.items() if own["features"] and name not in given]
+    stored = [
+        name for name, entry in types.nodes.items() if entry["features"] and name not in given
+    ]
     inputs = {name: batches.stored(name) for name in stored}
     for number, layer in enumerate(layers):
-        inputs |= {n: functools.partial(Owners(holding, n).fetch, own) for n, own in given.items()}
+        inputs |= {
+            n: functools.partial(Owners(holding, n).fetch, values) for n, values in given.items()
+        }
         outputs = {}
         for name in types.nodes:
             spill = Spill(folder)
@@ -157,13 +161,13 @@ class _Batches:
     def _check_edges(self) -> None:
         for files, name in itertools.product(self._holding.files, self._types.edges):
             files.path(EdgePaths(name).indices)
-        for own in self._edge_features.values():
-            own.columns.check_whole(self._holding.files)
+        for features in self._edge_features.values():
+            features.columns.check_whole(self._holding.files)
 
     def stored(self, name: str) -> Fetch:
-        own = Features(self._router, NodePaths(name), self._types.nodes[name])
-        self._holding.world.together(lambda: own.columns.check_whole(self._holding.files))
-        return lambda ids: own.decoded(own.of_vertices(ids))
+        features = Features(self._router, NodePaths(name), self._types.nodes[name])
+        self._holding.world.together(lambda: features.columns.check_whole(self._holding.files))
+        return lambda ids: features.decoded(features.of_vertices(ids))
 
     def _seeds(self, name: str) -> Iterator[np.ndarray]:
         """Each has about `most` vertices and edges, or is one vertex with more."""
@@ -196,11 +200,12 @@ class _Batches:
             yield LayerBatch(
                 **structure_of(sample, types),
                 x_dict={
-                    n: self._gathered(own, sample.nodes[n], longest) for n, own in inputs.items()
+                    n: self._gathered(values, sample.nodes[n], longest)
+                    for n, values in inputs.items()
                 },
                 edge_attr_dict={
-                    types.triple(n): own.decoded(own.of_edges(sample.places[n]))
-                    for n, own in self._edge_features.items()
+                    types.triple(n): features.decoded(features.of_edges(sample.places[n]))
+                    for n, features in self._edge_features.items()
                 },
                 in_degree_dict={
                     types.triple(n): tensor(rows.lengths(sample.nodes[name]))

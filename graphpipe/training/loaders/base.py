@@ -192,10 +192,10 @@ class Loader(ABC):
             by_owner = np.argsort(fields[IDS].T[-1] if fields[IDS].ndim > 1 else fields[IDS])
             fields = HeldSeeds(fields).read(np.array_split(by_owner, world.size)[world.rank])
         fields |= self._of_given(fields[IDS])
-        own = world.together(lambda: self._stored(holding) if given is None else HeldSeeds(fields))
-        counts, are_stored = zip(*world.gather((own.count, given is None)), strict=True)
+        held = world.together(lambda: self._stored(holding) if given is None else HeldSeeds(fields))
+        counts, are_stored = zip(*world.gather((held.count, given is None)), strict=True)
         moves = all(are_stored) and max(counts) - min(counts) > 1
-        self._seeds: Seeds = EvenShare(own, list(counts), world) if moves else own
+        self._seeds: Seeds = EvenShare(held, list(counts), world) if moves else held
         most = -(-sum(counts) // world.size) if moves else max(counts)
         self._steps = -(-most // self._options.batch_size)
         pairs = self._options.batch_size * (1 + self._negatives)
@@ -255,7 +255,7 @@ class Loader(ABC):
         for name in names:
             far = ~self._router.is_here[types.owners(name, wanted[name].ids)]
             self._features[name].keep(
-                Demand(*(own[far] for own in wanted[name])).highest(sizes[name]).ids
+                Demand(*(ids[far] for ids in wanted[name])).highest(sizes[name]).ids
             )
 
     @property
@@ -313,14 +313,14 @@ class Loader(ABC):
         """
         count, first = self._seeds.count, step - step % self._stride
         steps = first, step, step + 1, min(first + self._stride, self._steps)
-        low, start, stop, high = (-(-own * count // self._steps) for own in steps)
+        low, start, stop, high = (-(-step * count // self._steps) for step in steps)
         if not self._ahead or self._ahead[0] != (epoch_seed, first):
             shuffles = self._shuffle
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
             fields |= self._drawn(fields[IDS], derive(epoch_seed, first))
             self._ahead = (epoch_seed, first), fields
-        return {name: own[start - low : stop - low].copy() for name, own in self._ahead[1].items()}
+        return {name: ids[start - low : stop - low].copy() for name, ids in self._ahead[1].items()}
 
     def _batch(self, epoch_seed: int, step: int) -> Batch:
         types, seed, fields = (
@@ -335,20 +335,22 @@ class Loader(ABC):
         times = fields.get("seed_time")
         sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots, times)
         x, edge_attr = {}, {}
-        for name, own in self._features.items():
+        for name, features in self._features.items():
             if name in sample.nodes:
-                x[name] = own.decoded(self._rows(name, sample.nodes[name]))
+                x[name] = features.decoded(self._rows(name, sample.nodes[name]))
             else:
-                edge_attr[types.triple(name)] = own.decoded(own.of_edges(sample.places[name]))
-        of_seeds: dict[str, Any] = {name: tensor(own) for name, own in fields.items()}
+                edge_attr[types.triple(name)] = features.decoded(
+                    features.of_edges(sample.places[name])
+                )
+        of_seeds: dict[str, Any] = {name: tensor(values) for name, values in fields.items()}
         return Batch(
             **structure_of(sample, types),
             **of_seeds,
             x_dict=x,
             edge_attr_dict=edge_attr,
             edge_time_dict={
-                types.triple(name): tensor(own.as_stored(own.of_edges(sample.places[name])))
-                for name, own in self._edge_times.items()
+                types.triple(name): tensor(times.as_stored(times.of_edges(sample.places[name])))
+                for name, times in self._edge_times.items()
             },
             batch_size=size,
             seed_type=self._seed_type,
@@ -363,7 +365,7 @@ class Loader(ABC):
 
 
 def _digest(fields: Fields) -> bytes:
-    return hashlib.sha256(b"".join(own.tobytes() for own in fields.values())).digest()
+    return hashlib.sha256(b"".join(values.tobytes() for values in fields.values())).digest()
 
 
 def _check_options(batch_size: int, cache: float, prefetch: int, dtype: object) -> None:

@@ -115,8 +115,12 @@ def structure_of(sample: Sample, types: Types) -> dict[str, Any]:
     """Return the fields of a batch that need no further reading."""
     return {
         "n_id_dict": {name: tensor(ids) for name, ids in sample.nodes.items()},
-        "edge_index_dict": {types.triple(name): tensor(own) for name, own in sample.edges.items()},
-        "batch_dict": {name: tensor(own) for name, own in sample.subgraphs.items()},
+        "edge_index_dict": {
+            types.triple(name): tensor(edges) for name, edges in sample.edges.items()
+        },
+        "batch_dict": {name: tensor(subgraph) for name, subgraph in sample.subgraphs.items()},
         "num_sampled_nodes_dict": sample.node_counts,
-        "num_sampled_edges_dict": {types.triple(n): own for n, own in sample.edge_counts.items()},
+        "num_sampled_edges_dict": {
+            types.triple(n): counts for n, counts in sample.edge_counts.items()
+        },
     }

@@ -35,9 +35,9 @@ def check_weights(holding: Holding, weight: str) -> None:
     """Each rank reads those of its own parts."""
     features = {name: entry["features"] for name, entry in holding.types.edges.items()}
     choose(
-        weight, sorted({feature for own in features.values() for feature in own}), "edge feature"
+        weight, sorted({feature for form in features.values() for feature in form}), "edge feature"
     )
-    for name in [name for name, own in features.items() if weight in own]:
+    for name in [name for name, form in features.items() if weight in form]:
         holding.types.weight(weight, name)
         for files in holding.files:
             values = files.array(EdgePaths(name).feature(weight))
@@ -52,7 +52,7 @@ def checked_times(types: Types, seed_time: Any, given: int | None) -> tuple[np.n
     """Return one time, or one for each of the `given` seeds. Also say if they were numbers."""
     times = _as_array(seed_time)
     if are_dates := times.dtype.kind == "M":
-        if not all(own["time"]["unit"] for own in types.edges.values() if "time" in own):
+        if not all(entry["time"]["unit"] for entry in types.edges.values() if "time" in entry):
             raise InputError("This run's times are integers, so give seed_time as integers too.")
         if np.isnat(times).any():
             raise InputError("seed_time has missing values. Give every seed a time.")
@@ -71,7 +71,7 @@ def _as_array(given: Any) -> np.ndarray:
     if getattr(getattr(given, "dtype", None), "tz", None):  # pandas then gives them in UTC.
         return np.asarray(given, "datetime64[us]")
     times = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
-    if times.dtype != object or not all(isinstance(own, datetime.date) for own in times.flat):
+    if times.dtype != object or not all(isinstance(value, datetime.date) for value in times.flat):
         return times
     return np.array(list(map(_moment, times.flat)), "datetime64[us]").reshape(times.shape)
 
@@ -86,11 +86,11 @@ def _moment(day: datetime.date) -> np.datetime64:
 
 def check_unit(holding: Holding, numbers: np.ndarray) -> None:
     """A collective. Refuse times in another unit, which would show every edge or none."""
-    timed = [name for name, own in holding.types.edges.items() if "time" in own]
+    timed = [name for name, entry in holding.types.edges.items() if "time" in entry]
 
     def extremes() -> list[int]:
         arrays = (files.array(EdgePaths(name).time) for files in holding.files for name in timed)
-        return [int(end) for own in arrays if len(own) for end in (own.min(), own.max())]
+        return [int(end) for array in arrays if len(array) for end in (array.min(), array.max())]
 
     def check(first: int, last: int) -> None:
         for number in map(int, (numbers.min(), numbers.max()) if numbers.size else ()):
@@ -101,6 +101,8 @@ def check_unit(holding: Holding, numbers: np.ndarray) -> None:
                     f"Give {'dates, or microseconds since 1970' if are_moments else 'their unit'}."
                 )
 
-    own = holding.world.together(extremes)
-    if found := [t for ends in holding.world.gather(own and [min(own), max(own)]) for t in ends]:
+    bounds = holding.world.together(extremes)
+    if found := [
+        t for ends in holding.world.gather(bounds and [min(bounds), max(bounds)]) for t in ends
+    ]:
         holding.world.together(lambda: check(min(found), max(found)))

@@ -59,7 +59,7 @@ class NeighborLoader(Loader):
         return Values(router, name, {self._types.label_file(name): label}) if label else None
 
     def _stored(self, holding: Holding) -> Seeds:
-        sizes = [own.owned(self._node_type) for own in holding.files]
+        sizes = [files.owned(self._node_type) for files in holding.files]
         labels = self._labels(Router(self._types, holding.files))
         at = functools.partial(_vertices_at, self._types.offsets(self._node_type), labels)
         return StoredSeeds(holding.files, self._split_file, sizes, at)
@@ -79,7 +79,9 @@ def _vertices_at(offsets: np.ndarray, labels: Values | None, places: np.ndarray)
 
 
 def _edges_at(edges: Stored, values: dict[str, Values], places: np.ndarray) -> Fields:
-    found = {name: own.as_stored(own.columns.gather(places)) for name, own in values.items()}
+    found = {
+        name: tensor.as_stored(tensor.columns.gather(places)) for name, tensor in values.items()
+    }
     return {IDS: edges.ends(places), **found}
 
 
@@ -176,7 +178,7 @@ class LinkLoader(Loader):
             last = periods_of(self._types.edges[name]).get(str(split), (LATEST,))[-1]
         else:
             last = None
-        if times := [own for own in world.gather(last) if own is not None]:
+        if times := [of_rank for of_rank in world.gather(last) if of_rank is not None]:
             seen = seen.until(max(times))
         return seen.showing(split if is_held else None)
 

@@ -47,7 +47,7 @@ class StoredSeeds:
         """
         self._parts, self._at = np.array([files.number for files in parts], np.int64), at
         self._members = (
-            Columns({own.number: own for own in parts}, {split: INTEGERS}) if split else None
+            Columns({part.number: part for part in parts}, {split: INTEGERS}) if split else None
         )
         self._bounds = offsets_of([len(files.array(split)) for files in parts] if split else sizes)
         shifted = itertools.starmap(np.add, zip(skipped or [], self._bounds, strict=False))
@@ -71,22 +71,22 @@ class EvenShare:
     A rank with too many gives away its last, and the others hold those in memory.
     """
 
-    def __init__(self, own: Seeds, counts: list[int], world: World) -> None:
+    def __init__(self, held: Seeds, counts: list[int], world: World) -> None:
         shares, moves = moves_to_even(counts, world.rank)
         sent, received = np.maximum(moves, 0).tolist(), np.maximum(-moves, 0).tolist()
-        self._own, self.count = own, int(shares[world.rank])
-        leaving = own.read(np.arange(min(self.count, own.count), own.count))
+        self._held, self.count = held, int(shares[world.rank])
+        leaving = held.read(np.arange(min(self.count, held.count), held.count))
         self._taken = HeldSeeds(
             {n: world.exchange(tensor(rows), sent, received).numpy() for n, rows in leaving.items()}
         )
 
     def read(self, numbers: np.ndarray) -> Fields:
-        if not (is_taken := numbers >= self._own.count).any():
-            return self._own.read(numbers)
-        own = self._own.read(numbers[~is_taken])
-        taken = self._taken.read(numbers[is_taken] - self._own.count)
+        if not (is_taken := numbers >= self._held.count).any():
+            return self._held.read(numbers)
+        from_held = self._held.read(numbers[~is_taken])
+        taken = self._taken.read(numbers[is_taken] - self._held.count)
         order = np.argsort(np.argsort(is_taken, kind="stable"))
-        return {name: np.concatenate([own[name], taken[name]])[order] for name in own}
+        return {name: np.concatenate([from_held[name], taken[name]])[order] for name in from_held}
 
 
 def moves_to_even(counts: list[int], rank: int) -> tuple[np.ndarray, np.ndarray]:

@@ -60,7 +60,7 @@ def rank_all(
     masked, is_known = [pairs], np.zeros(len(pairs), bool)
     if exclude:
         known = Visibility.only(holding.types.edges, name, exclude)
-        masked += [own.global_ends(name)[:, known.kept(own, name)].T for own in holding.files]
+        masked += [files.global_ends(name)[:, known.kept(files, name)].T for files in holding.files]
         ends = pairs.T[:: -1 if holding.types.row_side == "in" else 1]
         is_known = Rows(router, name, Reading(known)).have(*ends)
     if src == dst:
@@ -75,10 +75,10 @@ def rank_all(
     for start in range(0, router.most(len(pairs)), step):
         some = slice(start, start + step)
         queries = sources[tensor(holding.slots(src, pairs[some, 0]))].to(targets.device).double()
-        own = (queries * owners.fetch(targets, pairs[some, 1])).sum(1).float()
+        true_scores = (queries * owners.fetch(targets, pairs[some, 1])).sum(1).float()
         standing[some], scores[some] = (
-            strangers.beside(pairs[some, 0], queries, own),
-            own.cpu().numpy(),
+            strangers.beside(pairs[some, 0], queries, true_scores),
+            true_scores.cpu().numpy(),
         )
     is_rival = (pairs[:, 0] != pairs[:, 1]) | (src != dst)
     alone = standing + _among_links(pairs[:, 0], scores, is_rival & ~is_known)
@@ -99,7 +99,7 @@ def _links(holding: Holding, name: str, links: str | torch.Tensor) -> np.ndarray
     if not isinstance(links, str):
         return holding.run.checked_pairs(links, name)
     file = holding.types.edge_split_file(links, name)
-    found = [own.global_ends(name, own.array(file)).T for own in holding.files]
+    found = [files.global_ends(name, files.array(file)).T for files in holding.files]
     return np.concatenate([np.zeros((0, 2), np.int64), *found])
 
 
@@ -119,11 +119,13 @@ class _Strangers:
         order = order[run_starts(keys[order], columns[order])]
         self._keys, self._columns = keys[order], columns[order]
 
-    def beside(self, sources: np.ndarray, queries: torch.Tensor, own: torch.Tensor) -> Standing:
+    def beside(
+        self, sources: np.ndarray, queries: torch.Tensor, true_scores: torch.Tensor
+    ) -> Standing:
         """A collective. `own` are the scores of the links themselves."""
         world, device = self._world, self._rows.device
         ids, counts = world.from_all(tensor(sources))
-        queries, own = world.from_all(queries)[0], world.from_all(own)[0][:, None]
+        queries, true_scores = world.from_all(queries)[0], world.from_all(true_scores)[0][:, None]
         found = torch.zeros(len(ids), 2, dtype=torch.int64, device=device)
         for tile, candidates in enumerate(self._rows.split(_CANDIDATES)):
             scores, keys = (
@@ -134,7 +136,7 @@ class _Strangers:
             links = np.repeat(np.arange(len(ids)), high - low)
             entries = np.arange(len(links)) + (low - offsets_of(high - low)[:-1])[links]
             scores[tensor(links), tensor(self._columns[entries])] = math.nan
-            found += torch.stack([(scores > own).sum(1), (scores == own).sum(1)], 1)
+            found += torch.stack([(scores > true_scores).sum(1), (scores == true_scores).sum(1)], 1)
         back = world.exchange(found, counts, [len(sources)] * world.size)
         return back.view(world.size, len(sources), 2).sum(0).cpu().numpy()
 

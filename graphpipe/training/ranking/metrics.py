@@ -50,7 +50,7 @@ def metrics(
     sums |= {f"hits@{k}": (repeats @ _hits(alone, k), links) for k in ks}
     sums |= {f"recall@{k}": ((_hits(in_list, k) / sizes[which]).sum(), lists) for k in ks}
     everyone = world.gather(sums)
-    totals = {n: [math.fsum(own[n][at] for own in everyone) for at in (0, 1)] for n in sums}
+    totals = {n: [math.fsum(of_rank[n][at] for of_rank in everyone) for at in (0, 1)] for n in sums}
     if not totals["mrr"][1]:
         raise InputError("There are no links to rank.")
     return {name: total / count for name, (total, count) in totals.items()}

@@ -47,5 +47,5 @@ def _standing(batch: Batch, scores: torch.Tensor) -> np.ndarray:
     scores, targets = scores.to(index.device).view(-1, count), index[1].view(-1, count)
     rivals = (labels.view(-1, count) == 0) & (targets != targets[0])
     sources = batch.n_id_dict[batch.seed_type[0]][index[0, :count]]
-    counts = [(own & rivals).sum(0) for own in (scores > scores[0], scores == scores[0])]
+    counts = [(mask & rivals).sum(0) for mask in (scores > scores[0], scores == scores[0])]
     return torch.stack([sources, *counts], 1).cpu().numpy()
