@@ -11,7 +11,7 @@ from tests.runs import PLAIN
 
 
 def write_run(output, src, dst, count, parts, features=0):
-    """Parts own even stretches of the ids. Every feature is the id. No row is split."""
+    """Parts own even ranges of the ids. Every feature is the id. No row is split."""
     offsets, files = np.arange(parts + 1) * count // parts, {}
     order = np.argsort(dst, kind="stable")
     src, dst = src[order], dst[order]

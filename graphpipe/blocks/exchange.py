@@ -24,7 +24,7 @@ import numpy as np
 from graphpipe.arrays.ops import group, offsets_of, places_in_groups
 from graphpipe.blocks import records
 from graphpipe.blocks.records import R
-from graphpipe.blocks.results import Entry, Reader, Store, unpacked
+from graphpipe.blocks.results import Entry, Reader, Result, unpacked
 
 T = TypeVar("T")
 H = TypeVar("H", covariant=True)
@@ -69,7 +69,7 @@ class Blocks(PerBlock, Generic[T]):
 
     kind: type
     """Of the records."""
-    stores: tuple[Store, ...]
+    stores: tuple[Result, ...]
     receivers: int | None = None
     """Set if the entries are sent rows."""
     fields: tuple[str, ...] | None = None
@@ -114,15 +114,15 @@ class Received(Generic[R]):
     def batches(self) -> Iterator[R]:
         """Yield some rows at a time, for when all may not fit in memory."""
         for reader in self._readers:
-            for cells in filter(None, reader.by_bundle(self._receiver)):
-                yield unpacked(self._kind, cells, 0)[0]
+            for segments in filter(None, reader.by_file(self._receiver)):
+                yield unpacked(self._kind, segments, 0)[0]
 
     def rows(self) -> R:
         batches, counts = [], []
         for reader in self._readers:
-            cells = reader.cells(self._receiver)
-            rows, by_sender = unpacked(self._kind, cells, reader.store.entries)
-            batches += [rows] if cells else []
+            segments = reader.segments(self._receiver)
+            rows, by_sender = unpacked(self._kind, segments, reader.store.entries)
+            batches += [rows] if segments else []
             counts.append(by_sender)
         self._bounds = offsets_of(np.concatenate(counts))
         if batches:

@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 from graphpipe.blocks.saving import converter
-from graphpipe.blocks.shuffle import files as bundles
+from graphpipe.blocks.shuffle import files as shuffle
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
 from graphpipe.storage.checksummed import CHECKSUM, read_sealed, seal
@@ -88,7 +88,7 @@ class Journal:
         self._checksums, self._records = checksums, converter(folder)
         self._released: set[str] = set()
         self._new: dict[str, dict[str, int]] = {}
-        """The sizes of the bundles since the last entry, by their folder."""
+        """The sizes of the shuffle files since the last entry, by their folder."""
         self._entries = list(itertools.takewhile(lambda e: e.key == keys.of(e.name), self._read()))
         held = folder.files()
         sizes, found = held | self._outside(), cast(Files, {})
@@ -109,7 +109,7 @@ class Journal:
         return any(entry.name == name for entry in self._entries)
 
     def add(self, folder: Location, files: Mapping[Location, int]) -> None:
-        """Note a folder of new bundles, with their sizes."""
+        """Note a folder of new shuffle files, with their sizes."""
         self._new[self._path(folder)] = {self._path(file): size for file, size in files.items()}
 
     def release(self, folder: Location) -> None:
@@ -125,7 +125,7 @@ class Journal:
     ) -> T:
         """Return the step's result, of the type `kind`, running it only if it has no entry.
 
-        A step that makes only bundles, which are all noted, has no `written`, and nothing is
+        A step that makes only shuffle files, which are all noted, has no `written`, and nothing is
         listed for it. For any other, `written` lists what it wrote to the folder outside.
         """
         for number, entry in enumerate(self._entries):
@@ -156,9 +156,9 @@ class Journal:
         self._folders = set(map(_folder_of, self._files))
 
     def _frames(self) -> dict[str, int]:
-        """Return the sizes of all files but bundles, or fail if one of those in use is gone.
+        """Return the sizes of all files but shuffle files, or fail if one of those in use is gone.
 
-        Spark would pass over that in silence. A bundle is checked whenever it is read.
+        Spark would pass over that in silence. A shuffle file is checked whenever it is read.
         """
         sizes = self._outside() | {
             f"{top}/{path}": size
@@ -171,7 +171,7 @@ class Journal:
         return sizes
 
     def audit(self) -> None:
-        """Fail if a kept file that is no bundle has changed."""
+        """Fail if a kept file that is no shuffle file has changed."""
         self._guard()
         sizes = {p: size for p, size in self._frames().items() if p in self._files and _is_data(p)}
         for path, found in self._summed(sizes).items():
@@ -225,8 +225,8 @@ def _is_data(path: str) -> bool:
 
 def checksum(file: Location, is_work: bool) -> str:
     """A shard has the sum that its manifest wants, and a work file a quicker one."""
-    if file.name.endswith(bundles.SUFFIX):
-        return _SELF_CHECKED if bundles.is_whole(file) else ""
+    if file.name.endswith(shuffle.SUFFIX):
+        return _SELF_CHECKED if shuffle.is_whole(file) else ""
     if not is_work:
         return file.sha256()
     digest = xxhash.xxh3_128()

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
 from graphpipe.blocks.journal import BLOCKS, Files, Journal, Keys, checksum
 from graphpipe.blocks.records import R
-from graphpipe.blocks.results import Store
+from graphpipe.blocks.results import Result
 from graphpipe.blocks.shuffle.merging import merge, merges
 from graphpipe.blocks.tasks import Report, Task, per_block
 from graphpipe.format.ownership import clear_data
@@ -52,7 +52,7 @@ class Runner:
         self._prefix = ""
         self.journal: Journal | None = None
         self._folder = folder / BLOCKS if folder else None
-        self._scopes: list[dict[Hashable, Store]] = [{}]
+        self._scopes: list[dict[Hashable, Result]] = [{}]
 
     # fmt: off
     @overload
@@ -91,7 +91,7 @@ class Runner:
         (store,) = result.stores
         while result.receivers and (jobs := merges(store, result.receivers)):
             folder = self._new_folder()
-            merged = Store(folder, store.entries, self.run(merge, HERE, one_each(jobs), folder))
+            merged = Result(folder, store.entries, self.run(merge, HERE, one_each(jobs), folder))
             self._delete(store)
             store = merged
         if self.journal and store.folder:
@@ -137,7 +137,7 @@ class Runner:
         kind: type[T],
         written: Callable[[T], Files] | None = None,
     ) -> T:
-        """Do a stretch of work, unless an attempt that crashed has left its result.
+        """Do a piece of work, unless an attempt that crashed has left its result.
 
         For work that makes more than blocks, see `written` in `Journal.checkpoint`.
         """
@@ -167,7 +167,7 @@ class Runner:
             if self._scopes[-1].pop(store.key, None):
                 self._delete(store)
 
-    def _delete(self, store: Store) -> None:
+    def _delete(self, store: Result) -> None:
         store.held.clear()
         if store.folder:
             self.release(store.folder)
@@ -215,9 +215,9 @@ def _checksum(file: tuple[Location, bool]) -> Listed[str]:
     return Listed(checksum(*file))
 
 
-def _stores(holder: object) -> Iterator[Store]:
+def _stores(holder: object) -> Iterator[Result]:
     """Find the data that a value holds, through dataclasses, tuples, lists and dicts."""
-    if isinstance(holder, Store):
+    if isinstance(holder, Result):
         yield holder
     elif isinstance(holder, tuple | list):
         for member in holder:

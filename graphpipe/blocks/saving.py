@@ -10,7 +10,7 @@ import cattrs
 import numpy as np
 
 from graphpipe.blocks.exchange import Blocks, Received
-from graphpipe.blocks.results import Store
+from graphpipe.blocks.results import Result
 from graphpipe.storage.location import Location
 
 
@@ -31,12 +31,12 @@ def converter(folder: Location) -> cattrs.Converter:
         return location.path.removeprefix(f"{folder.path}/")
 
     def save_blocks(data: Any) -> list[Any]:
-        return [data.receivers, made.unstructure(data.stores, tuple[Store, ...])]
+        return [data.receivers, made.unstructure(data.stores, tuple[Result, ...])]
 
     def load_blocks(saved: list[Any], kind: Any) -> Blocks[Any]:
         (held,) = get_args(kind)
         record = get_args(held)[0] if get_origin(held) is Received else held
-        return Blocks(record, made.structure(saved[1], tuple[Store, ...]), saved[0])
+        return Blocks(record, made.structure(saved[1], tuple[Result, ...]), saved[0])
 
     made = cattrs.Converter(forbid_extra_keys=True)
     to, back = made.register_unstructure_hook, made.register_structure_hook

@@ -312,7 +312,7 @@ def check(config: str | None, **options: Any) -> None:
         for finding in check_cluster(spark, folders):
             show(*finding)
     if failed:
-        raise GraphpipeError("This cluster cannot run the job yet. Mend what has FAILED above.")
+        raise GraphpipeError("This cluster cannot run the job yet. Repair what has FAILED above.")
     print("This cluster can run the job.")
 
 

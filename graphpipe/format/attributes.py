@@ -33,7 +33,7 @@ def feature_column(number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Values:
+class ArrayColumn:
     """A column that becomes one array, with a row for each vertex or edge."""
 
     column: str
@@ -83,14 +83,14 @@ class Times:
 class Attributes:
     """Those of one node type, or of one source of edges."""
 
-    features: dict[str, Values] = field(default_factory=dict)
-    label: Values | None = None
+    features: dict[str, ArrayColumn] = field(default_factory=dict)
+    label: ArrayColumn | None = None
     splits: list[str] = field(default_factory=list)
     times: Times | None = None
 
     @property
-    def values(self) -> list[Values]:
-        time = Values(TIME, None, "int64") if self.times else None
+    def values(self) -> list[ArrayColumn]:
+        time = ArrayColumn(TIME, None, "int64") if self.times else None
         return [*self.features.values(), *filter(None, [self.label, time])]
 
     def keeping_classes(self, earlier: list[str] | None) -> "Attributes":

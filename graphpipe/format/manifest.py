@@ -151,9 +151,9 @@ def version_for(*groups: Mapping[str, TypeEntry]) -> int:
 
 def write_manifest(output: Location, manifest: Manifest) -> Manifest:
     """Complete a run, and return the manifest as it was written."""
-    _validator().validate_python(sealed := seal(manifest), strict=True)
-    layout.manifest_file(output, manifest["run_id"]).write_json(sealed)
-    return cast(Manifest, sealed)
+    _validator().validate_python(checksummed := seal(manifest), strict=True)
+    layout.manifest_file(output, manifest["run_id"]).write_json(checksummed)
+    return cast(Manifest, checksummed)
 
 
 def resolve_run_id(output: Location, run_id: str | None) -> str:
@@ -181,8 +181,8 @@ def read_checked(output: Location, run_id: str) -> tuple[Manifest, bool]:
     try:
         saved = file.read_json()
         version = int(saved["format_version"])
-        unsealed = saved.get("graphpipe_version") == "0.1.0" and CHECKSUM not in saved
-        as_written = unsealed or is_intact(saved)
+        has_none = saved.get("graphpipe_version") == "0.1.0" and CHECKSUM not in saved
+        as_written = has_none or is_intact(saved)
         if version < 1:
             raise ValueError(f"format version {version}")
         if version <= FORMAT_VERSION:

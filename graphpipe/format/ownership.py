@@ -25,7 +25,7 @@ _IN_TYPE = rf"ids\.parquet|({_ARRAYS})\.npy|{_DRAFT}|(features|splits)/([^/]+\.n
 _IN_RUN = re.compile(
     rf"report\.html|{_DRAFT}|part-\d{{5}}/((nodes|edges)/({_TYPE}/({_IN_TYPE})?)?)?"
 )
-_BY_STEP = rf"(\d+|{_HEX}|empty)(-\d+)?\.(arrow|bundle|parquet)"
+_BY_STEP = rf"(\d+|{_HEX}|empty)(-\d+)?\.(shuffle|parquet)"
 _WORK_FILE = re.compile(
     rf"(.*/)?(|{_BY_STEP}|_kept|_dropped|{_DRAFT}|{_BY_SPARK})"
     rf"|(.*/)?(_temporary|{_UUID})/.*"

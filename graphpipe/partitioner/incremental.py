@@ -40,7 +40,7 @@ def starting_parts(offsets: np.ndarray, parts: int, global_ids: np.ndarray) -> n
 def _start(
     vertices: Vertices, earlier: list[np.ndarray], parts: int
 ) -> tuple[Kept[Assignment], Kept[Parts]]:
-    """A new vertex starts anywhere, and comes last in its part. It has no home to be loyal to."""
+    """A new vertex starts anywhere, and comes last in its part. It has no home to migrate from."""
     assert vertices.earlier is not None
     part, home = hash_part(vertices.handle), np.full(len(vertices.handle), -1, np.int16)
     for node_type, offsets in enumerate(earlier):

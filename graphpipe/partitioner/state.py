@@ -16,7 +16,7 @@ class Assignment(NamedTuple):
     part: np.ndarray
     place: np.ndarray
     """Orders the vertices within their part."""
-    resting: np.ndarray | None = None
+    locked: np.ndarray | None = None
     """Marks those that have just moved, and so sit out a round."""
 
 
@@ -59,7 +59,7 @@ def begin(runner: Runner, level: Level, parts: int, assignment: Blocks[Assignmen
 
 
 def _begin(csr: Csr, assignment: Assignment, parts: int) -> Placed:
-    return placed(csr, assignment._replace(resting=None), parts)
+    return placed(csr, assignment._replace(locked=None), parts)
 
 
 def send_moves(ids: np.ndarray, targets: np.ndarray, blocks: int) -> Sent[Moves]:

@@ -104,7 +104,7 @@ class Opened:
             raise
 
     def _unpin(self) -> None:
-        """Let the next attempt see mended input. Rows that are written keep a record, for prune."""
+        """Let the next attempt see repaired input. Written rows keep a record, for prune."""
         if tables_with_rows(self.output, self.run_id):
             Attempt(run_id=self.run_id).record(self.output, "running")
         else:
@@ -185,7 +185,7 @@ def _identify(
     settings = settings.model_copy(update={"nodes": inputs.nodes})
     schema = Schema.of(settings, opened=True)
     identity.check_id_types(spark, output, inputs.id_types, statistics)
-    if not all(table.is_steady for table in inputs.tables.values()):
+    if not all(table.is_deterministic for table in inputs.tables.values()):
         inputs = freeze_frames(_scratch(spark, stack, output, settings), inputs)
     attempt.inputs = inputs.describe()
 

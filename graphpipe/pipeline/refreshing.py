@@ -31,7 +31,7 @@ from graphpipe.stages.refresh.renewing import expected_attributes, with_room_for
 from graphpipe.stages.shards.carrying import OldRows, carry_files
 from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
 from graphpipe.stages.shards.numbering import Offsets
-from graphpipe.stages.shards.vertices import NodeWriter, stretches_for
+from graphpipe.stages.shards.vertices import NodeWriter, id_ranges_for
 from graphpipe.storage.delta_tables import snapshot
 from graphpipe.storage.location import Location
 
@@ -110,11 +110,11 @@ class Refresh:
         rows = with_drawn_split(rows, schema, name)
         expected = expected_attributes(rows, schema.nodes[name], old)
         rows = with_missing_labels(rows.withColumn(ODD, is_negative(rows).eqNullSafe(True)))
-        stretches = stretches_for(work, *self._files(name, expected or Attributes()))
+        id_ranges = id_ranges_for(work, *self._files(name, expected or Attributes()))
         work.expect_rows_of(rows)
         with blaming(work, table):
             match = match_vertices(
-                self.pipeline.runner, work, name, vertices, rows, expected, stretches
+                self.pipeline.runner, work, name, vertices, rows, expected, id_ranges
             )
         if match.count("vertices") != old["count"]:
             raise self._lacking(Table.VERTICES.of(name))

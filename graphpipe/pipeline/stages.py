@@ -168,7 +168,7 @@ class Pipeline:
         return self.checkpointed("ids", work, Encoded)
 
     def _release_edges(self, staged: Staged, bare: bool = True) -> None:
-        """Edges that carry nothing live on in the tally, and the others in the packed graph."""
+        """Edges that carry nothing live on in the id counts, and the others in the packed graph."""
         for source in [] if self.settings.analytics else staged.edges:
             if bare != bool(source.attributes.row_bytes):
                 self.runner.release(source.frame.folder)

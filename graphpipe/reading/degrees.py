@@ -23,7 +23,7 @@ _PLAIN = None
 _log = logging.getLogger("graphpipe")
 
 Piece = tuple[int, int, Callable[[slice], torch.Tensor]]
-"""The first global id, the length, and a function that reads a stretch of the degrees."""
+"""The first global id, the length, and a function that reads a range of the degrees."""
 
 
 def all_reduce_degrees(

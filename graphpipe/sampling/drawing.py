@@ -9,12 +9,12 @@ from graphpipe.sampling.kernels import (
     SPAN,
     TOTAL,
     WEIGHTS,
-    Csr,
+    MappedCsr,
     all_in_row,
     field,
     in_row,
-    in_stretch,
     neighbor_at,
+    place_in_range,
     prefetch_pieces,
 )
 from graphpipe.sampling.memory import int64_at, number_at, search, start_of
@@ -97,7 +97,7 @@ def _by_lowest_keys(
 
 @kernel
 def draw(
-    csr: Csr, spans: np.ndarray, questions: np.ndarray, fanout: int, labor: bool
+    csr: MappedCsr, spans: np.ndarray, questions: np.ndarray, fanout: int, labor: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return how many edges each row gives, and their places.
 
@@ -141,6 +141,6 @@ def draw(
             else:
                 for turn in range(size):
                     at = ranks + np.uint64(turn)
-                    places[at] = in_stretch(tables[0], span, places[at])
+                    places[at] = place_in_range(tables[0], span, places[at])
         sizes[i], done = size, done + size
     return sizes, places[:done]

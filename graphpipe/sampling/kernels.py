@@ -1,7 +1,7 @@
 """Find the edges of rows, in compiled code.
 
-A row is its owner's stretch of `indices`, and then any *pieces* that other parts store. A
-*stretch* is a part, a start, and the range of that part's held-out positions that lie within it.
+A row is its owner's range of `indices`, and then any *pieces* that other parts store. A
+*range* is a part, a start, and the range of that part's held-out positions that lie within it.
 Rows are read as if those edges were not there. Where a part has an `ORDER`, they are read in it,
 and all but the places that come out are positions in that order.
 """
@@ -18,13 +18,13 @@ INDICES, WIDTH, MIRRORS, FIRST, OWNED, LOCALS, HELD, HELD_COUNT = range(8)
 INDPTR, ROWS, HUB_ROWS, ROW_MIRRORS = range(8, 12)
 ORDER, ORDER_WIDTH, EDGES, TIMES, WEIGHTS = range(12, 17)
 FIELDS = 17
-"""Of a part in `Csr.parts`: addresses and counts. The first six are for the columns' node type."""
+"""Of a part in `MappedCsr.parts`: addresses and counts. The first six are the columns' type's."""
 PART, START, HELD_LOW, HELD_HIGH, KEPT, FIRST_PIECE, LAST_PIECE, TOTAL = range(8)
 SPAN = 8
-"""Of a row's *span*. The first four are its own stretch, and are all that a piece has."""
+"""Of a row's *span*. The first four are its own range, and are all that a piece has."""
 
 
-class Csr(NamedTuple):
+class MappedCsr(NamedTuple):
     """One edge type, over the parts that are at hand."""
 
     offsets: np.ndarray
@@ -48,7 +48,7 @@ def field(parts: int, part: int, which: int) -> int:
 
 
 @kernel
-def spans_of(csr: Csr, places: np.ndarray) -> np.ndarray:
+def spans_of(csr: MappedCsr, places: np.ndarray) -> np.ndarray:
     """Take the places of owned vertices."""
     spans, parts, hubs = (
         np.empty((len(places), SPAN), np.int64),
@@ -80,10 +80,10 @@ def spans_of(csr: Csr, places: np.ndarray) -> np.ndarray:
 
 
 @inline
-def in_stretch(parts: int, stretch: int, rank: int) -> int:
-    """Return the place of a stretch's kept edge."""
-    part, position = int64_at(stretch + 8 * PART), int64_at(stretch + 8 * START) + rank
-    first, high = int64_at(stretch + 8 * HELD_LOW), int64_at(stretch + 8 * HELD_HIGH)
+def place_in_range(parts: int, row_range: int, rank: int) -> int:
+    """Return the place of a range's kept edge."""
+    part, position = int64_at(row_range + 8 * PART), int64_at(row_range + 8 * START) + rank
+    first, high = int64_at(row_range + 8 * HELD_LOW), int64_at(row_range + 8 * HELD_HIGH)
     low = first
     while low < high:
         middle = (low + high) >> 1
@@ -105,11 +105,11 @@ def in_row(tables: tuple[int, int, int], span: int, rank: int) -> int:
     """The `tables` are the addresses of `parts`, `pieces` and `piece_starts`."""
     parts, pieces, starts = tables
     if rank < int64_at(span + 8 * KEPT):
-        return in_stretch(parts, span, rank)
+        return place_in_range(parts, span, rank)
     first, last = int64_at(span + 8 * FIRST_PIECE), int64_at(span + 8 * LAST_PIECE)
     rank += int64_at(starts + 8 * first) - int64_at(span + 8 * KEPT)
     piece = search(starts, first + 1, last, rank + 1, 8) - 1
-    return in_stretch(parts, pieces + 8 * KEPT * piece, rank - int64_at(starts + 8 * piece))
+    return place_in_range(parts, pieces + 8 * KEPT * piece, rank - int64_at(starts + 8 * piece))
 
 
 @inline
@@ -132,14 +132,14 @@ def all_in_row(
     find_ranges(starts, last - first + 1, ranks, shift, room)
     for i in range(len(ranks)):
         is_own = room[i] - first >> 63
-        stretch = span & is_own | pieces + 8 * KEPT * room[i] & ~is_own
+        row_range = span & is_own | pieces + 8 * KEPT * room[i] & ~is_own
         before = int64_at(starts + 8 * (room[i] - is_own)) - shift & ~is_own
-        ranks[i] = in_stretch(parts, stretch, ranks[i] - before)
+        ranks[i] = place_in_range(parts, row_range, ranks[i] - before)
 
 
 @inline
-def stretch_of(span: int, pieces: int, starts: int, piece: int) -> tuple[int, int]:
-    """Return a stretch and its kept edges. The row's own stands before its first piece."""
+def range_of(span: int, pieces: int, starts: int, piece: int) -> tuple[int, int]:
+    """Return a range and its kept edges. The row's own stands before its first piece."""
     if piece < int64_at(span + 8 * FIRST_PIECE):
         return span, int(int64_at(span + 8 * KEPT))
     kept = int64_at(starts + 8 * piece + 8) - int64_at(starts + 8 * piece)
@@ -189,7 +189,7 @@ def neighbors_at(parts: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def rows_at(csr: Csr, places: np.ndarray) -> np.ndarray:
+def rows_at(csr: MappedCsr, places: np.ndarray) -> np.ndarray:
     """Return the global id of the row that holds each stored edge."""
     found, parts = np.empty(len(places), np.int64), start_of(csr.parts)
     for i in range(len(places)):

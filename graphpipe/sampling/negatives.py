@@ -10,7 +10,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels, searching
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
-from graphpipe.sampling.stored import Reading, Stored
+from graphpipe.sampling.stored import Reading, StoredEdges
 
 _TRIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 """For each negative that is still a true edge, round after round."""
@@ -38,7 +38,7 @@ class Negatives:
             router.types.nodes[router.types.end(name, "in")]["count"],
         )
         self._true = Rows(router, name, Reading(excluded)) if excluded else None
-        self._counted = Stored(router, name, Reading(by_degree)) if by_degree else None
+        self._counted = StoredEdges(router, name, Reading(by_degree)) if by_degree else None
         if self._counted:
             parts, table = np.arange(router.types.parts), self._counted.mapped[0]
             kept = table[:, kernels.EDGES] - table[:, kernels.HELD_COUNT]
@@ -51,10 +51,10 @@ class Negatives:
             return rng.integers(max(self._count, 1), size=count)
 
         def answer(asked: np.ndarray) -> np.ndarray:
-            table, stretches = stored.mapped[0], np.zeros((len(asked), kernels.KEPT), np.int64)
-            stretches[:, kernels.PART] = asked[:, 0]
-            stretches[:, kernels.HELD_HIGH] = table[asked[:, 0], kernels.HELD_COUNT]
-            return stored.ends(searching.in_stretches(table, stretches, asked[:, 1]))[:, 1]
+            table, row_ranges = stored.mapped[0], np.zeros((len(asked), kernels.KEPT), np.int64)
+            row_ranges[:, kernels.PART] = asked[:, 0]
+            row_ranges[:, kernels.HELD_HIGH] = table[asked[:, 0], kernels.HELD_COUNT]
+            return stored.ends(searching.places_in_ranges(table, row_ranges, asked[:, 1]))[:, 1]
 
         edges = rng.integers(self._bounds[-1], size=count)
         parts = np.searchsorted(self._bounds, edges, side="right") - 1

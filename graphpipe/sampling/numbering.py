@@ -57,7 +57,7 @@ def _slot(vertex: int, bits: int) -> int:
 
 @kernel
 def shuffled(start: int, stop: int, count: int, seed: int) -> np.ndarray:
-    """Return a stretch of a random permutation of `count`, which is never held whole.
+    """Return a range of a random permutation of `count`, which is never held whole.
 
     It is a Feistel network, applied again until the result is in range.
     """

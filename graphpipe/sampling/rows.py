@@ -16,14 +16,14 @@ from graphpipe.sampling import drawing, kernels, searching
 from graphpipe.sampling.columns import Columns
 from graphpipe.sampling.memory import Addressing, number_kind, places_of
 from graphpipe.sampling.routing import Route, Router
-from graphpipe.sampling.stored import NONE, Reading, Stored
+from graphpipe.sampling.stored import NONE, Reading, StoredEdges
 
 
 class Rows(Addressing):
     """Making one, and every question, is a collective."""
 
     def __init__(self, router: Router, name: str, reading: Reading) -> None:
-        self._router, self._stored, types = router, Stored(router, name, reading), router.types
+        self._router, self._stored, types = router, StoredEdges(router, name, reading), router.types
         self.node_type, self.neighbor_type = types.rows(name), types.columns(name)
         self.by_time = reading.by_time
         self.with_places = bool(types.edges[name]["features"]) or reading.by_time
@@ -62,13 +62,13 @@ class Rows(Addressing):
             gather = Columns(router.parts, {file: form}).gather
             copies[field] = router.to_parts(origins >> ID_BITS).ask(origins, gather)
         if len(edges):
-            self._stored = Stored(router, name, reading, copies)
+            self._stored = StoredEdges(router, name, reading, copies)
         self._origins = origins if self.with_places else NONE
         """The place of each copied edge."""
         return sizes
 
     @functools.cached_property
-    def mapped(self) -> kernels.Csr:
+    def mapped(self) -> kernels.MappedCsr:
         return self._stored.csr()._replace(weights=self._weights, **self._pieces)
 
     def _whole_pieces(self, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

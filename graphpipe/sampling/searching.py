@@ -18,11 +18,11 @@ from graphpipe.sampling.kernels import (
     START,
     TIMES,
     TOTAL,
-    Csr,
+    MappedCsr,
     field,
-    in_stretch,
     neighbor_at,
-    stretch_of,
+    place_in_range,
+    range_of,
 )
 from graphpipe.sampling.memory import int64_at, search, start_of
 
@@ -34,7 +34,7 @@ def _time_at(parts: int, place: int) -> int:
 
 @kernel
 def before(
-    csr: Csr, spans: np.ndarray, times: np.ndarray
+    csr: MappedCsr, spans: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cut each row where its time begins. Return new `spans`, `pieces` and `piece_starts`."""
     count = (spans[:, LAST_PIECE] - spans[:, FIRST_PIECE]).sum()
@@ -43,18 +43,18 @@ def before(
     for i in range(len(spans)):
         span, cut[i, FIRST_PIECE], cut[i, TOTAL] = start_of(spans) + 8 * SPAN * i, done, 0
         for piece in range(spans[i, FIRST_PIECE] - 1, spans[i, LAST_PIECE]):
-            stretch, high = stretch_of(
+            row_range, high = range_of(
                 span, start_of(csr.pieces), start_of(csr.piece_starts), piece
             )
             low = 0
             while low < high:
                 middle = (low + high) >> 1
-                if _time_at(parts, in_stretch(parts, stretch, middle)) < times[i]:
+                if _time_at(parts, place_in_range(parts, row_range, middle)) < times[i]:
                     low = middle + 1
                 else:
                     high = middle
             cut[i, TOTAL] += low
-            if stretch == span:
+            if row_range == span:
                 cut[i, KEPT] = low
             else:
                 for column in range(KEPT):
@@ -65,7 +65,7 @@ def before(
 
 
 @kernel
-def latest(csr: Csr, spans: np.ndarray, fanout: int) -> tuple[np.ndarray, np.ndarray]:
+def latest(csr: MappedCsr, spans: np.ndarray, fanout: int) -> tuple[np.ndarray, np.ndarray]:
     """Return as `drawing.draw` does. Among equal times, the higher global id is the later."""
     sizes = np.minimum(spans[:, TOTAL], fanout)
     places, parts, done = np.empty(sizes.sum(), np.int64), start_of(csr.parts), 0
@@ -76,9 +76,9 @@ def latest(csr: Csr, spans: np.ndarray, fanout: int) -> tuple[np.ndarray, np.nda
         for _ in range(sizes[i]):
             best, highest = -1, (0, 0)
             for at in range(spans[i, LAST_PIECE] - piece):
-                stretch, kept = stretch_of(span, pieces, start_of(csr.piece_starts), piece + at)
+                row_range, kept = range_of(span, pieces, start_of(csr.piece_starts), piece + at)
                 if taken[at] < kept:
-                    place = in_stretch(parts, stretch, kept - 1 - taken[at])
+                    place = place_in_range(parts, row_range, kept - 1 - taken[at])
                     key = _time_at(parts, place), neighbor_at(parts, place)
                     if best < 0 or key > highest:
                         best, highest, places[done] = at, key, place
@@ -118,7 +118,11 @@ def _lists(parts: int, start: int, stop: int, neighbor: int, first: int, last: i
 
 @kernel
 def have(
-    csr: Csr, rows: np.ndarray, neighbors: np.ndarray, piece_parts: np.ndarray, offsets: np.ndarray
+    csr: MappedCsr,
+    rows: np.ndarray,
+    neighbors: np.ndarray,
+    piece_parts: np.ndarray,
+    offsets: np.ndarray,
 ) -> np.ndarray:
     """`rows` are places. `piece_parts` store the pieces. `offsets` are of the neighbours' type."""
     found, parts = np.zeros(len(rows), np.bool_), start_of(csr.parts)
@@ -140,9 +144,9 @@ def have(
 
 
 @kernel
-def in_stretches(parts: np.ndarray, stretches: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def places_in_ranges(parts: np.ndarray, row_ranges: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """Return the place of one kept edge of each."""
     places = np.empty(len(ranks), np.int64)
     for i in range(len(ranks)):
-        places[i] = in_stretch(start_of(parts), start_of(stretches) + 8 * KEPT * i, ranks[i])
+        places[i] = place_in_range(start_of(parts), start_of(row_ranges) + 8 * KEPT * i, ranks[i])
     return places

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
         return files
 
 
-class Stored(Addressing):
+class StoredEdges(Addressing):
     """After the run's parts comes one more, of `copies` by field. Its `indices` are global ids."""
 
     def __init__(
@@ -88,11 +88,13 @@ class Stored(Addressing):
         held = self._reading.visible.positions_in(order, files, self._name)
         return arrays | {kernels.ORDER: order, kernels.HELD: held}
 
-    def csr(self) -> kernels.Csr:
+    def csr(self) -> kernels.MappedCsr:
         """Return it with no weights, and without the pieces of split rows."""
         offsets, bounds = self._types.offsets(self.row_type), np.zeros(self._types.parts + 1, int)
         pieces = NONE.reshape(0, kernels.KEPT)
-        return kernels.Csr(offsets, self.mapped[0], NONE, bounds, bounds[:1], pieces, bounds[:1], 0)
+        return kernels.MappedCsr(
+            offsets, self.mapped[0], NONE, bounds, bounds[:1], pieces, bounds[:1], 0
+        )
 
     def neighbors(self, places: np.ndarray) -> np.ndarray:
         found = kernels.neighbors_at(self.mapped[0], places)

@@ -40,7 +40,7 @@ def check_constraints(
             if len(broken := _breaking(query, condition, words)):
                 shown = broken.take(pc.bottom_k_unstable(broken, 5)).to_pylist()
                 raise InputError(
-                    f"{len(broken):,} rows violate {words}, such as those of {shown}. Mend them, "
+                    f"{len(broken):,} rows violate {words}, such as those of {shown}. Repair them, "
                     "or drop the constraint."
                 )
 

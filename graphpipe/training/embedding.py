@@ -19,7 +19,7 @@ from graphpipe.sampling.stored import NONE
 from graphpipe.storage.location import Location
 from graphpipe.training import optimizers
 from graphpipe.training.fetch.directory import global_ids_of
-from graphpipe.training.fetch.owned import Owners, Returned
+from graphpipe.training.fetch.owned import OwnedRows, Returned
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.results import table_of, write_rows
 from graphpipe.training.saved_rows import COLUMN, NODE_TYPE, OPTIMIZER, RUN, STATE, Saved
@@ -108,7 +108,7 @@ class Embedding:
         holding, weight = self._joined(), self.weight
         ids = holding.run.checked_ids(global_ids, self._name)
         distinct, places = relabel(NONE, ids, self._run.num_vertices(self._name))
-        route, slots = Owners(holding, self._name).ask(distinct)
+        route, slots = OwnedRows(holding, self._name).ask(distinct)
         lent = torch.nn.functional.embedding(slots.to(weight.device), weight, sparse=True)
         rows = Returned.apply(lent, route, holding.world.size)
         found: torch.Tensor = rows.index_select(0, tensor(places).to(weight.device))
@@ -155,7 +155,7 @@ class Embedding:
         The `optimizer` takes the state that was saved with them. `version` is the table's.
         """
         holding, folder = self._joined(), Location.parse(table)
-        world, weight, owners = holding.world, self.weight, Owners(holding, self._name)
+        world, weight, owners = holding.world, self.weight, OwnedRows(holding, self._name)
         if not (saved := self._share_of(folder, version)):
             raise InputError(f"There is no Delta table at {folder}. Name one that save() wrote.")
         if saved.width not in (None, width := weight.shape[1]):

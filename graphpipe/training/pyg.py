@@ -20,7 +20,7 @@ from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.routing import Router
 from graphpipe.training.fetch import content
-from graphpipe.training.fetch.features import Features, Values
+from graphpipe.training.fetch.features import Features, RowArrays
 
 __all__ = ["FeatureStore", "GraphStore", "to_data"]
 
@@ -44,7 +44,7 @@ class FeatureStore(BaseFeatureStore):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run, self._types, self._router = run, files_of(run).types, _router(run)
-        self._values: dict[tuple[str, str], Values] = {}
+        self._values: dict[tuple[str, str], RowArrays] = {}
 
     def _names(self, node_type: str) -> list[str]:
         """PyG's typed sampler knows node types by their tensors, so one with none gets `n_id`."""
@@ -79,7 +79,7 @@ class FeatureStore(BaseFeatureStore):
                     if label
                     else {paths.feature(name): entry["features"][name]}
                 )
-                values = Values(self._router, node_type, forms)
+                values = RowArrays(self._router, node_type, forms)
             self._values[node_type, name] = values
         if len(ids) >= entry["count"]:
             values.columns.check_whole(self._router.parts.values())
@@ -140,9 +140,9 @@ def to_data(
     """
     types, files, router = files_of(run).types, files_of(run).part(part), _router(run)
     visible, data = Visibility.of(types.edges, held_out), Data() if types.is_plain else HeteroData()
-    stretches = {name: _stretches(files_of(run), files, name) for name in types.edges}
+    row_ranges = {name: _row_ranges(files_of(run), files, name) for name in types.edges}
     ends = {
-        name: np.hstack([holder.global_ends(name, at) for holder, at in stretches[name]])
+        name: np.hstack([holder.global_ends(name, at) for holder, at in row_ranges[name]])
         for name in types.edges
     }
     for name, entry in types.nodes.items():
@@ -168,7 +168,7 @@ def to_data(
                 np.isin(local, files.array(types.split_file(split, name)))
             )
     for name, edge in types.edges.items():
-        store, pieces = data if types.is_plain else data[types.triple(name)], stretches[name]
+        store, pieces = data if types.is_plain else data[types.triple(name)], row_ranges[name]
         kept = np.concatenate([visible.kept(holder, name)[at] for holder, at in pieces])
         store.edge_index = tensor(ends[name][:, kept]).contiguous()
         if edge["features"]:
@@ -181,7 +181,7 @@ def to_data(
     return data
 
 
-def _stretches(run: RunFiles, owner: PartFiles, name: str) -> list[tuple[PartFiles, np.ndarray]]:
+def _row_ranges(run: RunFiles, owner: PartFiles, name: str) -> list[tuple[PartFiles, np.ndarray]]:
     """Find the edges in the rows of a part's owned vertices, as positions by part."""
     paths, rows = EdgePaths(name), run.types.rows(name)
     found = [(owner, np.arange(owner.array(paths.indptr)[owner.owned(rows)]))]

@@ -98,7 +98,7 @@ def test_rows_that_are_damaged_on_their_way_are_named(tmp_path_factory, damage, 
     folder = tmp_path_factory.mktemp("mail")
     sent = Runner(Location.parse(folder)).post(send(np.arange(30) % 3, 3, Values(np.arange(30))))
     assert Runner().gather(sent)[receiver].rows().value.tolist() == list(range(receiver, 30, 3))
-    damage(file := next(folder.rglob("*.bundle")))
+    damage(file := next(folder.rglob("*.shuffle")))
     with pytest.raises(GraphpipeError, match=f"^{file} was"):
         [inbox.rows() for inbox in Runner().gather(sent)]
 

@@ -106,6 +106,6 @@ def test_a_resumed_run_outlives_its_input_but_not_its_copy_of_it(spark, tmp_path
 
     shutil.copytree(tmp_path / "saved", work, dirs_exist_ok=True)
     crash_in("encode")
-    assert not list(work.glob("*/staged/**/*.parquet"))  # The tally has the edges by now.
+    assert not list(work.glob("*/staged/**/*.parquet"))  # The id counts have the edges by now.
     assert_stores(output, partition(spark, output, **settings), [1, 2, 3, 4], [2, 1, 4, 3])
     assert not list(work.iterdir())

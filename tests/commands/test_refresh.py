@@ -11,7 +11,7 @@ import pytest
 from deltalake import DeltaTable
 
 import graphpipe
-from graphpipe.format.attributes import Attributes, Values
+from graphpipe.format.attributes import ArrayColumn, Attributes
 from graphpipe.format.transforms import Transform
 from graphpipe.pipeline import refreshing, tables
 from graphpipe.stages.refresh.renewing import screened
@@ -148,11 +148,11 @@ def test_rows_of_the_old_form_need_no_checks_and_give_the_same_run(
 def test_a_row_that_a_check_would_notice_is_marked():
     int8, category = Transform(["log1p", "int8"], scale=0.01), Transform(["category"], ["a"])
     features = {
-        "x": Values("x", "x", "float64", (2,)),
-        "n": Values("n", "n", "int8", transform=int8),
-        "c": Values("c", "c", "int32", transform=category),
+        "x": ArrayColumn("x", "x", "float64", (2,)),
+        "n": ArrayColumn("n", "n", "int8", transform=int8),
+        "c": ArrayColumn("c", "c", "int32", transform=category),
     }
-    expected = Attributes(features, Values("label", None, "int64", classes=["dog"]), ["train"])
+    expected = Attributes(features, ArrayColumn("label", None, "int64", classes=["dog"]), ["train"])
     usual = {"x": [1.0, 2.0], "n": 1, "c": "a", "label": "dog", "split": "train"}
     fine = [{}, {"c": None}, {"label": None}, {"split": None}, {"split": ""}]
     odd = [{"x": own} for own in (None, [1.0], [1.0, None], [np.nan, 0.0], [1e39, 0.0])]

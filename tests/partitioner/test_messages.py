@@ -15,7 +15,7 @@ from graphpipe.partitioner.hubs import goes_with_column
 from graphpipe.partitioner.owners import Owners
 from graphpipe.partitioner.refinement import messages
 from graphpipe.partitioner.refinement.hypergraph import hypergraph
-from graphpipe.partitioner.refinement.pin_counts import Surveyor
+from graphpipe.partitioner.refinement.pin_counts import PinCounter
 from tests import graphs
 
 VERTEX = st.integers(0, 3) | st.integers(0, 19)
@@ -33,9 +33,9 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
     handles = in_process.by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
     assert state.loads.T.tolist() == [np.bincount(p, minlength=4).tolist() for p in (owner, stored)]
-    survey = Surveyor.of(runner, graph, hyper).survey(runner, state)
-    assert survey.messages == in_process.costs(src, dst, owner, stored, 4)["messages"]
-    assert survey.traffic.tolist() == graphs.traffic(src, dst, stored, owner, 4)
+    pin_counts = PinCounter.of(runner, graph, hyper).count(runner, state)
+    assert pin_counts.messages == in_process.costs(src, dst, owner, stored, 4)["messages"]
+    assert pin_counts.traffic.tolist() == graphs.traffic(src, dst, stored, owner, 4)
 
 
 def test_refining_on_messages_beats_the_proxy_alone(datasets, monkeypatch):

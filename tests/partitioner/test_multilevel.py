@@ -80,7 +80,7 @@ def test_the_driver_never_holds_more_than_its_limit(edges, monkeypatch):
 def test_many_settlers_and_a_small_driver_cost_no_quality(monkeypatch):
     src, dst = graphs.communities()
     usual = in_process.outcome(src, dst, 3000, 6)[1]
-    monkeypatch.setattr(balance, "_OFFERS_PER_SETTLER", 100)
+    monkeypatch.setattr(balance, "_CANDIDATES_PER_BALANCER", 100)
     costs = in_process.outcome(src, dst, 3000, 6, driver_edges=300, block_size=4000)[1]
     assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
     assert costs["messages"] <= 1.1 * usual["messages"]

@@ -45,7 +45,7 @@ def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("condition", "steady"),
+    ("condition", "deterministic"),
     [
         ("`day` >= '2026-01-01' AND NOT (src IN (1, 2.5) OR upper(note) LIKE 'A(%')", True),
         ("day >= current_date - 30", False),
@@ -57,11 +57,11 @@ def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_pat
         ("note = 'a\\'' OR rand() < 0.5 OR note = '\\''", False),
     ],
 )
-def test_which_filters_need_no_hash(condition, steady):
-    from graphpipe.stages.inputs.filters import is_steady
+def test_which_filters_need_no_hash(condition, deterministic):
+    from graphpipe.stages.inputs.filters import is_deterministic
 
     columns = {"src": "bigint", "day": "date", "note": "string", "seen": "timestamp"}
-    assert is_steady(condition, columns) == steady
+    assert is_deterministic(condition, columns) == deterministic
 
 
 def test_an_unfinished_run_keeps_the_rows_that_it_has_staged(spark, tmp_path, monkeypatch):
@@ -93,7 +93,7 @@ def test_a_run_keeps_no_rows_from_statistics_of_other_input(spark, tmp_path, cap
     options = ["--output", output, "--run-id", "r", "--null-endpoints", "drop"]
     command(capsys, "stats", "--edges", broken, *options)
     assert len(table(output, "dropped_edges")) == 1
-    mended = delta(tmp_path / "mended", src=[1, 3], dst=[2, 2])
+    mended = delta(tmp_path / "repaired", src=[1, 3], dst=[2, 2])
     command(capsys, "partition", "--edges", mended, "--parts", 2, "--no-publish", *options)
     assert not len(table(output, "dropped_edges"))
     assert table(output, "degrees/node").set_index("id").in_degree.to_dict() == {1: 0, 2: 2, 3: 0}

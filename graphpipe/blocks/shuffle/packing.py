@@ -1,10 +1,10 @@
 """Pack arrays into as few bits as their values need, which is quicker than writing them whole.
 
-A *parcel* holds what one sender has for one receiver, of one array: the sender's number, the
+A *slice* holds what one sender has for one receiver, of one array: the sender's number, the
 count of values, and then the values in *frames* of 128. A frame stores each value's distance from
 its least. Words that have several fields (see `limits`) take a frame for each field.
 
-Parcels can be laid end to end, so one call unpacks all that a receiver got.
+Slices can be laid end to end, so one call unpacks all that a receiver got.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from graphpipe.arrays.compiled import address, inline, instruction, kernel
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
 SLACK = 8
-"""Bytes that must follow the last parcel, since whole words are read."""
+"""Bytes that must follow the last slice, since whole words are read."""
 _FRAME = 128
 _IN_FIELDS = 255
 _TOP_SHIFT = ID_BITS + PART_BITS
@@ -103,13 +103,13 @@ def _add_frame(data: np.ndarray, at: int, frame: np.ndarray, count: int, place: 
 
 @kernel
 def pack(values: np.ndarray, bounds: np.ndarray, sender: int) -> tuple[np.ndarray, np.ndarray]:
-    """Make a parcel of the signed integers between each two bounds. Also return their sizes."""
+    """Make a slice of the signed integers between each two bounds. Also return their sizes."""
     frames = len(values) // _FRAME + 2 * len(bounds)
     data = np.empty(len(values) * values.itemsize + frames * _MOST_HEADER, np.uint8)
     sizes, at = np.empty(len(bounds) - 1, np.int64), 0
     frame, field = np.empty(_FRAME, np.int64), np.empty(_FRAME, np.int64)
-    for parcel in range(len(sizes)):
-        start, stop, begun = bounds[parcel], bounds[parcel + 1], at
+    for nth in range(len(sizes)):
+        start, stop, begun = bounds[nth], bounds[nth + 1], at
         at = _put_number(data, _put_number(data, at, sender), stop - start)
         for first in range(start, stop, _FRAME):
             count = min(_FRAME, stop - first)
@@ -126,7 +126,7 @@ def pack(values: np.ndarray, bounds: np.ndarray, sender: int) -> tuple[np.ndarra
                 for i in range(count):
                     field[i] = frame[i] >> place & mask
                 at = _put_frame(data, at, field, count)
-        sizes[parcel] = at - begun
+        sizes[nth] = at - begun
     return data[:at].copy(), sizes
 
 
@@ -134,7 +134,7 @@ def pack(values: np.ndarray, bounds: np.ndarray, sender: int) -> tuple[np.ndarra
 def unpack(
     data: np.ndarray, total: int, senders: int, like: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `total` values of some parcels, and how many came from each of the `senders`.
+    """Return the `total` values of some slices, and how many came from each of the `senders`.
 
     With no `senders`, nothing is counted.
     """
@@ -162,15 +162,15 @@ def unpack(
 
 @kernel
 def rearranged(data: np.ndarray, sizes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Put parcels that lie end to end into another order. Zeros fill what follows them."""
+    """Put slices that lie end to end into another order. Zeros fill what follows them."""
     starts, result, at = np.empty(len(sizes), np.int64), np.empty(len(data), np.uint8), 0
-    for parcel in range(len(sizes)):
-        starts[parcel] = at
-        at += sizes[parcel]
+    for nth in range(len(sizes)):
+        starts[nth] = at
+        at += sizes[nth]
     at = 0
-    for parcel in order:
-        for i in range(sizes[parcel]):
-            result[np.uint64(at + i)] = data[np.uint64(starts[parcel] + i)]
-        at += sizes[parcel]
+    for nth in order:
+        for i in range(sizes[nth]):
+            result[np.uint64(at + i)] = data[np.uint64(starts[nth] + i)]
+        at += sizes[nth]
     result[at:] = 0
     return result

@@ -24,7 +24,7 @@ class Clustering(NamedTuple):
     seed: int
     rounds: int
     force: bool = False
-    """Merge lone vertices even if they have nothing in common."""
+    """Merge singletons even if they have nothing in common."""
 
 
 class Clusters(NamedTuple):
@@ -43,7 +43,7 @@ class _Applications(NamedTuple):
     """-1 for a vertex that is reporting to its own cluster."""
 
 
-class _Lone(NamedTuple):
+class _Singletons(NamedTuple):
     favorite: np.ndarray
     cluster: np.ndarray
     size: np.ndarray
@@ -57,13 +57,13 @@ class _Asked(NamedTuple):
 
 
 _Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[int]]
-"""Also counts the lone vertices."""
+"""Also counts the singletons."""
 
 
 @scoped
 def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
     csr, brief = level.without_ghosts, level.without_arcs
-    tags, ghosts, lone = runner.run(_start, HERE, job, brief)
+    tags, ghosts, singletons = runner.run(_start, HERE, job, brief)
     for turn in range(job.rounds if level.arcs else 0):
         resolution = 1 / level.volume
         asked, applications = runner.run(
@@ -71,13 +71,13 @@ def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
         )
         answers = runner.run(_admit, HERE, job, tags.each, applications.each)
         runner.retain(asked, answers)
-        tags, ghosts, lone = runner.run(
+        tags, ghosts, singletons = runner.run(
             _learn, HERE, job, turn + 1, brief, asked.each, answers.each
         )
         runner.retain(tags, ghosts)
         runner.passes += 1
 
-    stalled = job.force or lone > level.vertices // 4
+    stalled = job.force or singletons > level.vertices // 4
     csr = csr if stalled else brief
     asked, requests = runner.run(_seek_company, HERE, job, stalled, csr, tags.each, ghosts.each)
     leaders = runner.run(_pack, job, requests.each)
@@ -90,12 +90,12 @@ def _sizes(csr: Csr) -> np.ndarray:
 
 def _announce(block: Block, job: Clustering, turn: int, csr: Csr, tags: np.ndarray) -> _Announced:
     shown = clustering.advertised(csr.ids(block), tags, job.seed, turn)
-    lone = int(np.count_nonzero(tags & clustering.LONE))
-    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(lone)
+    singletons = int(np.count_nonzero(tags & clustering.SINGLETON))
+    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(singletons)
 
 
 def _start(block: Block, job: Clustering, csr: Csr) -> _Announced:
-    tags = clustering.lone_tags(csr.ids(block), _sizes(csr), job.caps)
+    tags = clustering.singleton_tags(csr.ids(block), _sizes(csr), job.caps)
     return _announce(block, job, 0, csr, tags)
 
 
@@ -153,26 +153,26 @@ def _learn(
 
 def _seek_company(
     block: Block, job: Clustering, stalled: bool, csr: Csr, current: _Tags, ghosts: Received[_Tags]
-) -> tuple[Kept[_Asked], Sent[_Lone]]:
-    """Gather lone vertices by the cluster they prefer. Those with no arcs gather in place.
+) -> tuple[Kept[_Asked], Sent[_Singletons]]:
+    """Gather singletons by the cluster they prefer. Those with no arcs gather in place.
 
     That packs isolated vertices at once, and a small component once it is one vertex.
     """
-    rows = np.flatnonzero((current.tag & clustering.LONE > 0) & (stalled | (csr.volume == 0)))
+    rows = np.flatnonzero((current.tag & clustering.SINGLETON > 0) & (stalled | (csr.volume == 0)))
     if stalled and not job.force:
         favorite = clustering.favorites(*csr.arcs, rows, ghosts.rows().tag)
     else:
         favorite = np.full(len(rows), -1)
     home = np.where(favorite < 0, block.number, favorite % block.blocks)
-    lone = _Lone(favorite + 1, current.tag[rows] & ID_MASK, _sizes(csr)[rows])
-    return Kept(_Asked(home, rows)), send(home, block.blocks, lone)
+    singletons = _Singletons(favorite + 1, current.tag[rows] & ID_MASK, _sizes(csr)[rows])
+    return Kept(_Asked(home, rows)), send(home, block.blocks, singletons)
 
 
-def _pack(job: Clustering, inbox: Received[_Lone]) -> Sent[Clusters]:
-    lone = inbox.rows()
-    order = sort_order(lone.favorite, hashed(lone.cluster, job.seed) & 0xFFFF)
-    leaders = clustering.pack(order, lone.favorite, lone.size, job.caps)
-    return reply(inbox, Clusters(lone.cluster[leaders]))
+def _pack(job: Clustering, inbox: Received[_Singletons]) -> Sent[Clusters]:
+    singletons = inbox.rows()
+    order = sort_order(singletons.favorite, hashed(singletons.cluster, job.seed) & 0xFFFF)
+    leaders = clustering.pack(order, singletons.favorite, singletons.size, job.caps)
+    return reply(inbox, Clusters(singletons.cluster[leaders]))
 
 
 def _finish(current: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:

@@ -10,7 +10,7 @@ from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.partitioner.kernels.moves import connect
 
 ANYWHERE = -1
-OFFERS_PER_VERTEX = 3
+CANDIDATES_PER_VERTEX = 3
 _PROBES = 64
 _NOISE = 1e-12
 
@@ -37,8 +37,8 @@ def _cost(loss: float, helped: float) -> float:
 
 
 @inline
-def no_offers(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    shape = rows, OFFERS_PER_VERTEX
+def no_candidates(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = rows, CANDIDATES_PER_VERTEX
     return np.full(shape, ANYWHERE, np.int16), np.full(shape, np.inf, np.float32)
 
 
@@ -83,7 +83,7 @@ def reliefs(
 
 
 @kernel
-def offer_moves(
+def candidate_moves(
     indptr: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
@@ -96,7 +96,7 @@ def offer_moves(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return targets for some rows, with their loss in cut weight per overload removed."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
-    targets, costs = no_offers(len(rows))
+    targets, costs = no_candidates(len(rows))
     for r in range(len(rows)):
         v = rows[r]
         count = connect(indptr[v], indptr[v + 1], columns, weights, ghost_parts, ties, touched)
@@ -136,7 +136,7 @@ def _roomiest(
 
 
 @kernel
-def settle(
+def accept_moves(
     order: np.ndarray,
     targets: np.ndarray,
     part: np.ndarray,
@@ -145,15 +145,15 @@ def settle(
     scales: np.ndarray,
     seed: int,
 ) -> np.ndarray:
-    """Take offers in order for as long as they help, and return each vertex's new part."""
+    """Take candidates in order for as long as they help, and return each vertex's new part."""
     excess, result = start.copy(), part.copy()
-    for offer in order:
-        v, target = offer // OFFERS_PER_VERTEX, int(targets[offer])
+    for candidate in order:
+        v, target = candidate // CANDIDATES_PER_VERTEX, int(targets[candidate])
         freed = _relief(loads, v, excess, part[v], scales)
         if result[v] != part[v] or freed == 0:
             continue
         if target == ANYWHERE:
-            target = _roomiest(part[v], loads, v, excess, scales, seed + offer)
+            target = _roomiest(part[v], loads, v, excess, scales, seed + candidate)
         if target != part[v] and freed - _harm(loads, v, excess, target, scales) > _NOISE:
             result[v] = target
             for q in range(len(scales)):

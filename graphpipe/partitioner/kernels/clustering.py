@@ -2,7 +2,7 @@
 
 A *tag* is what neighbours learn of a vertex's cluster, in one int64:
 
-    bits 0-39 cluster id | 40-50 log of its volume | 51-58 how full it is | 59 it is lone
+    bits 0-39 cluster id | 40-50 log of its volume | 51-58 how full it is | 59 it is a singleton
 
 A row of `sizes` holds the limited quantities and, last, the volume (summed arc weight).
 """
@@ -19,7 +19,7 @@ _VOLUME_STEPS = 32
 _VOLUME_MASK = 2047
 _FILL_SHIFT = 51
 _FULL = 255
-LONE = 1 << 59
+SINGLETON = 1 << 59
 
 
 @inline
@@ -39,10 +39,10 @@ def _fits(held: np.ndarray, size: np.ndarray, caps: np.ndarray) -> bool:
 
 
 @inline
-def _tag(cluster: int, size: np.ndarray, caps: np.ndarray, lone: bool) -> int:
+def _tag(cluster: int, size: np.ndarray, caps: np.ndarray, singletons: bool) -> int:
     volume = int(_VOLUME_STEPS * math.log2(1 + size[-1]) + 0.5)
     fill = int(_FULL * min(_fill(size, caps), 1.0))
-    return cluster | volume << ID_BITS | fill << _FILL_SHIFT | (LONE if lone else 0)
+    return cluster | volume << ID_BITS | fill << _FILL_SHIFT | (SINGLETON if singletons else 0)
 
 
 @inline
@@ -52,7 +52,7 @@ def _acts(vertex: int, seed: int, turn: int) -> bool:
 
 
 @kernel
-def lone_tags(ids: np.ndarray, sizes: np.ndarray, caps: np.ndarray) -> np.ndarray:
+def singleton_tags(ids: np.ndarray, sizes: np.ndarray, caps: np.ndarray) -> np.ndarray:
     tags = np.empty(len(ids), np.int64)
     for v in range(len(ids)):
         tags[v] = _tag(ids[v], sizes[v], caps, True)
@@ -61,10 +61,10 @@ def lone_tags(ids: np.ndarray, sizes: np.ndarray, caps: np.ndarray) -> np.ndarra
 
 @kernel
 def advertised(ids: np.ndarray, tags: np.ndarray, seed: int, turn: int) -> np.ndarray:
-    """Show a lone vertex that is about to act as full, so that two never swap clusters."""
+    """Show a singleton that is about to act as full, so that two never swap clusters."""
     shown = np.empty(len(ids), np.int64)
     for v in range(len(ids)):
-        leaving = tags[v] & LONE and _acts(ids[v], seed, turn)
+        leaving = tags[v] & SINGLETON and _acts(ids[v], seed, turn)
         shown[v] = tags[v] | _FULL << _FILL_SHIFT if leaving else tags[v]
     return shown
 

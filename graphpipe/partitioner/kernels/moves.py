@@ -52,7 +52,7 @@ def propose(
     ids: np.ndarray,
     current: np.ndarray,
     ghost_parts: np.ndarray,
-    resting: np.ndarray,
+    locked: np.ndarray,
     parts: int,
     tolerance: float,
     seed: int,
@@ -73,7 +73,7 @@ def propose(
                     tie == best and mix(part, seed + ids[v]) < mix(target, seed + ids[v])
                 ):
                     best, target = tie, part
-        if target >= 0 and not resting[v] and stay - best <= tolerance * stay:
+        if target >= 0 and not locked[v] and stay - best <= tolerance * stay:
             proposals[v] = proposal(target, best - stay)
     return proposals, cut
 

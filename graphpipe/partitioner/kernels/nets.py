@@ -1,11 +1,12 @@
 """Score moves by their change in messages.
 
 A net's *entries* say which parts its pins are in: `part << 5 | count`, with counts capped. As
-movers get them, the owner's comes first, with the net's side above its count. Most nets lie in one
-part, which their movers know, so their one entry travels in place of their number of entries.
+hypernodes get them, the owner's comes first, with the net's side above its count. Most nets lie in
+one part, which their hypernodes know, so their one entry travels in place of their number of
+entries.
 
 A net's *side* is that of its owner in its messages: 0 if it sends them, 1 if it receives them.
-A message costs 1, plus its sender's toll on side 0 and its receiver's on side 1.
+A message costs 1, plus its sender's penalty on side 0 and its receiver's on side 1.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpipe.arrays.compiled import AHEAD, inline, kernel, mix, prefetch
-from graphpipe.partitioner.kernels.balance import no_offers, rank_targets
+from graphpipe.partitioner.kernels.balance import no_candidates, rank_targets
 
 MAX_COUNT = 15
 _WIDEST = 128
@@ -23,35 +24,35 @@ _ENTRENCHED = 8
 _SIDE_SHIFT, _PART_SHIFT = 4, 5
 _INSIDE = 160
 """Stands for no entries, and is added to the entry of a net that lies in one part."""
-_SETTLED = 1.0
-"""A mover that would lose this many messages anywhere else is not worth scoring."""
+_HOPELESS = 1.0
+"""A hypernode that would lose this many messages anywhere else is not worth scoring."""
 _OPTIONS = 4
 _TOUCH = 1e-7
 _MARGIN = 1e-3
 _ROOM = 16
-"""A part has room for a mover if it has for this many like it, since others will come too."""
+"""A part has room for a hypernode if it has for this many like it, since others will come too."""
 _FRICTION = 0.3
-"""What a vertex loses by moving, at random, per message that it owns and in the highest toll.
+"""What a vertex loses by moving, at random, per message that it owns and in the highest penalty.
 
-Without it, all hubs would rush to the one part whose tolls are lowest.
+Without it, all hubs would rush to the one part whose penalties are lowest.
 """
 
 
 class Pins(NamedTuple):
-    """What a block's movers know of their nets."""
+    """What a block's hypernodes know of their nets."""
 
     indptr: np.ndarray
     columns: np.ndarray
-    """Each mover's nets."""
+    """Each hypernode's nets."""
     lengths: np.ndarray
     """Of each net's entries."""
     entries: np.ndarray
     worth: np.ndarray
-    """By `n`: what a mover gains from a part that holds `n` other pins of one of its nets."""
+    """By `n`: what a hypernode gains from a part that holds `n` other pins of one of its nets."""
     homes: np.ndarray
-    loyalty: float
+    migration_cost: float
     """What a vertex gains from being in its home."""
-    tolls: np.ndarray
+    penalties: np.ndarray
     """By side, then part."""
     owned: np.ndarray
     """By vertex, then side: in how many parts its own nets have other pins."""
@@ -61,7 +62,7 @@ class Pins(NamedTuple):
 
 
 @kernel
-def survey(
+def count_pins(
     indptr: np.ndarray, columns: np.ndarray, ghost_parts: np.ndarray, parts: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each net's number of entries, and the entries."""
@@ -90,7 +91,7 @@ def survey(
 def attribute(
     lengths: np.ndarray, entries: np.ndarray, owners: np.ndarray, sides: np.ndarray, parts: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return a survey as movers get it, `Pins.owned`, and the messages by side and part."""
+    """Return pin counts as hypernodes get them, `Pins.owned`, and the messages by side and part."""
     shown, lists = np.zeros(len(lengths), np.uint8), np.empty(len(entries), np.int32)
     owned, traffic = np.zeros((len(sides), 2), np.int32), np.zeros((2, parts), np.int64)
     net = start = used = 0
@@ -152,7 +153,7 @@ def take_lists(
 
 @inline
 def _locate(pins: Pins, rows: np.ndarray) -> np.ndarray:
-    """Return the span of each pin of some movers. On their own, the cache misses overlap."""
+    """Return the span of each pin of some hypernodes. On their own, the cache misses overlap."""
     indptr, columns, spans = pins.indptr, pins.columns, _spans(pins.lengths)
     located, count = np.zeros(len(columns) + AHEAD, np.int64), 0
     for v in rows:
@@ -169,20 +170,32 @@ def _locate(pins: Pins, rows: np.ndarray) -> np.ndarray:
 def _connect(
     pins: Pins,
     v: int,
-    surveyed: int,
+    counted_in: int,
     located: np.ndarray,
     at: int,
     ties: np.ndarray,
     touched: np.ndarray,
 ) -> int:
-    """Like `moves.connect`. The mover was counted in `surveyed`, and its pins are located `at`."""
-    indptr, columns, _, entries, worth, homes, loyalty, tolls, owned, first_net, roles = pins
+    """Like `moves.connect`. The hypernode's pins are located `at`."""
+    (
+        indptr,
+        columns,
+        _,
+        entries,
+        worth,
+        homes,
+        migration_cost,
+        penalties,
+        owned,
+        first_net,
+        roles,
+    ) = pins
     count = sends = receives = 0
     first, last, inside = first_net + v * roles, -1, 0.0
     if v < len(owned):
         sends, receives, last = owned[v, 0], owned[v, 1], first + roles
     if v < len(homes) and homes[v] >= 0:
-        touched[0], ties[homes[v]], count = homes[v], loyalty + _TOUCH, 1
+        touched[0], ties[homes[v]], count = homes[v], migration_cost + _TOUCH, 1
     for pin in range(indptr[v], indptr[v + 1]):
         start, length = located[at] >> 8, located[at] & 255
         prefetch(entries, located[at + AHEAD // 2] >> 8)
@@ -195,20 +208,25 @@ def _connect(
         if length >= _INSIDE:
             inside += worth[(lead & MAX_COUNT) - 1]
             continue
-        fixed, mirror = 1.0 if is_own else 1 + tolls[side, lead >> _PART_SHIFT], np.uint64(1 - side)
+        fixed, mirror = (
+            1.0 if is_own else 1 + penalties[side, lead >> _PART_SHIFT],
+            np.uint64(1 - side),
+        )
         for i in range(np.uint64(start), np.uint64(start + length)):
             part = np.uint32(entries[i] >> _PART_SHIFT)
-            others = np.uint64((entries[i] & MAX_COUNT) - (part == surveyed))
-            price = fixed + (tolls[0, part] + tolls[1, part] if is_own else tolls[mirror, part])
+            others = np.uint64((entries[i] & MAX_COUNT) - (part == counted_in))
+            price = fixed + (
+                penalties[0, part] + penalties[1, part] if is_own else penalties[mirror, part]
+            )
             touched[np.uint64(count)] = part
             count += ties[part] == 0
             ties[part] += worth[others] * price + _TOUCH
-    if ties[surveyed] == 0:
-        touched[count], count = surveyed, count + 1
-    ties[surveyed] += inside * (1 + tolls[0, surveyed] + tolls[1, surveyed])
+    if ties[counted_in] == 0:
+        touched[count], count = counted_in, count + 1
+    ties[counted_in] += inside * (1 + penalties[0, counted_in] + penalties[1, counted_in])
     for i in range(count):
         part = touched[i]
-        ties[part] -= sends * tolls[0, part] + receives * tolls[1, part]
+        ties[part] -= sends * penalties[0, part] + receives * penalties[1, part]
     return count
 
 
@@ -233,10 +251,10 @@ def choose_parts(
     seed: int,
     turn: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rank the parts for half the movers, after paying the `prices` for their loads.
+    """Rank the parts for half the hypernodes, after paying the `prices` for their loads.
 
-    Returns each mover's options, best first or -1, and its ties to them. The last option is the
-    best of the remaining parts that have room. The first is the mover's new part.
+    Returns each hypernode's options, best first or -1, and its ties to them. The last option is the
+    best of the remaining parts that have room. The first is the hypernode's new part.
     """
     ties, touched = np.zeros(len(prices), np.float64), np.empty(len(prices) + 1, np.int64)
     options = np.full((len(current), _OPTIONS), -1, np.int16)
@@ -244,7 +262,7 @@ def choose_parts(
         np.zeros((len(current), _OPTIONS), np.float32),
         np.empty(len(prices), np.float64),
     )
-    toll, spreads = pins.tolls.max(), np.empty(loads.shape[1], np.float64)
+    penalty, spreads = pins.penalties.max(), np.empty(loads.shape[1], np.float64)
     for q in range(len(spreads)):
         spreads[q] = prices[:, q].max() - prices[:, q].min()
     rows, acting = np.empty(len(current), np.int64), 0
@@ -255,8 +273,8 @@ def choose_parts(
     for v in rows[:acting]:
         at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
         owns = pins.owned[v, 0] + pins.owned[v, 1] if v < len(pins.owned) else 0
-        lure = owns * toll + (
-            pins.loyalty if v < len(pins.homes) and pins.homes[v] != current[v] else 0
+        lure = owns * penalty + (
+            pins.migration_cost if v < len(pins.homes) and pins.homes[v] != current[v] else 0
         )
         for q in range(len(spreads)):
             lure += spreads[q] * loads[v, q]
@@ -264,10 +282,10 @@ def choose_parts(
                 len(pins.homes) and excess[current[v], q] > 0
             ):  # Earlier parts can be far off balance.
                 lure = np.inf
-        if _hold(located, at, stop, pins.worth, 1 + 2 * toll) > lure + _SETTLED:
+        if _hold(located, at, stop, pins.worth, 1 + 2 * penalty) > lure + _HOPELESS:
             continue
         count = _connect(pins, v, current[v], located, at, ties, touched)
-        drag = _MARGIN + _FRICTION * toll * owns
+        drag = _MARGIN + _FRICTION * penalty * owns
         for i in range(count):
             part = touched[i]
             scores[i] = ties[part]
@@ -293,7 +311,7 @@ def choose_parts(
 
 
 @kernel
-def offer_options(
+def candidate_options(
     options: np.ndarray,
     values: np.ndarray,
     rows: np.ndarray,
@@ -302,9 +320,9 @@ def offer_options(
     excess: np.ndarray,
     scales: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `offer_moves`, from what `choose_parts` returned. Movers that sat out offer nothing."""
+    """As `candidate_moves`, from what `choose_parts` returned. Those that sat out have none."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(_OPTIONS, np.int64)
-    targets, costs = no_offers(len(rows))
+    targets, costs = no_candidates(len(rows))
     for r, v in enumerate(rows):
         count = 0
         while count < _OPTIONS and options[v, count] >= 0:
@@ -318,9 +336,9 @@ def offer_options(
 
 
 @kernel
-def offer_moves(
+def candidate_moves(
     pins: Pins,
-    surveyed: np.ndarray,
+    counted_in: np.ndarray,
     rows: np.ndarray,
     current: np.ndarray,
     loads: np.ndarray,
@@ -329,10 +347,10 @@ def offer_moves(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return targets for some rows, with their cost in messages per overload removed."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(len(excess) + 1, np.int64)
-    targets, costs = no_offers(len(rows))
+    targets, costs = no_candidates(len(rows))
     located, at = _locate(pins, rows), 0
     for r, v in enumerate(rows):
-        count = _connect(pins, v, surveyed[v], located, at, ties, touched)
+        count = _connect(pins, v, counted_in[v], located, at, ties, touched)
         at += pins.indptr[v + 1] - pins.indptr[v]
         rank_targets(v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs

@@ -1,7 +1,7 @@
 """Bring parts back within their limits.
 
-Blocks offer their cheapest moves to *settlers*: tasks that take them one by one against exact
-loads. There are as many as the overload needs. Each gets an even sample of the offers, and an
+Blocks offer their cheapest moves to *balancers*: tasks that take them one by one against exact
+loads. There are as many as the overload needs. Each gets an even sample of the candidates, and an
 equal share of every part's excess or room, so together they fill no part beyond it.
 """
 
@@ -19,7 +19,7 @@ from graphpipe.partitioner.kernels import balance
 from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.state import Assignment, Moves, Parts, State, move, send_moves
 
-_OFFERS_PER_SETTLER = 1_000_000
+_CANDIDATES_PER_BALANCER = 1_000_000
 _SPARE = 3.0
 """Blocks offer this many times the overload, because some targets will have filled up."""
 _ALL = 1e30
@@ -44,9 +44,9 @@ class Pricing(Protocol):
 
     @property
     def passes(self) -> int:
-        """How often `offers` goes over the arcs."""
+        """How often `candidates` goes over the arcs."""
 
-    def offers(
+    def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the targets and the costs of some rows."""
@@ -59,23 +59,23 @@ class _ByCut(NamedTuple):
     def passes(self) -> int:
         return 1
 
-    def offers(
+    def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
         ghost_parts = self.ghosts.rows().part
-        return balance.offer_moves(*csr.arcs, ghost_parts, rows, current, csr.loads, *overload)
+        return balance.candidate_moves(*csr.arcs, ghost_parts, rows, current, csr.loads, *overload)
 
 
 class _Call(NamedTuple):
-    """For offers."""
+    """For candidates."""
 
     wanted: np.ndarray
     """How much one block should offer to take off each part."""
     most: int
-    settlers: int
+    balancers: int
 
 
-class _Offers(NamedTuple):
+class _Candidates(NamedTuple):
     id: np.ndarray
     part: np.ndarray
     loads: np.ndarray
@@ -109,17 +109,19 @@ def rebalance(
             break
         prices = pricing or _ByCut(state.ghosts.each)
         overload = Overload(state.loads - goal.limits, goal.scales)
-        settlers = 1 + int(_SPARE * before / goal.parts * level.vertices / _OFFERS_PER_SETTLER)
+        balancers = 1 + int(
+            _SPARE * before / goal.parts * level.vertices / _CANDIDATES_PER_BALANCER
+        )
         call = _Call(
             wanted=np.maximum(overload.excess, 0) @ overload.scales * spare / level.blocks,
-            most=-(-settlers * _OFFERS_PER_SETTLER // level.blocks),
-            settlers=settlers,
+            most=-(-balancers * _CANDIDATES_PER_BALANCER // level.blocks),
+            balancers=balancers,
         )
         csr = level.without_ghosts if prices.passes else level.csr.only("loads")
-        offers = runner.run(_offer, HERE, csr, state.assignment.each, prices, overload, call)
+        candidates = runner.run(_propose, HERE, csr, state.assignment.each, prices, overload, call)
         runner.passes += prices.passes
         moves, count = runner.run(
-            _settle, HERE, offers.each, overload, level.blocks, derive(seed, turn)
+            _accept, HERE, candidates.each, overload, level.blocks, derive(seed, turn)
         )
         if count:
             runner.retain(state := move(runner, state, moves))
@@ -160,38 +162,40 @@ def _ascending(costs: np.ndarray) -> np.ndarray:
     return sort_order(np.where(bits < 0, -1 - bits, bits + 2**31))
 
 
-def _offer(
+def _propose(
     block: Block,
     csr: Csr,
     assignment: Assignment,
     pricing: Pricing,
     overload: Overload,
     call: _Call,
-) -> Sent[_Offers]:
+) -> Sent[_Candidates]:
     freed = balance.reliefs(assignment.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
-    targets, costs = pricing.offers(csr, rows, assignment.part, overload)
+    targets, costs = pricing.candidates(csr, rows, assignment.part, overload)
     order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
     kept = balance.shortlist(order, assignment.part[rows], freed[rows], call.wanted)[: call.most]
     rows = rows[kept]
     ids = rows * block.blocks + block.number
-    offers = _Offers(ids, assignment.part[rows], csr.loads[rows], targets[kept], costs[kept])
-    return send((np.arange(len(rows)) + block.number) % call.settlers, call.settlers, offers)
-
-
-def _settle(
-    settler: Block, inbox: Received[_Offers], overload: Overload, blocks: int, seed: int
-) -> tuple[Sent[Moves], Summed[int]]:
-    offers, (excess, scales) = inbox.rows(), overload
-    rounding = (settler.number + np.arange(len(excess))[:, None]) % settler.blocks
-    share = (excess + rounding) // settler.blocks
-    costs = offers.cost.ravel()
-    order = _ascending(costs)[: np.isfinite(costs).sum()]
-    parts = balance.settle(
-        order, offers.target.ravel(), offers.part, offers.loads, share, scales, seed
+    candidates = _Candidates(
+        ids, assignment.part[rows], csr.loads[rows], targets[kept], costs[kept]
     )
-    moving = np.flatnonzero(parts != offers.part)
-    return send_moves(offers.id[moving], parts[moving], blocks), Summed(len(moving))
+    return send((np.arange(len(rows)) + block.number) % call.balancers, call.balancers, candidates)
+
+
+def _accept(
+    balancer: Block, inbox: Received[_Candidates], overload: Overload, blocks: int, seed: int
+) -> tuple[Sent[Moves], Summed[int]]:
+    candidates, (excess, scales) = inbox.rows(), overload
+    rounding = (balancer.number + np.arange(len(excess))[:, None]) % balancer.blocks
+    share = (excess + rounding) // balancer.blocks
+    costs = candidates.cost.ravel()
+    order = _ascending(costs)[: np.isfinite(costs).sum()]
+    parts = balance.accept_moves(
+        order, candidates.target.ravel(), candidates.part, candidates.loads, share, scales, seed
+    )
+    moving = np.flatnonzero(parts != candidates.part)
+    return send_moves(candidates.id[moving], parts[moving], blocks), Summed(len(moving))
 
 
 @scoped
@@ -203,7 +207,7 @@ def fill_empty_parts(runner: Runner, state: State) -> State:
         heirs = np.full(state.parts, -1, np.int16)
         heirs[donors] = empty[: len(donors)]
         loose = runner.run(
-            _offer_loosest, HERE, state.level.without_arcs, state.assignment.each, heirs
+            _propose_loosest, HERE, state.level.without_arcs, state.assignment.each, heirs
         )
         moves = runner.run(_give_loosest, HERE, loose.each, heirs)
         runner.retain(state := move(runner, state, moves))
@@ -215,7 +219,7 @@ def _first_of_each(parts: np.ndarray, volumes: np.ndarray) -> np.ndarray:
     return order[run_starts(parts[order])]
 
 
-def _offer_loosest(
+def _propose_loosest(
     block: Block, csr: Csr, assignment: Assignment, heirs: np.ndarray
 ) -> Sent[_Loose]:
     rows = np.flatnonzero((heirs[assignment.part] >= 0) & (csr.loads[:, 0] > 0))

@@ -1,8 +1,8 @@
 """The hypergraph whose connectivity is the number of messages.
 
-A *mover* is a vertex with the edges that must stay with it, or a *link*: all the edges of one
+A *hypernode* is a vertex with the edges that must stay with it, or a *link*: all the edges of one
 type from one hub to another, which may go anywhere. A *net* is a vertex in one role, such as
-a source of one edge type. Its pins are the vertex itself and the movers that store its edges
+a source of one edge type. Its pins are the vertex itself and the hypernodes that store its edges
 in that role. A net with pins in `n` parts costs `n - 1` messages.
 """
 
@@ -49,7 +49,7 @@ class Links(NamedTuple):
 
 @dataclass(frozen=True)
 class Hypergraph:
-    movers: Level
+    hypernodes: Level
     """Rows are a block's vertices and then its links. Ghosts are nets."""
     nets: Blocks[Csr]
     """The transpose, so each side's `send` lists serve the other's ghosts."""
@@ -78,16 +78,16 @@ class _Nets(NamedTuple):
         return int(self.roles.max()) + 1
 
     def send_pins(
-        self, movers: np.ndarray, ids: np.ndarray, roles: np.ndarray
+        self, hypernodes: np.ndarray, ids: np.ndarray, roles: np.ndarray
     ) -> tuple[Sent[Arcs], Sent[Arcs]]:
-        """Send pins to their movers' blocks, and to their nets'."""
+        """Send pins to their hypernodes' blocks, and to their nets'."""
         nets = ids // self.blocks
         nets *= self.per_vertex - 1
         nets += roles
         nets *= self.blocks
         nets += ids  # So a net lies in its vertex's block, at `position * per_vertex + role`.
-        by_mover = send_arcs(movers, nets, None, self.blocks)
-        return by_mover, send_arcs(nets, movers, None, self.blocks)
+        by_hypernode = send_arcs(hypernodes, nets, None, self.blocks)
+        return by_hypernode, send_arcs(nets, hypernodes, None, self.blocks)
 
 
 def net_roles(graph: PackedGraph) -> np.ndarray:
@@ -99,17 +99,19 @@ def net_roles(graph: PackedGraph) -> np.ndarray:
 @scoped
 def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
     plan, vertices = _Nets(net_roles(graph), graph.blocks), graph.vertices.each
-    by_mover, by_net, anchored, requests, asked = runner.run(
+    by_hypernode, by_net, anchored, requests, asked = runner.run(
         _send_edges, graph.edges.each, one_each(graph.chunk_types), plan, graph.block_size
     )
-    vertices_by_mover, vertices_by_net, loads, links = runner.run(
+    vertices_by_hypernode, vertices_by_net, loads, links = runner.run(
         _send_own, HERE, plan, vertices, anchored.each, requests.each
     )
     runner.free(anchored, requests)
-    by_mover, by_net = by_mover + vertices_by_mover, by_net + vertices_by_net
-    nets, movers, sizes = runner.run(_build, plan, vertices, loads.each, by_mover.each, by_net.each)
+    by_hypernode, by_net = by_hypernode + vertices_by_hypernode, by_net + vertices_by_net
+    nets, hypernodes, sizes = runner.run(
+        _build, plan, vertices, loads.each, by_hypernode.each, by_net.each
+    )
     runner.passes += 1
-    return Hypergraph(Level.of((movers, sizes)), nets, links, asked)
+    return Hypergraph(Level.of((hypernodes, sizes)), nets, links, asked)
 
 
 def _send_edges(
@@ -153,8 +155,12 @@ def _send_own(
 
 
 def _build(
-    plan: _Nets, vertices: Vertices, loads: Values, by_mover: Received[Arcs], by_net: Received[Arcs]
+    plan: _Nets,
+    vertices: Vertices,
+    loads: Values,
+    by_hypernode: Received[Arcs],
+    by_net: Received[Arcs],
 ) -> tuple[Kept[Csr], Kept[Csr], Summed[np.ndarray]]:
     weightless = np.zeros((len(vertices.flags) * plan.per_vertex, 1), np.int8)
     nets = build_block(by_net, weightless, plan.blocks)
-    return Kept(nets), *as_level(build_block(by_mover, loads.value, plan.blocks))
+    return Kept(nets), *as_level(build_block(by_hypernode, loads.value, plan.blocks))

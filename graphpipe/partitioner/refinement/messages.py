@@ -25,7 +25,7 @@ from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refinement.balance import Overload, balance_fully, rebalance
 from graphpipe.partitioner.refinement.effort import worthwhile
 from graphpipe.partitioner.refinement.hypergraph import Hypergraph, Links, hypergraph
-from graphpipe.partitioner.refinement.pin_counts import Survey, Surveyed, Surveyor, Terms
+from graphpipe.partitioner.refinement.pin_counts import BlockPinCounts, PinCounter, PinCounts, Terms
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
 
 _SHARPNESS = 0.3, 0.9
@@ -35,22 +35,22 @@ _SHARPEN = 0.03
 _HURRY = 120
 """After any other, sharpness rises by this many times the gain that was asked for."""
 _PRICE = 0.5
-"""Steers movers to emptier parts, which leaves less for rebalancing to undo."""
-_LOYALTY = 0.5
+"""Steers hypernodes to emptier parts, which leaves less for rebalancing to undo."""
+_MIGRATION_COST = 0.5
 """The messages that a vertex must save to leave its home."""
 _FIRM_ROUNDS, _FIRM = 4, 8.0
-"""Loyalty is higher at first, until the links and the new vertices have found their places."""
+"""It is higher at first, until the links and the new vertices have found their places."""
 _BUSIEST = 0.2
 """What 1% off the busiest part's messages is worth, in percent of all."""
 _STEEPNESS = 4
-"""A part's toll grows with this power of its messages."""
+"""A part's penalty grows with this power of its messages."""
 _MEMORY = 0.7
-"""The share of its toll that a part keeps from round to round."""
+"""The share of its penalty that a part keeps from round to round."""
 _BUILDING = 0.4
 """The share of the time that goes before the first round."""
 
 
-class _Options(NamedTuple):
+class _Choices(NamedTuple):
     """What `nets.choose_parts` found."""
 
     part: np.ndarray
@@ -58,16 +58,16 @@ class _Options(NamedTuple):
 
 
 class _ByOptions(NamedTuple):
-    options: _Options
+    options: _Choices
 
     @property
     def passes(self) -> int:
         return 0
 
-    def offers(
+    def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.offer_options(*self.options, rows, current, csr.loads, *overload)
+        return nets.candidate_options(*self.options, rows, current, csr.loads, *overload)
 
 
 class _Schedule:
@@ -75,18 +75,18 @@ class _Schedule:
 
     def __init__(self, parts: int, worthwhile: float) -> None:
         self.costs: list[float] = []
-        self._worthwhile, self._tolls = worthwhile, np.zeros((2, parts))
+        self._worthwhile, self._penalties = worthwhile, np.zeros((2, parts))
         self._sharpness = _SHARPNESS[0]
         self._sharpest_rounds = 0
 
-    def record(self, survey: Survey) -> None:
-        busiest = max(int(survey.traffic.max()), 1)
-        self.costs.append((survey.messages + 1) * busiest**_BUSIEST)
-        heat = (survey.traffic / busiest) ** _STEEPNESS
-        due = _BUSIEST * survey.messages / busiest * heat / max(heat.sum(), 1)
-        self._tolls = _MEMORY * self._tolls + (1 - _MEMORY) * due
+    def record(self, pin_counts: PinCounts) -> None:
+        busiest = max(int(pin_counts.traffic.max()), 1)
+        self.costs.append((pin_counts.messages + 1) * busiest**_BUSIEST)
+        heat = (pin_counts.traffic / busiest) ** _STEEPNESS
+        due = _BUSIEST * pin_counts.messages / busiest * heat / max(heat.sum(), 1)
+        self._penalties = _MEMORY * self._penalties + (1 - _MEMORY) * due
         self._sharpest_rounds += self._sharpness == _SHARPNESS[1]
-        if len(self.costs) > 2:  # By now every mover has had a turn.
+        if len(self.costs) > 2:  # By now every hypernode has had a turn.
             step = _SHARPEN if self._gained(1) else _HURRY * self._worthwhile
             self._sharpness = min(self._sharpness + step, _SHARPNESS[1])
 
@@ -103,8 +103,8 @@ class _Schedule:
     def terms(self, homes: Parts | None) -> Terms:
         worth = 1 - (1 - self._sharpness) ** np.arange(nets.MAX_COUNT + 1)
         worth[-1] = worth[-2]
-        loyalty = _FIRM if len(self.costs) <= _FIRM_ROUNDS else _LOYALTY
-        return Terms(worth, self._tolls, homes, loyalty)
+        migration_cost = _FIRM if len(self.costs) <= _FIRM_ROUNDS else _MIGRATION_COST
+        return Terms(worth, self._penalties, homes, migration_cost)
 
     def _gained(self, rounds: int) -> bool:
         before, since = min(self.costs[:-rounds]), min(self.costs[-rounds:])
@@ -123,22 +123,24 @@ def refine_messages(
     """`homes` has the part, or -1, where each vertex should stay. `done` is as in `report`."""
     runner.report("refining on messages", done)
     hyper, seed = hypergraph(runner, graph), derive(goal.seed, 0)
-    level, surveyor = hyper.movers, Surveyor.of(runner, graph, hyper)
+    level, counter = hyper.hypernodes, PinCounter.of(runner, graph, hyper)
     state = _begin(runner, hyper, assignment, goal.parts)
     schedule, history, lowest = _Schedule(goal.parts, worthwhile(level)), [], np.inf
     for turn in itertools.count():
-        survey = surveyor.survey(runner, state)
-        history.append(survey.messages)
-        schedule.record(survey)
+        pin_counts = counter.count(runner, state)
+        history.append(pin_counts.messages)
+        schedule.record(pin_counts)
         terms = schedule.terms(homes.each if homes else None)
         if (score := goal.score(schedule.costs[-1], state.loads)) <= lowest:
-            lowest, best = score, survey
+            lowest, best = score, pin_counts
         if schedule.is_over:
             break
         share = _BUILDING + (1 - _BUILDING) * turn / (turn + schedule.rounds_left + 1)
-        runner.report(f"round {turn + 1}, {survey.messages:,} messages", done + (1 - done) * share)
-        state = _play(runner, survey, terms, goal, seed, turn)
-        runner.retain(hyper, surveyor, state, best)
+        runner.report(
+            f"round {turn + 1}, {pin_counts.messages:,} messages", done + (1 - done) * share
+        )
+        state = _play(runner, pin_counts, terms, goal, seed, turn)
+        runner.retain(hyper, counter, state, best)
 
     state = balance_fully(runner, best.state, goal, best.each(terms))
     owners, answers = runner.run(_report, state.assignment.each, hyper.links.each)
@@ -149,12 +151,14 @@ def refine_messages(
 
 
 @scoped
-def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, turn: int) -> State:
-    level, loads = survey.state.level, survey.state.loads
-    prices = _PRICE * (loads * goal.scales - 1) * goal.scales * survey.messages / goal.parts
+def _play(
+    runner: Runner, pin_counts: PinCounts, terms: Terms, goal: Goal, seed: int, turn: int
+) -> State:
+    level, loads = pin_counts.state.level, pin_counts.state.loads
+    prices = _PRICE * (loads * goal.scales - 1) * goal.scales * pin_counts.messages / goal.parts
     csr = level.csr.only("indptr", "columns", *TO_GHOSTS)
     assignment, ghosts, loads, options = runner.run(
-        _move, HERE, csr, survey.each(terms), prices, loads - goal.limits, seed, turn
+        _move, HERE, csr, pin_counts.each(terms), prices, loads - goal.limits, seed, turn
     )
     runner.passes += 1
     moved = State(level, assignment, ghosts, loads)
@@ -162,7 +166,7 @@ def _play(runner: Runner, survey: Survey, terms: Terms, goal: Goal, seed: int, t
 
 
 def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], parts: int) -> State:
-    level = hyper.movers
+    level = hyper.hypernodes
     placing = runner.run(_place_links, level.without_arcs, assignment.each, hyper.links.each, parts)
     return State(level, *placing)
 
@@ -176,14 +180,14 @@ def _place_links(csr: Csr, assignment: Assignment, links: Links, parts: int) -> 
 def _move(
     block: Block,
     csr: Csr,
-    survey: Surveyed,
+    pin_counts: BlockPinCounts,
     prices: np.ndarray,
     excess: np.ndarray,
     seed: int,
     turn: int,
-) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Options]]:
-    assignment, pins = survey.assignment, survey.pins(csr)
-    options = _Options(
+) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Choices]]:
+    assignment, pins = pin_counts.assignment, pin_counts.pins(csr)
+    options = _Choices(
         *nets.choose_parts(
             pins, csr.ids(block), assignment.part, csr.loads, prices, excess, seed, turn
         )

@@ -1,4 +1,4 @@
-"""Count the messages of a state, and tell the movers where their nets' pins are."""
+"""Count the messages of a state, and tell the hypernodes where their nets' pins are."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,13 +20,13 @@ class Terms(NamedTuple):
     """How a round values moves. See `nets.Pins`."""
 
     worth: np.ndarray
-    tolls: np.ndarray
+    penalties: np.ndarray
     homes: Parts | None
-    loyalty: float
+    migration_cost: float
 
 
-class Surveyed(NamedTuple):
-    """One block's share of a `Survey`."""
+class BlockPinCounts(NamedTuple):
+    """One block's share of a `PinCounts`."""
 
     block: Block
     assignment: Assignment
@@ -41,7 +41,7 @@ class Surveyed(NamedTuple):
         return 1
 
     def pins(self, csr: Csr) -> nets.Pins:
-        worth, tolls, homes, loyalty = self.terms
+        worth, penalties, homes, migration_cost = self.terms
         return nets.Pins(
             indptr=csr.indptr,
             columns=csr.columns,
@@ -49,23 +49,23 @@ class Surveyed(NamedTuple):
             entries=self.entries.rows().value,
             worth=worth,
             homes=homes.part if homes else np.zeros(0, np.int16),
-            loyalty=loyalty,
-            tolls=tolls,
+            migration_cost=migration_cost,
+            penalties=penalties,
             owned=self.owned.value,
             first_net=int(self.lengths.bounds[self.block.number]),
             roles=self.roles,
         )
 
-    def offers(
+    def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.offer_moves(
+        return nets.candidate_moves(
             self.pins(csr), self.assignment.part, rows, current, csr.loads, *overload
         )
 
 
 @dataclass(frozen=True)
-class Survey:
+class PinCounts:
     """Where every net's pins were in one state, sent to the blocks of its pins."""
 
     state: State
@@ -80,34 +80,34 @@ class Survey:
     def messages(self) -> int:
         return int(self.traffic[0].sum())
 
-    def each(self, terms: Terms) -> Surveyed:
+    def each(self, terms: Terms) -> BlockPinCounts:
         lists = self.lengths.each, self.entries.each
-        return Surveyed(
+        return BlockPinCounts(
             HERE, self.state.assignment.each, *lists, self.owned.each, self.roles, terms
         )
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class PinCounter:
     nets: Blocks[Csr]
     sides: Blocks[Values]
     """Of the nets, by vertex and role."""
     roles: int
 
     @classmethod
-    def of(cls, runner: Runner, graph: PackedGraph, hyper: Hypergraph) -> "Surveyor":
+    def of(cls, runner: Runner, graph: PackedGraph, hyper: Hypergraph) -> "PinCounter":
         ends, roles = np.ravel(graph.edge_ends), net_roles(graph).ravel()
         by_type = np.zeros((len(graph.vertex_counts), roles.max() + 1), np.int8)
         by_type[ends[::2], roles[::2]] = 1
         sides = runner.run(_sides, graph.vertices.each, by_type)
         return cls(hyper.nets, sides, by_type.shape[1])
 
-    def survey(self, runner: Runner, state: State) -> Survey:
+    def count(self, runner: Runner, state: State) -> PinCounts:
         runner.passes += 1
         assignment, pins = state.assignment.each, state.ghosts.each
         csr = self.nets.only("indptr", "columns", *TO_GHOSTS)
         counted = runner.run(_count_pins, csr, self.sides.each, assignment, pins, state.parts)
-        return Survey(state, self.roles, *counted)
+        return PinCounts(state, self.roles, *counted)
 
 
 def _sides(vertices: Vertices, by_type: np.ndarray) -> Kept[Values]:
@@ -118,7 +118,7 @@ def _count_pins(
     csr: Csr, sides: Values, assignment: Assignment, pins: Received[Parts], parts: int
 ) -> tuple[Sent[Values], Sent[Values], Kept[Values], Summed[np.ndarray]]:
     """Send each net's number of entries to its pins' blocks, and the entries."""
-    lengths, entries = nets.survey(csr.indptr, csr.columns, pins.rows().part, parts)
+    lengths, entries = nets.count_pins(csr.indptr, csr.columns, pins.rows().part, parts)
     lengths, entries, owned, traffic = nets.attribute(
         lengths, entries, assignment.part, sides.value, parts
     )

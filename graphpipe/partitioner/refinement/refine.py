@@ -83,15 +83,15 @@ def refine(
 def _propose(
     block: Block, rule: _Rule, csr: Csr, assignment: Assignment, ghosts: Received[Parts]
 ) -> tuple[Kept[_Proposals], Sent[_Proposals], Summed[int]]:
-    resting = (
-        np.zeros(len(assignment.part), bool) if assignment.resting is None else assignment.resting
+    locked = (
+        np.zeros(len(assignment.part), bool) if assignment.locked is None else assignment.locked
     )
     proposed, cut = moves.propose(
         *csr.arcs,
         ids=csr.ids(block),
         current=assignment.part,
         ghost_parts=ghosts.rows().part,
-        resting=resting,
+        locked=locked,
         parts=rule.parts,
         tolerance=rule.tolerance,
         seed=rule.seed,
@@ -119,5 +119,5 @@ def _confirm(
         seed=rule.seed,
     )
     return placed(
-        csr, Assignment(part, assignment.place, resting=part != assignment.part), rule.parts
+        csr, Assignment(part, assignment.place, locked=part != assignment.part), rule.parts
     )

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import Values
+from graphpipe.format.attributes import ArrayColumn
 from graphpipe.limits import ID_MASK
 from graphpipe.settings.models import ANALYTICS
 from graphpipe.settings.schema import Schema
@@ -112,7 +112,7 @@ def as_features(
     features = dict(node.stored.features)
     for column in (ANALYTICS[name] for name in options.names):
         shape = (len(options.landmarks),) if column == "distances" else ()
-        features[column] = Values(column, column, _DTYPES[column], shape)
+        features[column] = ArrayColumn(column, column, _DTYPES[column], shape)
     joined = scores if node.frame is None else node.frame.join(scores, "id", "inner")
     stored = dataclasses.replace(node.stored, features=features)
     return dataclasses.replace(node, stored=stored, frame=joined)

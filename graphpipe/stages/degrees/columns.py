@@ -1,6 +1,6 @@
 """The columns of a node type's degree frame.
 
-It has `id`, its `slot` in the tally, and for each source that touches the type a count named by
+It has `id`, its `slot` in the id counts, and for each source that touches the type a count named by
 `end_column`. Degrees of stored edge types, reverse and undirected too, are sums of those. It also
 counts the vertex's rows in its table, `listed`, and those of them in the split `train`.
 """

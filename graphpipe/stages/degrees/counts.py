@@ -61,7 +61,7 @@ class End(NamedTuple):
         ]
 
 
-class Table(NamedTuple):
+class IdTable(NamedTuple):
     folder: Location
     rows: int
     ends: tuple[End, End | None]
@@ -104,7 +104,7 @@ class _Ids(NamedTuple):
     id: pa.Array
 
 
-class _Chunk(NamedTuple):
+class _IdChunk(NamedTuple):
     ends: tuple[End, End | None]
     file: Location | None
     row_group: int
@@ -117,7 +117,9 @@ class _Senders(NamedTuple):
 
 
 @scoped
-def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids: int) -> IdRoutes:
+def count_ids(
+    runner: Runner, tables: list[IdTable], types: list[NodeType], bucket_ids: int
+) -> IdRoutes:
     numbered, sizes = _chunks(runner, tables, len(types))
     chunk_tables, chunks = [number for number, _ in numbered], [chunk for _, chunk in numbered]
     buckets = 1 + sizes // (bucket_ids * _ID_BYTES)
@@ -138,13 +140,13 @@ def tally(runner: Runner, tables: list[Table], types: list[NodeType], bucket_ids
 
 
 def _chunks(
-    runner: Runner, tables: list[Table], node_types: int
-) -> tuple[list[tuple[int, _Chunk]], np.ndarray]:
+    runner: Runner, tables: list[IdTable], node_types: int
+) -> tuple[list[tuple[int, _IdChunk]], np.ndarray]:
     """Return the chunks, each with its table's number, and the bytes of each node type's ids."""
     files = [
         (number, file) for number, table in enumerate(tables) for file in committed(table.folder)
     ]
-    whole = [_Chunk(tables[number].ends, file, 0) for number, file in files]
+    whole = [_IdChunk(tables[number].ends, file, 0) for number, file in files]
     found = runner.run(_inspect, one_each(whole), node_types) if files else []
     chunks, rows = [], [0] * len(tables)
     for (number, _), chunk, (row_groups, _) in zip(files, whole, found, strict=True):
@@ -153,12 +155,12 @@ def _chunks(
     for number, table in enumerate(tables):
         if rows[number] != table.rows:
             raise DamageError.of(table.folder, "lost or gained a file")
-        chunks += [] if table.rows else [(number, _Chunk(table.ends, None, 0))]
+        chunks += [] if table.rows else [(number, _IdChunk(table.ends, None, 0))]
     chunks.sort(key=lambda numbered: numbered[0])
     return chunks, sum((sizes for _, sizes in found), np.zeros(node_types, np.int64))
 
 
-def _inspect(chunk: _Chunk, node_types: int) -> Listed[tuple[list[int], np.ndarray]]:
+def _inspect(chunk: _IdChunk, node_types: int) -> Listed[tuple[list[int], np.ndarray]]:
     """Return the rows of each of a file's row groups, and the bytes of its ids by node type."""
     assert chunk.file
     sizes = np.zeros(node_types, np.int64)
@@ -192,7 +194,7 @@ def _counted(end: End, table: pa.Table) -> np.ndarray | slice:
 
 
 def _send(
-    chunk: _Chunk, first_buckets: np.ndarray
+    chunk: _IdChunk, first_buckets: np.ndarray
 ) -> tuple[Sent[_Ids], Sent[_Ids], Kept[Asked], Kept[Asked]]:
     table = None
     if chunk.file:

@@ -21,9 +21,9 @@ from graphpipe.stages.degrees.counts import (
     TRAINING,
     End,
     IdRoutes,
+    IdTable,
     NodeType,
-    Table,
-    tally,
+    count_ids,
 )
 from graphpipe.stages.degrees.profile import Counts, Profile, profile_degrees
 from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
@@ -80,7 +80,7 @@ def count_degrees(
 def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degrees:
     tables = list(_tables(schema, staged))
     types = [NodeType(staged.id_types[n], work.fresh(f"degrees/{n}")) for n in schema.nodes]
-    routes = tally(runner, tables, types, 3 * work.chunk_rows)
+    routes = count_ids(runner, tables, types, 3 * work.chunk_rows)
     frames, counts = {}, []
     for number, (name, (id_type, folder)) in enumerate(zip(schema.nodes, types, strict=True)):
         names = [e.name for table in tables for e in table.ends if e and e.node_type == number]
@@ -97,18 +97,18 @@ def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degree
     return Degrees(staged, frames, routes, profile_degrees(runner, schema, buckets, work.tasks))
 
 
-def _tables(schema: Schema, staged: Staged) -> Iterator[Table]:
+def _tables(schema: Schema, staged: Staged) -> Iterator[IdTable]:
     number = schema.node_types.index
     for edge, source in zip(schema.edge_types, staged.edges, strict=False):
         counted = NOT_LOOPS if edge.undirected else None  # A self-loop is then stored once.
         src = End("src", number(edge.src), end_column(edge.source, "src"))
         dst = End("dst", number(edge.dst), end_column(edge.source, "dst"), counted)
-        yield Table(source.frame.folder, source.frame.rows, (src, dst))
+        yield IdTable(source.frame.folder, source.frame.rows, (src, dst))
     for name, frame in staged.nodes.items():
         train = (
             End("id", number(name), TRAIN, TRAINING) if schema.splits_when_staged(name) else None
         )
-        yield Table(frame.folder, frame.rows, (End("id", number(name), LISTED), train))
+        yield IdTable(frame.folder, frame.rows, (End("id", number(name), LISTED), train))
 
 
 def _check_listed(work: Work, degrees: Degrees, node_type: str, unknown: str) -> int:

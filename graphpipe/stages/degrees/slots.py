@@ -1,4 +1,4 @@
-"""Take values from wherever vertices are back to the tally's buckets, which know their ids."""
+"""Take values from wherever vertices are back to the id counts' buckets, which know their ids."""
 
 from typing import NamedTuple
 

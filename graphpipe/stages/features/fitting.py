@@ -16,7 +16,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import SPLIT, TRAIN, Attributes, Values, lacks_training_split
+from graphpipe.format.attributes import SPLIT, TRAIN, ArrayColumn, Attributes, lacks_training_split
 from graphpipe.format.transforms import CATEGORY, INT8, INT8_MAX, LOG1P, STANDARDIZE, Transform
 from graphpipe.limits import MAX_CLASSES
 from graphpipe.spark.executors import Batches, frame_of, on_executors
@@ -100,7 +100,7 @@ def with_transforms(
     return dataclasses.replace(attributes, features=features), warnings
 
 
-def _reused(values: Values, steps: list[str], old: Transform | None) -> Transform:
+def _reused(values: ArrayColumn, steps: list[str], old: Transform | None) -> Transform:
     """What was fitted holds as long as the steps before it and the width are the same."""
     if old is None or set(old.steps) - _STORAGE != set(steps) - _STORAGE:
         return Transform(steps)
@@ -139,7 +139,7 @@ def _training_rows(
     return fits
 
 
-def _numbers(batch: pa.RecordBatch, values: Values) -> np.ndarray:
+def _numbers(batch: pa.RecordBatch, values: ArrayColumn) -> np.ndarray:
     return values.to_numpy(batch[values.column]).reshape(len(batch), -1).astype(np.float64)
 
 
@@ -156,7 +156,7 @@ def _gathered(rows: DataFrame, columns: list[Column], features: int) -> list[lis
     ]
 
 
-def _ranges(rows: DataFrame, features: Mapping[str, Values]) -> dict[str, Range]:
+def _ranges(rows: DataFrame, features: Mapping[str, ArrayColumn]) -> dict[str, Range]:
     if not features:
         return {}
     ddl = "feature long, place long, " + ", ".join(f"{name} double" for name in _BOUNDS)
@@ -170,7 +170,7 @@ def _ranges(rows: DataFrame, features: Mapping[str, Values]) -> dict[str, Range]
     }
 
 
-def _bounds_of(features: list[Values], batches: Batches) -> Iterator[pa.RecordBatch]:
+def _bounds_of(features: list[ArrayColumn], batches: Batches) -> Iterator[pa.RecordBatch]:
     for batch in filter(len, batches):
         fits = batch[_FITS].to_numpy(zero_copy_only=False)[:, None]
         for number, feature in enumerate(features):
@@ -185,7 +185,7 @@ def _check_range(seen: Range, transform: Transform, words: str) -> None:
     if LOG1P in transform.steps and seen.least.min() <= -1:
         raise InputError(
             f"{words} goes down to {seen.least.min():g}, and log1p takes only values above -1. "
-            "Mend them, or leave out log1p."
+            "Repair them, or leave out log1p."
         )
     if INT8 in transform.steps and seen.odd.any():
         raise InputError(
@@ -200,7 +200,10 @@ def _training_bounds(seen: Range, transform: Transform) -> np.ndarray:
 
 
 def _standardized(
-    rows: DataFrame, features: Mapping[str, Values], fits: Transforms, ranges: Mapping[str, Range]
+    rows: DataFrame,
+    features: Mapping[str, ArrayColumn],
+    fits: Transforms,
+    ranges: Mapping[str, Range],
 ) -> dict[str, Transform]:
     names = [n for n in features if STANDARDIZE in fits[n].steps and fits[n].mean is None]
     if not names:
@@ -220,7 +223,7 @@ def _standardized(
 
 
 def _sums_of(
-    jobs: list[tuple[Values, Transform, np.ndarray]], batches: Batches
+    jobs: list[tuple[ArrayColumn, Transform, np.ndarray]], batches: Batches
 ) -> Iterator[pa.RecordBatch]:
     """Scale the values to between 0 and 1, and add up their first 60 bits."""
     for batch in filter(len, batches):

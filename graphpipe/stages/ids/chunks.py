@@ -80,7 +80,7 @@ def pack_bare_edges(
     asked: tuple[Asked, Asked],
     handles: tuple[Received[Values], Received[Values]],
 ) -> tuple[Split[Edges], Listed[list[Note]]]:
-    """Run on the tally's chunks. Those that are not of bare edges have no packer."""
+    """Run on the id counts' chunks. Those that are not of bare edges have no packer."""
     made: list[tuple[Edges, Note]] = []
     if packer:
         made += packer.chunks(Edges(asked[0].answered(handles[0]), asked[1].answered(handles[1])))

@@ -180,7 +180,7 @@ def _pack_edges(
     numbered: Numbered,
     attributes: list[Attributes],
 ) -> tuple[Blocks[Edges], list[Note]]:
-    """Bare edges get their handles through the tally. Those with features or splits are joined."""
+    """Bare edges get their handles through the id counts. Those with attributes are joined."""
     bare, made = {}, []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
         packer = _packer(schema, edge, attributes[edge.source], work.chunk_rows)

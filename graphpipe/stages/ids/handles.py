@@ -60,7 +60,7 @@ class Numbered:
     totals: list[int]
     """What the vertices add to each of the schema's quantities."""
     answers: tuple[Blocks[Received[Values]], Blocks[Received[Values]]]
-    """The handles of the ids that each of the tally's chunks asked about."""
+    """The handles of the ids that each of the id counts' chunks asked about."""
 
 
 @scoped

@@ -54,13 +54,13 @@ def blaming(work: Work, table: Input | None) -> Iterator[None]:
 
 def freeze_frames(work: Work, inputs: Inputs) -> Inputs:
     """Copy the inputs that may differ on each read, and hash their rows."""
-    unsteady = {key: table for key, table in inputs.tables.items() if not table.is_steady}
-    sums = {key: _hash_sums(table.frame.schema) for key, table in unsteady.items()}
+    changing = {key: table for key, table in inputs.tables.items() if not table.is_deterministic}
+    sums = {key: _hash_sums(table.frame.schema) for key, table in changing.items()}
     tables, hashes = dict(inputs.tables), {}
-    for key, frame in copy_inputs(work, "given", unsteady, sums).items():
-        content = repr([unsteady[key].frame.dtypes, frame.measures])
+    for key, frame in copy_inputs(work, "given", changing, sums).items():
+        content = repr([changing[key].frame.dtypes, frame.measures])
         hashes[key] = hashlib.sha256(content.encode()).hexdigest()
-        tables[key] = Input(work.read(frame), unsteady[key].title, None, True)
+        tables[key] = Input(work.read(frame), changing[key].title, None, True)
     return dataclasses.replace(inputs, tables=tables, hashes=hashes)
 
 

@@ -13,8 +13,8 @@ from graphpipe.format.attributes import (
     LABEL,
     SPLIT,
     TIME,
+    ArrayColumn,
     Attributes,
-    Values,
     feature_column,
 )
 from graphpipe.format.transforms import CATEGORY
@@ -173,7 +173,7 @@ def _completed(
             remedy = "cast it to integers" if field.is_never_missing else "pass --fill-value"
             rows = such_as(frame, field.holes if holes else length < longest)
             raise InputError(
-                f"{field.name} of {table} has {fault}; see the rows of {rows}. Mend them, or "
+                f"{field.name} of {table} has {fault}; see the rows of {rows}. Repair them, or "
                 f"{remedy}."
             )
         if field.column != LABEL:
@@ -198,7 +198,7 @@ def finite(
         elif count:
             words = (
                 f"{field.name} of {table} is NaN, infinite or too large for float32 in {count:,} "
-                f"rows, such as {such_as(given, fault)}. Mend them, or pass --non-finite fill."
+                f"rows, such as {such_as(given, fault)}. Repair them, or pass --non-finite fill."
             )
             if options.non_finite == "refuse":
                 raise InputError(words)
@@ -239,9 +239,9 @@ def describe(
     splits: list[str],
     options: ValueOptions,
 ) -> Attributes:
-    def values(column: str, name: str | None, **more: object) -> Values:
+    def values(column: str, name: str | None, **more: object) -> ArrayColumn:
         shape = (widths[column],) if column in widths else ()
-        return Values(column, name, dtype_of(frame, column), shape, **more)  # type: ignore[arg-type]
+        return ArrayColumn(column, name, dtype_of(frame, column), shape, **more)  # type: ignore[arg-type]
 
     features = {
         name: values(feature_column(number), name)

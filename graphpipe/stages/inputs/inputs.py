@@ -15,7 +15,7 @@ from graphpipe.spark.session import side_by_side
 from graphpipe.stages.inputs.columns import filtered, id_column, part_column
 from graphpipe.stages.inputs.delta import Pin, pin_table
 from graphpipe.stages.inputs.features import attribute_columns, with_usual_columns
-from graphpipe.stages.inputs.filters import is_steady, reads_the_clock
+from graphpipe.stages.inputs.filters import is_deterministic, reads_the_clock
 from graphpipe.stages.inputs.overlaps import check_splits_agree
 
 _Ids = dict[str, tuple[str, str]]
@@ -31,7 +31,7 @@ class Input:
     title: str
     pin: Pin | None
     """None for a caller's DataFrame, a view, or a table that is not Delta."""
-    is_steady: bool
+    is_deterministic: bool
     """Every read gives the same rows. Not so a DataFrame, or a filter on the clock or on chance."""
 
 
@@ -46,7 +46,7 @@ class Inputs:
     tables: dict[str, Input] = field(default_factory=dict)
     """Empty if the inputs were recalled, not opened."""
     hashes: dict[str, str] = field(default_factory=dict)
-    """Of the rows of the inputs that are not steady."""
+    """Of the rows of the inputs that are not deterministic."""
 
     def describe(self) -> dict[str, Any]:
         """Return what `recall` takes, as JSON values."""
@@ -143,7 +143,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
                 "Write the date out in it."
             )
         assert frame is not None
-        steady = pin is not None and is_steady(source.where or "", dict(frame.dtypes))
+        deterministic = pin is not None and is_deterministic(source.where or "", dict(frame.dtypes))
         frame, columns = filtered(frame, source.where, title), []
         for alias, (name, node_type) in ids.items():
             column, kind, words = id_column(frame, name, title, schema.string_ids)
@@ -159,7 +159,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         if key.startswith("assignments/"):
             columns.append(part_column(frame, title))
         columns += attribute_columns(frame, source, title)
-        tables[key] = Input(frame.select(*columns), title, pin, steady)
+        tables[key] = Input(frame.select(*columns), title, pin, deterministic)
 
     for key, (source, ids) in sources.items():
         add(key, source, ids)

@@ -154,7 +154,7 @@ def _clean(
         if options.null_endpoints == "refuse":
             raise InputError(
                 f"{title} has {copy.measures['nulls']:,} edges with a null end, such as "
-                f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Mend them, or pass "
+                f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Repair them, or pass "
                 "--null-endpoints drop."
             )
         dropped.append(set_aside(work, edges.where(_NULL_END), edge.name, "null_endpoint"))

@@ -75,7 +75,7 @@ def with_integer_times(edges: DataFrame, name: str, table: str) -> tuple[DataFra
     if nulls:
         raise InputError(
             f"{name} of {table} is null in {nulls:,} rows, such as "
-            f"{such_as(edges, F.isnull(TIME))}. Mend them, or leave them out with --where."
+            f"{such_as(edges, F.isnull(TIME))}. Repair them, or leave them out with --where."
         )
     return edges, Span(kind == "moment", first, last)
 

@@ -29,7 +29,7 @@ from graphpipe.spark.work import Frame, Work
 from graphpipe.stages.degrees.columns import HAS_ROW, LISTED
 from graphpipe.stages.inputs.columns import examples
 from graphpipe.stages.refresh.renewing import screened
-from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeRows, Stretches
+from graphpipe.stages.shards.nodes import GLOBAL_ID, IdRanges, NodeRows
 from graphpipe.storage.location import Location
 
 ODD, _BUCKET = "odd", "bucket"
@@ -68,7 +68,7 @@ class Match:
         return work.read(self.vertices).where(_KINDS[kind]).select("id")
 
 
-class Keyed(NamedTuple):
+class Matched(NamedTuple):
     mark: np.ndarray
     """Of a vertex, `has_row`. Of a row, whether it is `odd`."""
     columns: dict[str, np.ndarray]
@@ -83,26 +83,26 @@ def match_vertices(
     vertices: DataFrame,
     rows: DataFrame,
     expected: Attributes | None,
-    stretches: Stretches,
+    id_ranges: IdRanges,
 ) -> Match:
     """`vertices` has `id`, `global_id` and `has_row`. `rows` has `odd` beside the attributes."""
-    buckets, stored = max(int(stretches.first[-1]), work.cores), expected or Attributes()
+    buckets, stored = max(int(id_ranges.first[-1]), work.cores), expected or Attributes()
 
     def bucket() -> Column:
         return F.pmod(F.xxhash64("id"), F.lit(buckets)).alias(_BUCKET)
 
     first = functools.partial(_send_vertices, buckets)
-    known, counts = runner.ingest(vertices.select("*", bucket()), first, Keyed, buckets)
+    known, counts = runner.ingest(vertices.select("*", bucket()), first, Matched, buckets)
     folder, kind = work.fresh(f"matched/{name}/vertices"), dict(vertices.dtypes)["id"]
     schema = f"id {kind}, {GLOBAL_ID} long, {HAS_ROW} boolean, {LISTED} long"
     if not counts:
         return Match(Frame(folder, 0, schema))
-    step = functools.partial(_send_rows, buckets, stored, stretches.rows[0])
+    step = functools.partial(_send_rows, buckets, stored, id_ranges.rows[0])
     given, nulls = runner.ingest(
-        rows.select(*(["*"] if expected else ["id", ODD]), bucket()), step, Keyed, buckets
+        rows.select(*(["*"] if expected else ["id", ODD]), bucket()), step, Matched, buckets
     )
     sent, found, classes = runner.run(
-        _join, HERE, known.each, given.each, folder, stored, stretches
+        _join, HERE, known.each, given.each, folder, stored, id_ranges
     )
     frame = Frame(folder, found["vertices"], schema, {**found, "null": sum(nulls)})
     faults = [ODD, "repeated", "lost", "rowless"]
@@ -127,39 +127,40 @@ def _flags(batch: pa.RecordBatch, name: str) -> np.ndarray:
     return np.asarray(batch[name].to_numpy(zero_copy_only=False))
 
 
-def _sent(buckets: int, group: list[pa.RecordBatch], rows: list[Keyed]) -> Sent[Keyed]:
+def _sent(buckets: int, group: list[pa.RecordBatch], rows: list[Matched]) -> Sent[Matched]:
     to = np.concatenate([batch[_BUCKET].to_numpy() for batch in group])
     return send(to, buckets, joined(rows))
 
 
-def _send_vertices(buckets: int, batches: Batches) -> Iterator[tuple[Sent[Keyed], None]]:
+def _send_vertices(buckets: int, batches: Batches) -> Iterator[tuple[Sent[Matched], None]]:
     for group in regrouped(batches, _ID_ROWS):
         rows = [
-            Keyed(_flags(b, HAS_ROW), {GLOBAL_ID: b[GLOBAL_ID].to_numpy()}, _ids(b)) for b in group
+            Matched(_flags(b, HAS_ROW), {GLOBAL_ID: b[GLOBAL_ID].to_numpy()}, _ids(b))
+            for b in group
         ]
         yield _sent(buckets, group, rows), None
 
 
 def _send_rows(
     buckets: int, expected: Attributes, most: int, batches: Batches
-) -> Iterator[tuple[Sent[Keyed], int]]:
+) -> Iterator[tuple[Sent[Matched], int]]:
     """Also count the null ids."""
     for given in regrouped(batches, most):
         nulls, rows = sum(batch["id"].null_count for batch in given), []
         group = [batch.filter(batch["id"].is_valid()) for batch in given] if nulls else given
         for batch in group:
             columns, odd = screened(expected, batch)
-            rows.append(Keyed(odd | _flags(batch, ODD), columns, _ids(batch)))
+            rows.append(Matched(odd | _flags(batch, ODD), columns, _ids(batch)))
         yield _sent(buckets, group, rows), nulls
 
 
 def _join(
     block: Block,
-    vertices: Received[Keyed],
-    given: Received[Keyed],
+    vertices: Received[Matched],
+    given: Received[Matched],
     folder: Location,
     stored: Attributes,
-    stretches: Stretches,
+    id_ranges: IdRanges,
 ) -> tuple[Sent[NodeRows], Summed[Counter[str]], Listed[int]]:
     """Also return the counts, and the number of classes. Unknown rows are never all held."""
     has_row, columns, ids = vertices.rows()
@@ -182,7 +183,7 @@ def _join(
     counts.update({kind: int(holds.sum()) for kind, holds in kinds.items()})
     is_class = stored.label and stored.label.num_classes is not None
     classes = int(values[LABEL].max(initial=-1)) + 1 if is_class else 0
-    return stretches.send(0, NodeRows(columns[GLOBAL_ID], values)), Summed(counts), Listed(classes)
+    return id_ranges.send(0, NodeRows(columns[GLOBAL_ID], values)), Summed(counts), Listed(classes)
 
 
 def check_match(work: Work, match: Match, table: str, run_id: str, options: MatchOptions) -> None:

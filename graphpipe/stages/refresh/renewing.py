@@ -15,8 +15,8 @@ from graphpipe.errors import InputError
 from graphpipe.format.attributes import (
     LABEL,
     SPLIT,
+    ArrayColumn,
     Attributes,
-    Values,
     codes,
     feature_column,
     lacks_training_split,
@@ -33,14 +33,14 @@ def expected_attributes(frame: DataFrame, source: NodeSource, old: NodeEntry) ->
     """Describe them as the run did. Return None if the columns or the settings rule that out."""
     kinds = dict(frame.dtypes)
 
-    def like(form: ArrayEntry | None, column: str, name: str | None) -> Values | None:
+    def like(form: ArrayEntry | None, column: str, name: str | None) -> ArrayColumn | None:
         if form is None or bool(form["shape"]) != kinds[column].startswith("array"):
             return None
         transform = Transform.of(form)
         if (transform.steps if transform else None) != source.transforms.get(name or ""):
             return None
         dtype = transform.dtype if transform else dtype_of(frame, column)
-        return Values(column, name, dtype, tuple(form["shape"]), transform=transform)
+        return ArrayColumn(column, name, dtype, tuple(form["shape"]), transform=transform)
 
     found = {
         name: like(old["features"].get(name), feature_column(number), name)
@@ -86,11 +86,11 @@ def _mask(flags: pa.Array) -> np.ndarray:
     return np.array(flags.to_numpy(zero_copy_only=False))
 
 
-def _names(values: Values) -> list[str] | None:
+def _names(values: ArrayColumn) -> list[str] | None:
     return values.transform.categories if values.transform else values.classes
 
 
-def _misshapen(values: Values, array: pa.Array) -> np.ndarray:
+def _misshapen(values: ArrayColumn, array: pa.Array) -> np.ndarray:
     if not values.shape:
         return _mask(array.is_null()) & (_names(values) is None)
     lengths = pc.list_value_length(array).fill_null(0).to_numpy()
@@ -100,7 +100,7 @@ def _misshapen(values: Values, array: pa.Array) -> np.ndarray:
     return np.asarray(odd)
 
 
-def _unusual(values: Values, array: pa.Array) -> np.ndarray:
+def _unusual(values: ArrayColumn, array: pa.Array) -> np.ndarray:
     if (names := _names(values)) is not None:
         return np.asarray(_mask(array.is_valid()) & (codes(array, names) < 0))
     given = (array.flatten() if values.shape else array).to_numpy(zero_copy_only=False)

@@ -1,4 +1,4 @@
-"""Write every part's CSR files and mirrors. A writer holds one bundle's rows at a time."""
+"""Write every part's CSR files and mirrors. A writer holds one shuffle file's rows at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from graphpipe.stages.shards.pieces import (
     Entries,
     PartCounts,
     Piece,
-    Rows,
+    RowLengths,
     send_to_parts,
     sort_pieces,
 )
@@ -52,7 +52,7 @@ class WrittenEdges:
 
 
 class _Inbox(NamedTuple):
-    rows: Received[Rows]
+    rows: Received[RowLengths]
     entries: Received[Entries]
     mirrors: Received[Values]
     hub_pieces: Received[Values]
@@ -130,14 +130,14 @@ def _write(block: Block, inbox: _Inbox, shape: _Shape, to: Destination) -> Liste
     return Listed(writer.records)
 
 
-def _merged(rows: Rows) -> Rows:
-    """Join the stretches of each row that spans several pieces."""
+def _merged(rows: RowLengths) -> RowLengths:
+    """Join the ranges of each row that spans several pieces."""
     starts = np.flatnonzero(run_starts(rows.row))
-    return Rows(rows.row[starts], np.add.reduceat(rows.edges, starts))
+    return RowLengths(rows.row[starts], np.add.reduceat(rows.edges, starts))
 
 
 def _write_rows(
-    sent: Iterable[Rows],
+    sent: Iterable[RowLengths],
     owned: int,
     indptr: Callable[[np.ndarray], None],
     hub_rows: Callable[[np.ndarray], None],
@@ -160,7 +160,7 @@ def _write_rows(
     indptr(np.array([edges]))
 
 
-def _row_starts(sent: Iterable[Rows]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+def _row_starts(sent: Iterable[RowLengths]) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """Yield the rows that begin with each batch, their first positions, and the edges so far."""
     last, edges = -1, 0
     for some in sent:

@@ -1,6 +1,6 @@
 """Write what each part knows of its owned vertices: ids, hubs, degrees and attributes.
 
-Rows go to *stretches* of global ids, each of which fits a task and is put in order there. Then
+Rows go to *ranges* of global ids, each of which fits a task and is put in order there. Then
 they go on to their part's writer, which only appends.
 """
 
@@ -34,11 +34,11 @@ class NodeRows(NamedTuple):
     id: pa.Array | None = None
 
 
-class Stretches(NamedTuple):
+class IdRanges(NamedTuple):
     rows: list[int]
-    """By node type: how many a stretch holds."""
+    """By node type: how many a range holds."""
     first: np.ndarray
-    """Of each node type, and last the number of stretches."""
+    """Of each node type, and last the number of ranges."""
 
     @property
     def types(self) -> list[int]:
@@ -70,11 +70,11 @@ class NodeFiles:
         return NodeRows(table[GLOBAL_ID].to_numpy(), columns, ids)
 
     def send_attributes(
-        self, number: int, stretches: Stretches, batches: Iterable[pa.RecordBatch]
+        self, number: int, id_ranges: IdRanges, batches: Iterable[pa.RecordBatch]
     ) -> Iterator[tuple[Sent[NodeRows], None]]:
-        for group in regrouped(batches, stretches.rows[number]):
+        for group in regrouped(batches, id_ranges.rows[number]):
             rows = [NodeRows(b[GLOBAL_ID].to_numpy(), self.attributes.to_numpy(b)) for b in group]
-            yield stretches.send(number, joined(rows)), None
+            yield id_ranges.send(number, joined(rows)), None
 
 
 def send_in_order(inbox: Received[NodeRows], node_type: int, offsets: Offsets) -> Sent[NodeRows]:
@@ -86,11 +86,11 @@ def send_in_order(inbox: Received[NodeRows], node_type: int, offsets: Offsets) -
     return Sent(np.pad(by_part, (before, after), "edge"), rows)
 
 
-class Writers(NamedTuple):
+class NodeWriters(NamedTuple):
     folder: Location
     types: list[NodeFiles]
     owned: np.ndarray
-    stretches: Stretches
+    id_ranges: IdRanges
 
     def of(self, block: Block) -> tuple[NodeFiles, PartWriter, int]:
         number, part = divmod(block.number, self.owned.shape[1])
@@ -99,7 +99,7 @@ class Writers(NamedTuple):
 
 
 def write_ids(
-    block: Block, inbox: Received[NodeRows], writers: Writers
+    block: Block, inbox: Received[NodeRows], writers: NodeWriters
 ) -> Listed[tuple[FileRecords, int]]:
     """Also count the hubs."""
     files, writer, count = writers.of(block)
@@ -120,7 +120,7 @@ def write_ids(
 
 
 def write_attributes(
-    block: Block, inbox: Received[NodeRows], writers: Writers
+    block: Block, inbox: Received[NodeRows], writers: NodeWriters
 ) -> Listed[tuple[FileRecords, int]]:
     """Also count the training vertices."""
     files, writer, count = writers.of(block)
@@ -130,7 +130,7 @@ def write_attributes(
     pieces = ((rows.columns, len(rows.global_id)) for rows in inbox.batches())
     if files.old:
         new = ((rows.global_id, rows.columns) for rows in inbox.batches())
-        pieces = files.old.around(new, part, files.attributes, writers.stretches.rows[number])
+        pieces = files.old.around(new, part, files.attributes, writers.id_ranges.rows[number])
     with writer.attributes(NodePaths(files.name), files.attributes, count) as append:
         for columns, length in pieces:
             append(columns, length)

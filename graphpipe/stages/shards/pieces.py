@@ -31,7 +31,7 @@ class Piece(NamedTuple):
     carried: dict[str, np.ndarray] | None = None
 
 
-class Rows(NamedTuple):
+class RowLengths(NamedTuple):
     row: np.ndarray
     """A local id. A row can go on in the next sender's."""
     edges: np.ndarray
@@ -60,7 +60,7 @@ class PartCounts(NamedTuple):
 class Contents:
     """Rows sent to writers, which get them in each file's order. See `Writers`."""
 
-    rows: Blocks[Received[Rows]]
+    rows: Blocks[Received[RowLengths]]
     """From the pieces, as are `entries`."""
     entries: Blocks[Received[Entries]]
     mirrors: Blocks[Received[Values]]
@@ -211,7 +211,7 @@ def _send_hub_pieces(
 
 def _send_edges(
     piece: Piece, kind: _Kind, wanted: Keyed, ranks: Ranks, offsets: Offsets, writers: Writers
-) -> tuple[Sent[Rows], Sent[Entries], Summed[np.ndarray]]:
+) -> tuple[Sent[RowLengths], Sent[Entries], Summed[np.ndarray]]:
     slots = wanted.key >> ID_BITS & TYPE_MASK, wanted.key >> (ID_BITS + TYPE_BITS)
     mirror_ids = ranks.of(wanted.key) - ranks.below[0][slots] + offsets.owned[slots]
     parts = piece.row >> PART_SHIFT
@@ -226,7 +226,7 @@ def _send_edges(
     stored[kind.edge_type] = sum_by(parts, piece.edges, offsets.parts)
     sizes[writers.of_entries(kind.edge_type)] = stored[kind.edge_type]
     return (
-        send(writers.of_rows(parts, kind.edge_type), writers.total, Rows(rows, piece.edges)),
+        send(writers.of_rows(parts, kind.edge_type), writers.total, RowLengths(rows, piece.edges)),
         Sent(offsets_of(sizes), Entries(local, piece.carried)),
         Summed(stored),
     )

@@ -1,4 +1,4 @@
-"""Send every edge to a *piece*: a bounded stretch of the shards, in their final order.
+"""Send every edge to a *piece*: a bounded range of the shards, in their final order.
 
 An edge's sort key is known before its local ids are, because local ids put owned vertices
 before mirrors and both in global order:

@@ -26,7 +26,7 @@ from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.degrees.slots import Bucket, Slotted, to_buckets
 from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.shards import nodes
-from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeFiles, NodeRows, Stretches, Writers
+from graphpipe.stages.shards.nodes import GLOBAL_ID, IdRanges, NodeFiles, NodeRows, NodeWriters
 from graphpipe.stages.shards.numbering import Numbering, Offsets
 from graphpipe.storage.location import Location
 
@@ -45,12 +45,12 @@ class WrittenNodes:
     """These three are by part."""
 
 
-def stretches_for(work: Work, types: list[NodeFiles], offsets: Offsets) -> Stretches:
+def id_ranges_for(work: Work, types: list[NodeFiles], offsets: Offsets) -> IdRanges:
     widths = [
         _ID_BYTES + max(8 * len(files.degrees), files.attributes.row_bytes) for files in types
     ]
     rows = [max(work.chunk_rows * 2 * EDGE_BYTES // width, 1) for width in widths]
-    return Stretches(rows, offsets_of(offsets.first[:, -1] // rows + 1))
+    return IdRanges(rows, offsets_of(offsets.first[:, -1] // rows + 1))
 
 
 class NodeWriter:
@@ -65,17 +65,17 @@ class NodeWriter:
         folder: Location,
         files: list[FileRecords],
     ) -> None:
-        self.stretches = stretches_for(work, types, offsets)
+        self.id_ranges = id_ranges_for(work, types, offsets)
         self._runner, self._offsets, self._files = runner, offsets, files
-        self._writers = Writers(folder, types, offsets.owned, self.stretches)
+        self._writers = NodeWriters(folder, types, offsets.owned, self.id_ranges)
 
     def write(
         self,
         sent: Blocks[Received[NodeRows]],
-        step: Callable[[Block, Received[NodeRows], Writers], Listed[tuple[FileRecords, int]]],
+        step: Callable[[Block, Received[NodeRows], NodeWriters], Listed[tuple[FileRecords, int]]],
     ) -> np.ndarray:
         """Return the step's count by part."""
-        runner, parts, types = self._runner, self._offsets.parts, one_each(self.stretches.types)
+        runner, parts, types = self._runner, self._offsets.parts, one_each(self.id_ranges.types)
         ordered = runner.run(nodes.send_in_order, sent.each, types, self._offsets)
         runner.free(sent)
         written = runner.run(step, HERE, ordered.each, self._writers)
@@ -88,12 +88,12 @@ class NodeWriter:
         self, frames: Sequence[DataFrame | None], placed: Sequence[DataFrame]
     ) -> np.ndarray:
         """Both are by node type, and `placed` has the global ids. Count the training vertices."""
-        joined, receivers = [], int(self.stretches.first[-1])
+        joined, receivers = [], int(self.id_ranges.first[-1])
         for number, (frame, ids) in enumerate(zip(frames, placed, strict=True)):
             if frame is not None:
                 rows = frame.join(ids.select("id", GLOBAL_ID).hint("shuffle_hash"), "id")
                 send = self._writers.types[number].send_attributes
-                step = functools.partial(send, number, self.stretches)
+                step = functools.partial(send, number, self.id_ranges)
                 joined.append(self._runner.ingest(rows, step, NodeRows, receivers)[0])
         if not joined:
             return np.zeros(self._offsets.parts, np.int64)
@@ -117,7 +117,7 @@ def write_nodes(
     placed, buckets = degrees.extended(work, "placed", _ADDRESS)
     vertices = graph.vertices.only("handle", "slot")
     slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
-    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.stretches)
+    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.id_ranges)
     hubs = writer.write(sent, nodes.write_ids)
     runner.retain()
     frames = [attributes[name].frame for name in schema.nodes]
@@ -143,10 +143,10 @@ def _place(
     bucket: Bucket,
     inbox: Received[Slotted],
     types: list[NodeFiles],
-    stretches: Stretches,
+    id_ranges: IdRanges,
 ) -> Sent[NodeRows]:
     rows = types[bucket.node_type].id_rows(bucket.extend(block, inbox))
-    return stretches.send(bucket.node_type, rows)
+    return id_ranges.send(bucket.node_type, rows)
 
 
 @scoped

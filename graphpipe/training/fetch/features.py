@@ -19,7 +19,7 @@ from graphpipe.sampling.routing import Route, Router
 STORED = "stored"
 
 
-class Values:
+class RowArrays:
     """Some arrays of one node or edge type. Rows come as bytes, with the arrays side by side."""
 
     def __init__(self, router: Router, name: str, forms: Mapping[str, ArrayEntry]) -> None:
@@ -65,7 +65,7 @@ class Values:
         return rows.view(form["dtype"]).reshape(len(rows), *form["shape"])
 
 
-class Features(Values):
+class Features(RowArrays):
     def __init__(
         self,
         router: Router,
@@ -90,7 +90,7 @@ class Features(Values):
         self._scales = tensor(np.repeat(scales, widths)) if set(scales) != {1} else None
         runs = itertools.groupby(self._forms, lambda form: form["dtype"])
         self._runs = [(kind, sum(map(row_bytes, group))) for kind, group in runs]
-        """The type and the bytes of each stretch of like columns."""
+        """The type and the bytes of each range of like columns."""
 
     def decoded(self, rows: np.ndarray) -> torch.Tensor:
         pieces = np.split(rows, np.cumsum([size for _, size in self._runs[:-1]], dtype=int), axis=1)

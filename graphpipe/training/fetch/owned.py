@@ -11,7 +11,7 @@ from graphpipe.reading.world import Holding
 from graphpipe.training.fetch.router import RankRoute, RankRouter
 
 
-class Owners:
+class OwnedRows:
     def __init__(self, holding: Holding, node_type: str) -> None:
         self._holding, self._router, self._name = holding, RankRouter(holding), node_type
 

@@ -17,7 +17,7 @@ _NUMBERS = 2**22
 """Of the messages that a maximum holds at once."""
 
 
-class Edges:
+class EdgeList:
     """No aggregation keeps a message for every edge. All is worked out in at least float32."""
 
     def __init__(
@@ -111,7 +111,7 @@ class _Highest(torch.autograd.Function):
     """Edges that tie share the gradient evenly, whichever ranks hold them."""
 
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, weights: torch.Tensor, edges: Edges) -> torch.Tensor:
+    def forward(ctx: Any, x: torch.Tensor, weights: torch.Tensor, edges: EdgeList) -> torch.Tensor:
         table, top = (
             edges.sources.fetch(x),
             x.new_full((edges.targets.size, *x.shape[1:]), -math.inf),

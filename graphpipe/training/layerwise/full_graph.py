@@ -18,7 +18,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.training.fetch import content
 from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
-from graphpipe.training.layerwise.edges import Edges
+from graphpipe.training.layerwise.edges import EdgeList
 
 
 class FullGraph:
@@ -46,7 +46,7 @@ class FullGraph:
             n: Adjacency(holding, n, self._world.together(partial(self._ends, n)), self._device)
             for n in self._types.edges
         }
-        self._single: dict[str, Edges] = {}
+        self._single: dict[str, EdgeList] = {}
         self._weights: dict[tuple[str, str], torch.Tensor] = {}
         """These two are made when they are first needed."""
         self._world.bytes_sent = 0
@@ -58,10 +58,10 @@ class FullGraph:
         ]
         return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
 
-    def _edges(self, edge_type: EdgeTypeName) -> Edges:
+    def _edges(self, edge_type: EdgeTypeName) -> EdgeList:
         if (name := self._types.edge(edge_type)) not in self._single:
             adjacency = self._adjacency[name]
-            self._single[name] = Edges(
+            self._single[name] = EdgeList(
                 adjacency.sources, adjacency.targets, self._ends(name), self._device
             )
         return self._single[name]

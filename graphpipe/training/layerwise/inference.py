@@ -21,7 +21,7 @@ from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.sampler import Sample, Sampler
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import Features
-from graphpipe.training.fetch.owned import Owners
+from graphpipe.training.fetch.owned import OwnedRows
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
@@ -86,14 +86,14 @@ def infer(
     batches = _Batches(holding, Visibility.of(types.edges, held_out), batch_edges, folder)
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
-        world.together(functools.partial(Owners(holding, types.node(name)).check, "x", rows))
+        world.together(functools.partial(OwnedRows(holding, types.node(name)).check, "x", rows))
     stored = [
         name for name, entry in types.nodes.items() if entry["features"] and name not in given
     ]
     inputs = {name: batches.stored(name) for name in stored}
     for number, layer in enumerate(layers):
         inputs |= {
-            n: functools.partial(Owners(holding, n).fetch, values) for n, values in given.items()
+            n: functools.partial(OwnedRows(holding, n).fetch, values) for n, values in given.items()
         }
         outputs = {}
         for name in types.nodes:

@@ -23,7 +23,7 @@ from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts, Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.fetch.features import STORED, Features, Values
+from graphpipe.training.fetch.features import STORED, Features, RowArrays
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
 from graphpipe.training.loaders.batch import Batch, structure_of
@@ -170,7 +170,7 @@ class Loader(ABC):
             if entry["features"]
         }
         self._edge_times = {
-            name: Values(self._router, name, {EdgePaths(name).time: INTEGERS})
+            name: RowArrays(self._router, name, {EdgePaths(name).time: INTEGERS})
             for name, entry in types.edges.items()
             if self._is_temporal and "time" in entry
         }

@@ -22,8 +22,8 @@ from graphpipe.sampling.negatives import Negatives
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
-from graphpipe.sampling.stored import NONE, Reading, Stored
-from graphpipe.training.fetch.features import Values
+from graphpipe.sampling.stored import NONE, Reading, StoredEdges
+from graphpipe.training.fetch.features import RowArrays
 from graphpipe.training.loaders.base import Loader, Roots
 from graphpipe.training.loaders.seeds import IDS, Fields, Seeds, StoredSeeds
 
@@ -53,10 +53,10 @@ class NeighborLoader(Loader):
     def _checked(self, seeds: Any) -> np.ndarray:
         return self._run.checked_ids(seeds, self._node_type)
 
-    def _labels(self, router: Router) -> Values | None:
+    def _labels(self, router: Router) -> RowArrays | None:
         name = self._node_type
         label = self._types.nodes[name]["label"]
-        return Values(router, name, {self._types.label_file(name): label}) if label else None
+        return RowArrays(router, name, {self._types.label_file(name): label}) if label else None
 
     def _stored(self, holding: Holding) -> Seeds:
         sizes = [files.owned(self._node_type) for files in holding.files]
@@ -73,12 +73,12 @@ class NeighborLoader(Loader):
         return Roots({self._node_type: self._keys(ids, self._node_type, len(ids))}, {}, {})
 
 
-def _vertices_at(offsets: np.ndarray, labels: Values | None, places: np.ndarray) -> Fields:
+def _vertices_at(offsets: np.ndarray, labels: RowArrays | None, places: np.ndarray) -> Fields:
     ids = {IDS: offsets[places >> ID_BITS] + (places & ID_MASK)}
     return ids | ({"y": labels.as_stored(labels.columns.gather(places))} if labels else {})
 
 
-def _edges_at(edges: Stored, values: dict[str, Values], places: np.ndarray) -> Fields:
+def _edges_at(edges: StoredEdges, values: dict[str, RowArrays], places: np.ndarray) -> Fields:
     found = {
         name: tensor.as_stored(tensor.columns.gather(places)) for name, tensor in values.items()
     }
@@ -130,10 +130,10 @@ class LinkLoader(Loader):
         name, entry = self._edge_type, self._types.edges[self._edge_type]
         here, paths, values = Router(self._types, holding.files), EdgePaths(name), {}
         if "label" in entry:
-            values["y"] = Values(here, name, {paths.label: entry["label"]})
+            values["y"] = RowArrays(here, name, {paths.label: entry["label"]})
         if self._has_own_times():
-            values["seed_time"] = Values(here, name, {paths.time: INTEGERS})
-        edges = Stored(here, name, Reading(Visibility(self._types.edges)))
+            values["seed_time"] = RowArrays(here, name, {paths.time: INTEGERS})
+        edges = StoredEdges(here, name, Reading(Visibility(self._types.edges)))
         return StoredSeeds(
             holding.files,
             self._split_file,

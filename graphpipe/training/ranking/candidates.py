@@ -20,7 +20,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import Reading
-from graphpipe.training.fetch.owned import Owners
+from graphpipe.training.fetch.owned import OwnedRows
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
 
@@ -71,7 +71,7 @@ def rank_all(
     )
 
     standing, scores = np.zeros((len(pairs), 2), np.int64), np.zeros(len(pairs), np.float32)
-    step, owners = _LINKS // world.size + 1, Owners(holding, dst)
+    step, owners = _LINKS // world.size + 1, OwnedRows(holding, dst)
     for start in range(0, router.most(len(pairs)), step):
         some = slice(start, start + step)
         queries = sources[tensor(holding.slots(src, pairs[some, 0]))].to(targets.device).double()
@@ -88,7 +88,7 @@ def rank_all(
 
 def _check(holding: Holding, given: dict[str, tuple[str, torch.Tensor]]) -> None:
     for what, (node_type, rows) in given.items():
-        Owners(holding, node_type).check(what, rows)
+        OwnedRows(holding, node_type).check(what, rows)
         if rows.ndim != 2 or rows.shape[1:] != given["sources"][1].shape[1:]:
             raise InputError("sources and targets must be matrices of one width.")
         if rows.numel() and not all(map(math.isfinite, rows.aminmax())):

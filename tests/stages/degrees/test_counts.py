@@ -7,7 +7,7 @@ import pytest
 
 from graphpipe.blocks.exchange import HERE, Listed
 from graphpipe.blocks.runner import Runner
-from graphpipe.stages.degrees.counts import NOT_LOOPS, End, NodeType, Table, tally
+from graphpipe.stages.degrees.counts import NOT_LOOPS, End, IdTable, NodeType, count_ids
 from graphpipe.storage.location import Location
 
 IDS = {
@@ -26,9 +26,9 @@ def test_counts_are_exact_and_values_return_to_their_rows(tmp_path, ids):
     for name, rows in enumerate([edges[:3000], edges[:0], edges[3000:]]):
         pq.write_table(rows, tmp_path / f"edges/{name}.parquet", row_group_size=400)
     root, runner = Location.parse(tmp_path), Runner()
-    table = Table(root / "edges", 4000, (End("src", 0, "out"), End("dst", 0, "in", NOT_LOOPS)))
+    table = IdTable(root / "edges", 4000, (End("src", 0, "out"), End("dst", 0, "in", NOT_LOOPS)))
     id_type = "string" if isinstance(ids[0], str) else "int64"
-    routes = tally(runner, [table], [NodeType(id_type, root / "counts")], 1000)
+    routes = count_ids(runner, [table], [NodeType(id_type, root / "counts")], 1000)
 
     counts = pq.read_table(tmp_path / "counts").to_pydict()
     assert sorted(counts["id"]) == sorted({*src, *dst})

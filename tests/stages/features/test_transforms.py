@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from graphpipe import InputError
-from graphpipe.format.attributes import Attributes, Values
+from graphpipe.format.attributes import ArrayColumn, Attributes
 from graphpipe.settings.config import load_settings
 from graphpipe.settings.schema import Schema
 from graphpipe.stages.features.fitting import Earlier, with_transforms
@@ -100,7 +100,7 @@ def test_transforms_are_fitted_on_training_rows_and_outlast_the_run(spark, tmp_p
 def fitted(spark, values, steps, splits=None, tasks=1):
     names = splits or [None] * len(values)
     frame = spark.createDataFrame([*zip(values, names, strict=True)], "x double, split string")
-    stored = Attributes({"x": Values("x", "x", "float64")}, None, sorted(set(names) - {None}))
+    stored = Attributes({"x": ArrayColumn("x", "x", "float64")}, None, sorted(set(names) - {None}))
     found, _ = with_transforms(frame.repartition(tasks), stored, {"x": steps}, Earlier(), "node")
     return found.features["x"].transform
 

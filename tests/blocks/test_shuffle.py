@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 from graphpipe.blocks.exchange import HERE, Kept, Listed, Summed, one_each, send
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
-from graphpipe.blocks.shuffle import files as bundles
+from graphpipe.blocks.shuffle import files as shuffle_files
 from graphpipe.blocks.shuffle import merging
 from graphpipe.blocks.shuffle.packing import SLACK, pack, unpack
 from graphpipe.spark import runner as on_spark
@@ -79,10 +79,10 @@ def test_files_and_reads_go_by_tasks_and_not_by_blocks(tmp_path, opened, blocks)
     sent = all_to_all(runner, blocks)
     opened.clear()
     assert runner.run(lambda inbox: Summed(len(inbox.rows().value)), sent.each) == blocks**2
-    assert (len(list(tmp_path.rglob("*.bundle"))), len(opened)) == (4, 16)
+    assert (len(list(tmp_path.rglob("*.shuffle"))), len(opened)) == (4, 16)
 
 
-def test_the_bundles_of_many_tasks_are_merged(tmp_path, monkeypatch, opened):
+def test_the_files_of_many_tasks_are_merged(tmp_path, monkeypatch, opened):
     monkeypatch.setattr(merging, "FAN_IN", 4)
     runner = InTasks(tmp_path, 50)
     sent = all_to_all(runner, 50)
@@ -92,13 +92,13 @@ def test_the_bundles_of_many_tasks_are_merged(tmp_path, monkeypatch, opened):
     assert len(list(tmp_path.glob("blocks/*"))) == 1
 
 
-def test_a_task_holds_one_bundle_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundles, "BUNDLE_BYTES", 4000)
+def test_a_task_holds_one_file_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle_files, "FILE_BYTES", 4000)
     runner = InTasks(tmp_path, 1)
     all_to_all(runner, 40)
     kept = runner.run(lambda n: Kept(Values(np.arange(1000) * n)), one_each(range(40)))
     assert runner.run(lambda own: Listed(own.value[-1]), kept.each) == [*range(0, 39_960, 999)]
-    sizes = [file.stat().st_size for file in tmp_path.rglob("*.bundle")]
+    sizes = [file.stat().st_size for file in tmp_path.rglob("*.shuffle")]
     assert len(sizes) > 10
     assert max(sizes) < 8000
 
