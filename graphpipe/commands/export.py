@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from graphpipe.errors import InputError
 from graphpipe.format import layout
-from graphpipe.format.layout import EdgePaths, NodePaths, TypePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths, TypePaths
 from graphpipe.format.manifest import Manifest, TypeEntry
 from graphpipe.format.metrics import imbalance
 from graphpipe.format.transforms import unscaled

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.format.layout import EdgePaths, TypePaths
+from graphpipe.format.arrays import EdgePaths, TypePaths
 from graphpipe.format.manifest import ArrayEntry, LabelEntry, TimeEntry, TypeEntry
 from graphpipe.format.transforms import Transform
 

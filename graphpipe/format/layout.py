@@ -1,17 +1,13 @@
-"""Every path in an output folder. No other package spells one."""
+"""Every path in an output folder, down to a part's. No other package spells one."""
 
 import hashlib
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from graphpipe.errors import InputError
 from graphpipe.format.names import checked_run_id, is_run_id
 from graphpipe.storage.location import Location
 
-SIDES = ("in", "out")
 SHARDS, TABLES, ANALYTICS = "shards", "tables", "analytics"
 TO_TABLES, TO_OUTPUT = "_tables.json", "_output.json"
 """The `Link`s between an output and the folder of its tables, if they are apart."""
@@ -19,7 +15,6 @@ WORK, ATTEMPTS, LOCKS, READERS = "_work", "_attempts", "_locks", "_readers"
 PRIVATE = (SHARDS, WORK, ATTEMPTS, LOCKS, READERS)
 """The folders whose entries each belong to a run."""
 REPORT = "report.html"
-ARRAY = ".npy"
 
 
 class Table(StrEnum):
@@ -39,95 +34,6 @@ class Table(StrEnum):
 
 
 BY_TYPE = (Table.VERTICES, Table.DEGREES, Table.MOVES, Table.EDGES)
-
-
-@dataclass(frozen=True)
-class TypePaths:
-    """The files of one node or edge type, relative to a part's folder."""
-
-    group: ClassVar[str]
-    name: str
-
-    def _array(self, stem: str) -> str:
-        return f"{self.group}/{self.name}/{stem}{ARRAY}"
-
-    @property
-    def label(self) -> str:
-        return self._array("label")
-
-    def feature(self, column: str) -> str:
-        return self._array(f"features/{column}")
-
-    def split(self, split: str) -> str:
-        return self._array(f"splits/{split}")
-
-
-class NodePaths(TypePaths):
-    group = "nodes"
-
-    @property
-    def ids(self) -> str:
-        return f"{self.group}/{self.name}/ids.parquet"
-
-    @property
-    def mirrors(self) -> str:
-        return self._array("mirrors")
-
-    @property
-    def hubs(self) -> str:
-        return self._array("hubs")
-
-
-class EdgePaths(TypePaths):
-    group = "edges"
-
-    @property
-    def indptr(self) -> str:
-        return self._array("indptr")
-
-    @property
-    def indices(self) -> str:
-        return self._array("indices")
-
-    @property
-    def hub_rows(self) -> str:
-        return self._array("hub_rows")
-
-    @property
-    def hub_pieces(self) -> str:
-        return self._array("hub_pieces")
-
-    @property
-    def time(self) -> str:
-        return self._array("time")
-
-    @property
-    def time_order(self) -> str:
-        return self._array("time_order")
-
-    def degree(self, side: str) -> str:
-        return self._array(f"{side}_degree")
-
-
-class PartFile(NamedTuple):
-    """A path within a part's folder, taken apart."""
-
-    paths: TypePaths
-    kind: str
-    """The file's stem or, for `features` and `splits`, its folder."""
-    member: str
-    """The name of the feature or the split."""
-
-    @classmethod
-    def of(cls, path: str) -> "PartFile":
-        group, name, kind, *member = path.rpartition(".")[0].split("/")
-        paths = NodePaths(name) if group == NodePaths.group else EdgePaths(name)
-        return cls(paths, kind, "".join(member))
-
-
-def index_dtype(count: int) -> type[np.int32] | type[np.int64]:
-    """Choose the type of `indices` for local ids from 0 up to `count`."""
-    return np.int32 if count < 2**31 else np.int64
 
 
 def part_name(part: int) -> str:

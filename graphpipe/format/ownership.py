@@ -7,6 +7,7 @@ name that some release writes there. Each function returns what it left.
 import re
 from collections.abc import Collection
 
+from graphpipe.format.arrays import ARRAYS
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
 
@@ -18,10 +19,11 @@ _BY_SPARK = (
     rf"\.?(part-\d+-{_UUID}[-.][\w.]*parquet|_SUCCESS)(\.crc)?"
     rf"|part-\d+-tid-\d+-{_UUID}[-\w.]*parquet|_(started_|committed_(vacuum)?)\d+"  # Databricks.
 )
-_ARRAYS = (
-    "mirrors|hubs|label|indptr|indices|hub_rows|hub_pieces|in_degree|out_degree|time|time_order"
+_FILES, _FOLDERS = (
+    "|".join(name for name, array in ARRAYS.items() if array.is_folder == is_folder)
+    for is_folder in (False, True)
 )
-_IN_TYPE = rf"ids\.parquet|({_ARRAYS})\.npy|{_DRAFT}|(features|splits)/([^/]+\.npy|{_DRAFT})?"
+_IN_TYPE = rf"ids\.parquet|({_FILES})\.npy|{_DRAFT}|({_FOLDERS})/([^/]+\.npy|{_DRAFT})?"
 _IN_RUN = re.compile(
     rf"report\.html|{_DRAFT}|part-\d{{5}}/((nodes|edges)/({_TYPE}/({_IN_TYPE})?)?)?"
 )

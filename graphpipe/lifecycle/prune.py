@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 from graphpipe.errors import BusyError, InputError
 from graphpipe.format import layout, lease, ownership
+from graphpipe.format.arrays import SUFFIX
 from graphpipe.format.manifest import find_manifest
 from graphpipe.format.names import checked_run_id, is_run_id, is_scratch
 from graphpipe.lifecycle import attempts
@@ -100,7 +101,7 @@ def _withdraw(
         if manifest := find_manifest(output, record.run_id):
             listed = {f"{p}/{name}" for p, files in manifest["files"].items() for name in files}
             present = layout.run_folder(output, record.run_id).files()
-            record.spared = sorted(p for p in present.keys() - listed if p.endswith(layout.ARRAY))
+            record.spared = sorted(p for p in present.keys() - listed if p.endswith(SUFFIX))
             record.types = [*manifest["node_types"], *manifest["edge_types"]]
         record.record(output, "pruning")
     left = delete_rows(spark, output, layout.Table.RUNS, run_ids) if run_ids else []

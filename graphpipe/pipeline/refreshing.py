@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
 from graphpipe.format import layout
+from graphpipe.format.arrays import PartFile
 from graphpipe.format.attributes import TRAIN, Attributes
-from graphpipe.format.layout import PartFile, Table
+from graphpipe.format.layout import Table
 from graphpipe.format.manifest import FileRecords, Manifest
 from graphpipe.format.ownership import clear_shards
 from graphpipe.lifecycle.delta import read_table, tables_with_rows
@@ -179,10 +180,9 @@ class Refresh:
         )
 
     def _is_carried(self, path: str, renewed: Container[str]) -> bool:
-        paths, kind, member = PartFile.of(path)
-        if paths.name not in renewed or kind not in ("features", "label", "splits"):
-            return True
-        return kind == "features" and member in self.scores
+        paths, array, member = PartFile.of(path)
+        is_score = array is not None and array.name == "features" and member in self.scores
+        return is_score or not (paths.name in renewed and array and array.is_renewed)
 
     def tables(
         self, run_id: str, matches: dict[str, Match], rewritten: Rewritten

@@ -8,7 +8,8 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.format.layout import SIDES, Table, table_folder
+from graphpipe.format.arrays import SIDES
+from graphpipe.format.layout import Table, table_folder
 from graphpipe.lifecycle.delta import (
     delete_rows,
     one_writer,

@@ -1,59 +1,56 @@
 """What each of a part's arrays must be like, before anything is looked up through it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from graphpipe.format.layout import SIDES, EdgePaths, NodePaths, PartFile, TypePaths, index_dtype
-
-if TYPE_CHECKING:
-    from graphpipe.reading.files import PartFiles
+from graphpipe.format.arrays import EdgePaths, NodePaths, PartFile
+from graphpipe.reading.types import Types
 
 _UNORDERED = "is out of order or out of range"
-_MISSHAPEN = "has the wrong shape or type"
+
+
+class Sizes(Protocol):
+    """What a part knows of itself."""
+
+    types: Types
+
+    def first(self, node_type: str) -> int: ...
+    def owned(self, node_type: str) -> int: ...
+    def local_count(self, node_type: str) -> int: ...
+    def edge_count(self, edge_type: str) -> int: ...
+    def array(self, name: str) -> np.ndarray: ...
 
 
 def in_range(values: np.ndarray, start: int, stop: int) -> bool:
     return not len(values) or bool(start <= values.min() and values.max() < stop)
 
 
-def fault_of(files: PartFiles, name: str, array: np.ndarray) -> str | None:
+def fault_of(part: Sizes, name: str, array: np.ndarray) -> str | None:
     """The values of `indices` are left for whoever reads them to check."""
-    (paths, kind, member), types = PartFile.of(name), files.types
+    (paths, declared, member), types = PartFile.of(name), part.types
+    if declared is None:  # A later release wrote it.
+        return None
     owner, of_nodes = paths.name, isinstance(paths, NodePaths)
-    if kind == "indices":
-        return None if array.ndim == 1 and array.dtype in (np.int32, np.int64) else _MISSHAPEN
-    if kind in ("time", "time_order"):
-        dtype = np.int64 if kind == "time" else index_dtype(len(array))
-        return (
-            None if array.shape == (_rows(files, paths),) and array.dtype == dtype else _MISSHAPEN
-        )
-    if kind in ("features", "label"):
+    count = part.owned if of_nodes else part.edge_count
+    dtypes, shape = list[object](declared.dtypes), [*array.shape[:1], *declared.width]
+    if not dtypes:
         entry = types.nodes[owner] if of_nodes else types.edges[owner]
         form = entry["features"][member] if member else entry.get("label")
         assert form
-        shape = _rows(files, paths), *form["shape"]
-        return None if array.shape == shape and array.dtype == form["dtype"] else _MISSHAPEN
-    if array.dtype != np.int64 or array.shape[1:] != ((3,) if kind == "hub_pieces" else ()):
-        return _MISSHAPEN
-    if kind in ("splits", "hubs"):
-        return _ascending(array, 0, _rows(files, paths))
-    if kind == "mirrors":
-        owned = np.searchsorted(array, files.first(owner) + np.array([0, files.owned(owner)]))
+        dtypes, shape = [form["dtype"]], shape + form["shape"]
+    if side := declared.length:
+        shape[:1] = [count(owner) if side == "type" else part.owned(types.end(owner, side))]
+    if not array.ndim or [*array.shape] != shape or array.dtype not in dtypes:
+        return "has the wrong shape or type"
+    if declared.name in ("splits", "hubs"):
+        return _ascending(array, 0, count(owner))
+    if declared.name == "mirrors":
+        owned = np.searchsorted(array, part.first(owner) + np.array([0, part.owned(owner)]))
         fault = _ascending(array, 0, types.nodes[owner]["count"])
         return fault or ("lists a vertex that the part owns" if owned[0] != owned[1] else None)
-    for side in SIDES:
-        if name == EdgePaths(owner).degree(side):
-            return None if len(array) == files.owned(types.end(owner, side)) else _MISSHAPEN
-    return _of_rows(files, owner, kind, array)
-
-
-def _rows(files: PartFiles, paths: TypePaths) -> int:
-    if isinstance(paths, EdgePaths):
-        return files.edge_count(paths.name)
-    return files.owned(paths.name)
+    is_of_rows = declared.name in ("hub_rows", "hub_pieces", "indptr")
+    return _of_rows(part, owner, declared.name, array) if is_of_rows else None
 
 
 def _ascending(ids: np.ndarray, start: int, stop: int) -> str | None:
@@ -61,16 +58,16 @@ def _ascending(ids: np.ndarray, start: int, stop: int) -> str | None:
     return None if in_range(ends, start, stop) and np.all(ids[1:] > ids[:-1]) else _UNORDERED
 
 
-def _of_rows(files: PartFiles, edge_type: str, kind: str, array: np.ndarray) -> str | None:
-    rows, paths = files.types.rows(edge_type), EdgePaths(edge_type)
-    owned = files.owned(rows)
+def _of_rows(part: Sizes, edge_type: str, kind: str, array: np.ndarray) -> str | None:
+    rows, paths = part.types.rows(edge_type), EdgePaths(edge_type)
+    owned = part.owned(rows)
     if kind == "hub_rows":
-        return _ascending(array, owned, files.local_count(rows))
+        return _ascending(array, owned, part.local_count(rows))
     if kind == "hub_pieces":
         hubs, parts, edges = array.T
-        fits = in_range(hubs, 0, owned) and in_range(parts, 0, files.types.parts)
+        fits = in_range(hubs, 0, owned) and in_range(parts, 0, part.types.parts)
         return None if fits and np.all(hubs[1:] >= hubs[:-1]) and np.all(edges > 0) else _UNORDERED
-    count = owned + len(files.array(paths.hub_rows))
+    count = owned + len(part.array(paths.hub_rows))
     spans = len(array) == count + 1 and array[0] == 0 and np.all(array[1:] >= array[:-1])
-    ends = spans and array[-1] == files.edge_count(edge_type)
+    ends = spans and array[-1] == part.edge_count(edge_type)
     return None if ends else "does not fit its rows and edges"

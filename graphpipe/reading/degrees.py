@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import EdgePaths
+from graphpipe.format.arrays import EdgePaths
 from graphpipe.reading.arrays import saturated, tensor
 from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphpipe.errors import DamageError
-from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.format.manifest import FileRecord, FileRecords
 from graphpipe.reading import checks, mapping
 from graphpipe.reading.arrays import find

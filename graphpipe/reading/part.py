@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, import_torch, tensor
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import EdgeTypeName

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import SIDES, EdgePaths, NodePaths
+from graphpipe.format.arrays import SIDES, EdgePaths, NodePaths
 from graphpipe.format.manifest import ArrayEntry, Manifest
 from graphpipe.reading.arrays import choose
 

@@ -4,6 +4,7 @@ One part is mapped at a time. What spans parts is compared through sums of hashe
 array over the whole graph is needed.
 """
 
+import itertools
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,15 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphpipe.errors import DamageError
-from graphpipe.format.layout import (
-    ARRAY,
-    REPORT,
-    SIDES,
-    EdgePaths,
-    NodePaths,
-    manifest_file,
-    run_folder,
-)
+from graphpipe.format.arrays import ARRAYS, SIDES, SUFFIX, EdgePaths, NodePaths
+from graphpipe.format.layout import REPORT, manifest_file, run_folder
 from graphpipe.format.manifest import Manifest, read_checked
 from graphpipe.format.metrics import imbalance
 from graphpipe.reading.files import PartFiles, fault_of_file
@@ -79,8 +73,13 @@ def _check_part(files: PartFiles, sums: Counter[tuple[str, ...]]) -> tuple[int, 
     """Return the part's vertices and edges, and add its share to the `sums`."""
     types = files.types
     for name in files.records:
-        if name.endswith(ARRAY):
+        if name.endswith(SUFFIX):
             files.array(name)  # It checks the array's own form.
+    for kind, entries in ((NodePaths, types.nodes), (EdgePaths, types.edges)):
+        for (name, entry), array in itertools.product(entries.items(), ARRAYS.values()):
+            if (path := getattr(kind(name), array.name, "")).endswith(SUFFIX):
+                is_due = array.when is None or entry.get(array.when)
+                _require(path in files.records or not is_due, f"the manifest lacks {path}")
     for name in types.nodes:
         _require(len(files.ids(name)) == files.owned(name), f"{name} has the wrong number of ids")
         sums["hubs",] += len(files.array(NodePaths(name).hubs))

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphpipe.errors import InputError
+from graphpipe.format.arrays import EdgePaths
 from graphpipe.format.attributes import TRAIN, lacks_training_split
-from graphpipe.format.layout import EdgePaths
 from graphpipe.reading.arrays import choose
 from graphpipe.reading.files import PartFiles
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from graphpipe.format.layout import SIDES
+from graphpipe.format.arrays import SIDES
 from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import traffic_group
 from graphpipe.report import charts

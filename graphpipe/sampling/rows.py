@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphpipe.arrays.ops import offsets_of
-from graphpipe.format.layout import EdgePaths, index_dtype
+from graphpipe.format.arrays import EdgePaths, index_dtype
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.sampling import drawing, kernels, searching
 from graphpipe.sampling.columns import Columns

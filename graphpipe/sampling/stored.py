@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpipe.arrays.ops import group
-from graphpipe.format.layout import EdgePaths
+from graphpipe.format.arrays import EdgePaths
 from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find

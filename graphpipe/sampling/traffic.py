@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphpipe.format.arrays import NodePaths
 from graphpipe.format.attributes import TRAIN
-from graphpipe.format.layout import NodePaths, part_name
+from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import Manifest
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.types import Types

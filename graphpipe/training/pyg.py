@@ -10,8 +10,8 @@ from torch_geometric.data import FeatureStore as BaseFeatureStore
 from torch_geometric.data import GraphStore as BaseGraphStore
 
 from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.format.attributes import MISSING_CLASS
-from graphpipe.format.layout import EdgePaths, NodePaths
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.files import PartFiles

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphpipe.arrays.ops import factorize, number_by_appearance, offsets_of, sort_order, sum_by
-from graphpipe.format.layout import index_dtype
+from graphpipe.format.arrays import index_dtype
 
 KEYS = st.integers(0, 3) | st.integers(0, 2**63 - 1)
 

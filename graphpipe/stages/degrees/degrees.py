@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.errors import InputError
+from graphpipe.format.arrays import SIDES
 from graphpipe.format.attributes import TRAIN
-from graphpipe.format.layout import SIDES
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stages.degrees.columns import LISTED, degree_terms, end_column, total_terms

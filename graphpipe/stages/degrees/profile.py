@@ -13,7 +13,7 @@ from graphpipe.arrays.ops import runs
 from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import HERE, Block, Summed, one_each
 from graphpipe.blocks.runner import Runner
-from graphpipe.format.layout import SIDES
+from graphpipe.format.arrays import SIDES
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.stages.degrees.salting import HOT_KEYS_PER_TASK, MIN_HOT_EDGES, Salting
 from graphpipe.stages.degrees.skew import Histogram, merge

@@ -11,8 +11,9 @@ import numpy as np
 from graphpipe.blocks.exchange import HERE, Block, Summed, one_each
 from graphpipe.blocks.runner import Runner
 from graphpipe.errors import DamageError
+from graphpipe.format.arrays import NodePaths
 from graphpipe.format.attributes import MISSING_CLASS, SPLIT, Attributes
-from graphpipe.format.layout import NodePaths, part_name
+from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import FileRecord, FileRecords
 from graphpipe.reading.files import PartFiles, fault_of_file
 from graphpipe.reading.run_files import RunFiles

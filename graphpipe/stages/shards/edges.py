@@ -13,8 +13,9 @@ from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sum
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.format.arrays import EdgePaths, NodePaths, index_dtype
 from graphpipe.format.attributes import Attributes
-from graphpipe.format.layout import EdgePaths, NodePaths, index_dtype, part_name
+from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.state import Parts

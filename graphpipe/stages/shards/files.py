@@ -13,8 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphpipe.format.arrays import TypePaths
 from graphpipe.format.attributes import SPLIT, Attributes
-from graphpipe.format.layout import TypePaths
 from graphpipe.format.manifest import FileRecords
 from graphpipe.storage.location import Location
 

@@ -15,8 +15,9 @@ import pyarrow as pa
 from graphpipe.arrays.ops import sort_order
 from graphpipe.blocks.exchange import Block, Listed, Received, Sent, send
 from graphpipe.blocks.records import joined, regrouped, take
+from graphpipe.format.arrays import NodePaths
 from graphpipe.format.attributes import SPLIT, TRAIN, Attributes
-from graphpipe.format.layout import NodePaths, part_name
+from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import FileRecords
 from graphpipe.stages.shards.carrying import OldRows
 from graphpipe.stages.shards.files import PartWriter

@@ -13,8 +13,9 @@ from graphpipe.blocks.exchange import HERE, Block, Listed, Received, Sent, Summe
 from graphpipe.blocks.ranges import Sampling, range_of
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.format.arrays import EdgePaths, index_dtype
 from graphpipe.format.attributes import TIME, Attributes
-from graphpipe.format.layout import EdgePaths, index_dtype, part_name
+from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_MASK
 from graphpipe.stages.shards.files import PartWriter

@@ -13,7 +13,7 @@ from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sen
 from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph, Vertices, is_hub
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import scoped
-from graphpipe.format.layout import SIDES, EdgePaths
+from graphpipe.format.arrays import SIDES, EdgePaths
 from graphpipe.format.manifest import FileRecords
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.partitioner.owners import Owners

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphpipe.format.layout import TypePaths
+from graphpipe.format.arrays import TypePaths
 from graphpipe.format.manifest import NodeEntry, TypeEntry
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.files import PartFiles

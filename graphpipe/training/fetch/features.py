@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import TypePaths, index_dtype
+from graphpipe.format.arrays import TypePaths, index_dtype
 from graphpipe.format.manifest import ArrayEntry, TypeEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find, tensor

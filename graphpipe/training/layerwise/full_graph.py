@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of

@@ -12,7 +12,7 @@ import torch
 
 from graphpipe.arrays.ops import run_starts, sort_order
 from graphpipe.errors import InputError
-from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName, Types

@@ -12,7 +12,7 @@ import torch
 
 from graphpipe.arrays.compiled import derive
 from graphpipe.errors import InputError
-from graphpipe.format.layout import EdgePaths, NodePaths
+from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.visibility import LATEST, Visibility

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import EdgePaths
+from graphpipe.format.arrays import EdgePaths
 from graphpipe.format.times import dwarfs, microseconds
 from graphpipe.reading.arrays import choose
 from graphpipe.reading.types import Types

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
+from graphpipe.format.arrays import EdgePaths
 from graphpipe.format.attributes import is_labelled
-from graphpipe.format.layout import EdgePaths
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.reading.arrays import choose
 from graphpipe.reading.files import PartFiles
