@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 
 from graphpipe.errors import GraphpipeError
 from graphpipe.importing.options import ImportOptions
+from graphpipe.settings.affects import Affects, affecting
 from graphpipe.settings.models import (
-    GATES,
+    OF_THE_CUT,
+    OWNERS,
     PLAIN_EDGES,
     PLAIN_NODES,
     Model,
@@ -16,15 +18,10 @@ from graphpipe.settings.models import (
     Settings,
 )
 from graphpipe.settings.plan import PlanOptions
-from graphpipe.settings.renewed import OF_THE_CUT
 from graphpipe.version import __version__
 
 _INTERRUPTED = 130
-_OF_RUNS = {
-    *("parts", "method", "assignment", "assignment_where", "previous", "edge_table"),
-    *("catalog_schema", "run_id", "as_of", "no_publish"),
-    *GATES,
-}
+_OF_RUNS = affecting(Settings, Affects.RUN) | OWNERS
 """The flags that mean nothing to a command that makes no run."""
 _OF_SHARDS = {"output", "tables", "analytics", "landmarks", "pagerank_error"}
 
@@ -75,9 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_settings(refresh, OF_THE_CUT, RefreshSettings)
     assign = command("assign", "Stop at the cut: write a Delta table of id and part.")
-    _add_settings(
-        assign, (_OF_RUNS | _OF_SHARDS) - {"parts", "method", "assignment", "assignment_where"}
-    )
+    _add_settings(assign, (_OF_RUNS | _OF_SHARDS) - {"parts", "method", *OWNERS})
     assign.add_argument("--output", metavar="TABLE", help="The table: a path, URI or catalog name.")
     export = command("export", "Write a run for another tool, without Spark.", folder=True)
     export.add_argument("folder", metavar="FOLDER", help="A new folder: a path or URI.")

@@ -11,7 +11,8 @@ from graphpipe.lifecycle import gates
 from graphpipe.lifecycle.changes import schema_changes
 from graphpipe.lifecycle.order import standing
 from graphpipe.limits import MOST_AHEAD
-from graphpipe.settings.models import GATES, Settings
+from graphpipe.settings.affects import Affects, affecting
+from graphpipe.settings.models import Settings
 from graphpipe.storage.location import Location
 
 
@@ -41,7 +42,8 @@ def review(
 
 def gates_of(manifest: Manifest) -> Settings:
     """Return the gates that the run was made under, and no other settings."""
-    return Settings.model_construct(**{key: manifest["settings"].get(key) for key in GATES})
+    keys = affecting(Settings, Affects.GATE)
+    return Settings.model_construct(**{key: manifest["settings"].get(key) for key in keys})
 
 
 def _of_future(output: Location, runs: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """What makes two commands the same run."""
 
 import hashlib
-import itertools
 import json
 from typing import Any
 
@@ -12,22 +11,13 @@ from graphpipe.errors import InputError
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import Start
 from graphpipe.lifecycle.delta import read_table
-from graphpipe.settings.models import NOT_SHAPING, Settings
+from graphpipe.settings.affects import Affects, affecting
+from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.stages.inputs.inputs import Inputs
 from graphpipe.storage.location import Location
 from graphpipe.version import __version__
 
-_SHAPING_STATISTICS = {
-    *("edges", "nodes", "undirected", "direction", "seed", "split_seed", "ids", "read_at"),
-    *("null_endpoints", "unknown_vertices", "fill_value", "non_finite", "split_labelled_only"),
-    "negative_labels",
-}
-_SINCE_FIRST_RELEASE = {
-    *("block_edges", "ids", "non_finite", "split_labelled_only"),
-    *("negative_labels", "read_at", "split_seed"),
-}
-"""These count only when they are set, so that an upgrade does not look like other settings."""
 _WHERE_FROM = {"table", "version", "assignment"}
 """A table's id and pinned version stand in for these."""
 _RUN_ID_DIGITS = 16
@@ -50,19 +40,10 @@ def resolved(settings: Settings, schema: Schema) -> dict[str, Any]:
 def shaping(settings: Settings, schema: Schema, statistics: bool = False) -> dict[str, Any]:
     """Return the settings that shape the run, or just its `statistics`."""
     values = resolved(settings, schema)
-    keys = _SHAPING_STATISTICS if statistics else values.keys() - NOT_SHAPING
-    for source in [*values["edges"], *values["nodes"].values()]:
-        if not source["transforms"]:  # As for `_SINCE_FIRST_RELEASE`.
-            del source["transforms"]
-    for source, key in itertools.product(
-        values["edges"], ["label", "time", "time_split", "time_unit"]
-    ):
-        if not source[key]:
-            del source[key]
     if schema.may_balance_types:
         values["balance"] = None
-    unset = {k for k in _SINCE_FIRST_RELEASE if values[k] == Settings.model_fields[k].default}
-    return {key: values[key] for key in keys - unset}
+    keys = affecting(type(settings), Affects.STATISTICS if statistics else Affects.SHARDS)
+    return {key: values[key] for key in keys}
 
 
 def fingerprint(

@@ -18,6 +18,7 @@ from graphpipe.limits import (
     MAX_SPLITS,
     MOST_AHEAD,
 )
+from graphpipe.settings.affects import Affects, affecting, option
 from graphpipe.settings.timeline import check_cuts
 from graphpipe.storage.uris import without_credentials
 
@@ -233,134 +234,180 @@ class EdgeSource(Source):
         return super().has_attributes or bool(self.time)
 
 
-def option(default: Any, metavar: str, description: str, **limits: Any) -> Any:
-    return Field(default, title=metavar, description=description, **limits)
+_GRAPH, _CUT = Affects.STATISTICS | Affects.CUT, Affects.CUT
+_INPUT, _GATE = Affects.STATISTICS | Affects.VALUES, Affects.GATE | Affects.RUN
+_COMMAND, _RUN, _NIGHT = Affects.COMMAND, Affects.RUN, Affects.NIGHT
 
 
 class Settings(Model):
     """A plain graph's shorthand is already folded into `nodes` and `edges`."""
 
-    nodes: dict[TypeName, Annotated[NodeSource, BeforeValidator(lambda entry: entry or {})]] = {}
-    edges: list[EdgeSource] = Field(min_length=1)
+    nodes: dict[TypeName, Annotated[NodeSource, BeforeValidator(lambda entry: entry or {})]] = (
+        option({}, "", "", _GRAPH)
+    )
+    edges: list[EdgeSource] = option(..., "", "", _GRAPH, min_length=1)
 
-    output: Folder = option(..., "DIR", "The output folder: a path or URI.")
-    parts: int = option(..., "K", "How many parts to make.", ge=1, le=MAX_PARTS)
+    output: Folder = option(..., "DIR", "The output folder: a path or URI.", _COMMAND)
+    parts: int = option(..., "K", "How many parts to make.", _CUT | _RUN, ge=1, le=MAX_PARTS)
     run_id: Annotated[str, AfterValidator(checked_run_id)] | None = option(
-        None, "ID", "The run's name. By default it comes from the fingerprint."
+        None, "ID", "The run's name. By default it comes from the fingerprint.", _COMMAND | _RUN
     )
     as_of: Moment | None = option(
-        None, "TIME", "The moment the run stands for, in ISO 8601; UTC if no zone. By default, now."
+        None,
+        "TIME",
+        "The moment the run stands for, in ISO 8601; UTC if no zone. By default, now.",
+        _COMMAND | _RUN,
     )
-    read_at: Moment | None = option(None, "TIME", "Read each table as it was then.")
-    no_publish: bool = option(False, "", "Stop when the run is complete.")
+    read_at: Moment | None = option(
+        None, "TIME", "Read each table as it was then.", Affects.STATISTICS | _COMMAND | _NIGHT
+    )
+    no_publish: bool = option(False, "", "Stop when the run is complete.", _COMMAND | _RUN)
     undirected: bool = option(
-        False, "", "Within a node type, store each distinct pair once in each direction."
+        False, "", "Within a node type, store each distinct pair once in each direction.", _GRAPH
     )
     direction: Literal["in", "out"] = option(
-        "in", "in|out", "in: a CSR row is a target and lists its sources. out: the reverse."
+        "in", "in|out", "in: a CSR row is a target and lists its sources. out: the reverse.", _GRAPH
     )
     method: Literal["label-propagation", "hash", "greedy", "metis", "assignment"] = option(
-        "label-propagation", "NAME", "label-propagation, or a baseline: hash, greedy, metis."
+        "label-propagation",
+        "NAME",
+        "label-propagation, or a baseline: hash, greedy, metis.",
+        _CUT | _RUN,
     )
     hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = option(
-        "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split."
+        "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split.", _CUT
     )
     imbalance: float = option(
-        0.05, "X", "How far a part may exceed the mean.", ge=0, allow_inf_nan=False
+        0.05, "X", "How far a part may exceed the mean.", _CUT, ge=0, allow_inf_nan=False
     )
     balance: Annotated[Names, Field(min_length=1)] | None = option(
         None,
         "LIST",
         "Any of vertices, edges, train and node types. By default, all that can be.",
+        _CUT | _NIGHT,
     )
     driver_edges: int = option(
-        5_000_000, "N", "The most edges, and vertices, that the driver may hold.", ge=1, le=10**9
+        5_000_000,
+        "N",
+        "The most edges, and vertices, that the driver may hold.",
+        _CUT,
+        ge=1,
+        le=10**9,
     )
     block_edges: int = option(
-        BLOCK_EDGES, "N", "About the most edges that a task holds at once.", ge=100, le=10**8
+        BLOCK_EDGES, "N", "About the most edges that a task holds at once.", _CUT, ge=100, le=10**8
     )
-    seed: Seed = option(0, "N", "Seeds the cut.")
-    split_seed: Seed = option(0, "N", "Draws the splits that are given as ratios.")
+    seed: Seed = option(0, "N", "Seeds the cut.", _GRAPH)
+    split_seed: Seed = option(0, "N", "Draws the splits that are given as ratios.", _INPUT)
     previous: Annotated[str, AfterValidator(_previous)] | None = option(
-        None, "RUN|latest", "Start from that run's parts, so that few vertices move."
+        None,
+        "RUN|latest",
+        "Start from that run's parts, so that few vertices move.",
+        _CUT | _RUN | _NIGHT,
     )
     analytics: Annotated[
         list[Literal["pagerank", "components", "distances"]],
         BeforeValidator(split_names),
         AfterValidator(lambda names: sorted(set(names))),
-    ] = option([], "LIST", "Any of pagerank, components and distances.")
+    ] = option([], "LIST", "Any of pagerank, components and distances.", _CUT)
     landmarks: Annotated[list[str], BeforeValidator(_ids), Field(max_length=MAX_LANDMARKS)] = (
         option(
             [],
             "LIST",
             "The vertices that distances run from: ID, or with several node types TYPE:ID.",
+            _CUT,
         )
     )
-    pagerank_error: float = option(0.001, "X", "The most relative error in a rank.", ge=1e-9, lt=1)
+    pagerank_error: float = option(
+        0.001, "X", "The most relative error in a rank.", _CUT, ge=1e-9, lt=1
+    )
     max_imbalance: float | None = option(
-        None, "X", "Gate: the fullest part over the mean, such as 1.1.", ge=1, allow_inf_nan=False
+        None,
+        "X",
+        "Gate: the fullest part over the mean, such as 1.1.",
+        _GATE,
+        ge=1,
+        allow_inf_nan=False,
     )
-    max_messages: int | None = option(None, "N", "Gate: the most messages.", ge=0)
+    max_messages: int | None = option(None, "N", "Gate: the most messages.", _GATE, ge=0)
     max_vertex_change: Share | None = option(
-        None, "SHARE", "Gate: the most change in vertices since the last run, such as 0.2."
+        None, "SHARE", "Gate: the most change in vertices since the last run, such as 0.2.", _GATE
     )
-    max_edge_change: Share | None = option(None, "SHARE", "Gate: the same for edges.")
-    max_message_change: Share | None = option(None, "SHARE", "Gate: the same for messages.")
+    max_edge_change: Share | None = option(None, "SHARE", "Gate: the same for edges.", _GATE)
+    max_message_change: Share | None = option(None, "SHARE", "Gate: the same for messages.", _GATE)
     max_schema_changes: int | None = option(
-        None, "N", "Gate: the most changes of types, features and classes since the last run.", ge=0
+        None,
+        "N",
+        "Gate: the most changes of types, features and classes since the last run.",
+        _GATE,
+        ge=0,
     )
     ids: Literal["auto", "string"] = option(
-        "auto", "auto|string", "string stores any ids as their text. auto goes by their type."
+        "auto",
+        "auto|string",
+        "string stores any ids as their text. auto goes by their type.",
+        _INPUT,
     )
     null_endpoints: Literal["refuse", "drop"] = option(
-        "refuse", "refuse|drop", "What to do with an edge that has a null end."
+        "refuse", "refuse|drop", "What to do with an edge that has a null end.", _GRAPH
     )
     unknown_vertices: Literal["refuse", "drop", "add"] = option(
-        "refuse", "refuse|drop|add", "What to do with an edge to a vertex that its table lacks."
+        "refuse",
+        "refuse|drop|add",
+        "What to do with an edge to a vertex that its table lacks.",
+        _INPUT,
     )
     fill_value: float | None = option(
         None,
         "X",
         "Fills null features and pads short lists.",
+        _INPUT,
         allow_inf_nan=False,
         ge=-FLOAT32_MAX,
         le=FLOAT32_MAX,
     )
     non_finite: Literal["keep", "refuse", "fill"] = option(
-        "refuse", "keep|refuse|fill", "NaN or infinity in a feature. fill takes --fill-value, or 0."
+        "refuse",
+        "keep|refuse|fill",
+        "NaN or infinity in a feature. fill takes --fill-value, or 0.",
+        _INPUT,
     )
     negative_labels: Literal["refuse", "missing", "class"] = option(
-        "refuse", "refuse|missing|class", "What an integer label below 0 means."
+        "refuse", "refuse|missing|class", "What an integer label below 0 means.", _INPUT
     )
-    split_labelled_only: bool = option(True, "", "Put no vertex without a label in a split.")
-    edge_table: bool = option(False, "", "Also write each edge with its part to Delta.")
+    split_labelled_only: bool = option(
+        True, "", "Put no vertex without a label in a split.", _INPUT
+    )
+    edge_table: bool = option(
+        False, "", "Also write each edge with its part to Delta.", _CUT | _RUN
+    )
     work_dir: Folder | None = option(
-        None, "DIR", "Scratch space that all executors share. By default, _work in the output."
+        None,
+        "DIR",
+        "Scratch space that all executors share. By default, _work in the output.",
+        _COMMAND,
     )
     tables: Folder | None = option(
         None,
         "DIR",
         "Where the Delta tables live. By default, tables in the output, which remembers.",
+        _COMMAND,
     )
     catalog_schema: Annotated[str, AfterValidator(_catalog_schema)] | None = option(
-        None, "SCHEMA", "Register the tables there, with views such as vertices_latest."
+        None, "SCHEMA", "Register the tables there, with views such as vertices_latest.", _RUN
     )
-
-
-GATES = {name for name in Settings.model_fields if name.startswith("max_")}
-NOT_SHAPING = {
-    *("output", "run_id", "as_of", "no_publish", "work_dir", "tables", "catalog_schema"),
-    *GATES,
-}
 
 
 class RefreshSettings(Settings):
     """`previous` is the run that is refreshed. What shaped its cut is as that run has it."""
 
-    cut: dict[str, str]
+    cut: dict[str, str] = option(..., "", "", _CUT)
     """The `run_id`, `fingerprint`, `as_of` and `completed_at` of the run that made the cut."""
     lost_vertices: Literal["refuse", "keep"] = option(
-        "refuse", "refuse|keep", "A vertex whose row is gone: keep gives it its old values."
+        "refuse",
+        "refuse|keep",
+        "A vertex whose row is gone: keep gives it its old values.",
+        Affects.VALUES | _COMMAND,
     )
 
 
@@ -405,3 +452,6 @@ PLAIN_NODES = {
     "vertices_version": ("version", "N", "The vertex table's version. By default, the newest."),
 }
 """The shorthand for a plain graph: the key that each fills in, its metavar and its help."""
+OWNERS = {"assignment", "assignment_where"}
+OF_THE_CUT = {"output", *affecting(RefreshSettings, _CUT), *PLAIN_EDGES, *OWNERS}
+"""A refresh leaves these as they were. Its settings file may have them, being the job's own."""

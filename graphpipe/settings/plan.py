@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
 from graphpipe.limits import MAX_PARTS
-from graphpipe.settings.models import Model, option, split_names
+from graphpipe.settings.affects import option
+from graphpipe.settings.models import Model, split_names
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _NETWORK = ("message_bytes", "steps", "bandwidth")

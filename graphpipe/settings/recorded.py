@@ -3,12 +3,11 @@
 from typing import Any
 
 from graphpipe.format.manifest import Manifest
-from graphpipe.settings.models import NOT_SHAPING, EdgeSource, Model, NodeSource, Settings
+from graphpipe.settings.affects import Affects, affecting
+from graphpipe.settings.models import EdgeSource, Model, NodeSource, Settings
 
 _UNSAFE_DEFAULTS = {"non_finite": "keep", "split_labelled_only": False}
 """Those before 0.3.0. A manifest does not tell whether anyone chose them."""
-_MAY_DIFFER = {*NOT_SHAPING, "previous", "read_at", "balance"}
-"""Between two nights of one job. What is balanced by default depends on the graph."""
 
 
 def recorded_settings(run: Manifest) -> dict[str, Any]:
@@ -39,7 +38,8 @@ def _job(run: Manifest) -> dict[str, Any]:
     job = _filled(Settings, recorded_settings(run))
     job["edges"] = [source(EdgeSource, f"edges/{'__'.join(e['type'])}", e) for e in job["edges"]]
     job["nodes"] = {n: source(NodeSource, f"nodes/{n}", node) for n, node in job["nodes"].items()}
-    return {key: value for key, value in job.items() if key not in _MAY_DIFFER}
+    keys = affecting(Settings, Affects.SHARDS) - affecting(Settings, Affects.NIGHT)
+    return {key: job[key] for key in keys}
 
 
 def _filled(model: type[Model], values: dict[str, Any]) -> dict[str, Any]:

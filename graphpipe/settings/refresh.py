@@ -7,10 +7,10 @@ from typing import Any
 
 from graphpipe.errors import InputError
 from graphpipe.format.manifest import Manifest
+from graphpipe.settings.affects import Affects, affecting
 from graphpipe.settings.config import validated
-from graphpipe.settings.models import ANALYTICS, PLAIN_NODES, RefreshSettings
+from graphpipe.settings.models import ANALYTICS, OF_THE_CUT, OWNERS, PLAIN_NODES, RefreshSettings
 from graphpipe.settings.recorded import cut_of, recorded_settings
-from graphpipe.settings.renewed import OF_ONE_COMMAND, OF_THE_CUT, OWNERS
 
 
 def refresh_settings(
@@ -21,9 +21,8 @@ def refresh_settings(
     changes, shorthand = _node_changes(list(nodes), given)
     for name, change in changes.items():
         nodes[name] |= {key: value for key, value in change.items() if key not in OWNERS}
-    values = {
-        key: value for key, value in recorded_settings(run).items() if key not in OF_ONE_COMMAND
-    }
+    passing = affecting(RefreshSettings, Affects.COMMAND)
+    values = {key: value for key, value in recorded_settings(run).items() if key not in passing}
     values |= {k: v for k, v in given.items() if k not in OF_THE_CUT and k not in PLAIN_NODES}
     values |= {"cut": cut_of(run), "nodes": nodes, "output": output, "previous": start}
     settings = validated(RefreshSettings, values, shorthand)

@@ -4,8 +4,16 @@ import pytest
 
 from graphpipe import InputError
 from graphpipe.pipeline.identity import fingerprint
+from graphpipe.settings.affects import Affects, affecting
 from graphpipe.settings.config import load_settings
-from graphpipe.settings.models import PLAIN_EDGES, PLAIN_NODES, EdgeSource, NodeSource, Settings
+from graphpipe.settings.models import (
+    PLAIN_EDGES,
+    PLAIN_NODES,
+    EdgeSource,
+    NodeSource,
+    RefreshSettings,
+    Settings,
+)
 from graphpipe.settings.schema import Schema
 from graphpipe.stages.inputs.delta import Pin
 from graphpipe.stages.inputs.inputs import Inputs
@@ -165,3 +173,7 @@ def test_a_value_of_any_shape_at_any_key_works_or_is_refused(tmp_path, value):
         except InputError:
             refused += 1
     assert refused > len(files) // 4
+
+
+def test_every_setting_says_what_it_affects():
+    assert affecting(RefreshSettings, ~Affects(0)) == set(RefreshSettings.model_fields)
