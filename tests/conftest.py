@@ -105,3 +105,9 @@ def undisturbed(spark, tmp_path_factory):
     run = partition(spark, folder / "out", no_publish=True, **settings)
     assert run.manifest["metrics"]["passes"] > 0
     return settings, run
+
+
+@pytest.fixture
+def on_executors(monkeypatch):
+    """Send even a small graph's steps to Spark's tasks."""
+    monkeypatch.setattr("graphpipe.pipeline.running.SMALL_GRAPH", 0)

@@ -23,10 +23,9 @@ from graphpipe.storage.checksummed import CHECKSUM, read_sealed, seal
 from graphpipe.storage.location import Location
 
 T = TypeVar("T")
-VERSION = 7
+VERSION = 8
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
-BLOCKS = "blocks"
 """The folder of the data between steps."""
 _OUTSIDE = "/"
 """Starts the path of a file in the folder outside."""
@@ -160,11 +159,8 @@ class Journal:
 
         Spark would pass over that in silence. A shuffle file is checked whenever it is read.
         """
-        sizes = self._outside() | {
-            f"{top}/{path}": size
-            for top in set(self._folder.names()) - {BLOCKS, _ENTRIES}
-            for path, size in (self._folder / top).files().items()
-        }
+        frames = (self._folder / ownership.FRAMES).files()
+        sizes = self._outside() | {f"{ownership.FRAMES}/{path}": n for path, n in frames.items()}
         for path, (size, sha) in self._files.items():
             if sha != _SELF_CHECKED and sizes.get(path) != size:
                 raise DamageError.of(self._file(path), "was deleted or cut short")

@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
-from graphpipe.blocks.journal import BLOCKS, Files, Journal, Keys, checksum
+from graphpipe.blocks.journal import Files, Journal, Keys, checksum
 from graphpipe.blocks.records import R
 from graphpipe.blocks.results import Result
 from graphpipe.blocks.shuffle.merging import merge, merges
 from graphpipe.blocks.tasks import Report, Task, per_block
-from graphpipe.format.ownership import clear_data
+from graphpipe.format.ownership import BLOCKS, clear_data
 from graphpipe.storage.location import Location
 
 P = ParamSpec("P")

@@ -10,36 +10,46 @@ from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.lifecycle.delta import one_writer, replace_table
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
+from graphpipe.pipeline.running import Pipeline
+from graphpipe.pipeline.stages import STATISTICS, degrees, encode_options, scores_of
 from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.spark.session import borrowed
 from graphpipe.stages.analytics.algorithms import UNREACHABLE
+from graphpipe.stages.analytics.staged import Scores
 from graphpipe.stages.ids.encode import number_densely
+from graphpipe.stages.ids.handles import Handles
 from graphpipe.storage.location import Location
 
-_STAGES = ("open", "stage", "degrees", "ids", "analytics", "tables")
+
+def ids(job: Pipeline) -> Handles:
+    options = encode_options(job.settings)
+    return number_densely(job.runner, job.work, job.schema, job[degrees], options).handles
+
+
+def analytics(job: Pipeline) -> Scores:
+    return scores_of(job, job[ids])
+
+
+def tables(job: Pipeline) -> list[Location]:
+    written = []
+    with one_writer(job.output):
+        for node_type, frame in job[analytics].frames.items():
+            for name in job.settings.analytics:
+                written.append(table := analytics_table(job.output, name, node_type))
+                replace_table(table, _rows(job.work.read(frame), name, job.settings))
+    return written
+
+
+_STAGES = *STATISTICS, ids, analytics, tables
 
 
 def run_analytics(spark: SparkSession, settings: Settings) -> list[Location]:
     """Return the tables that were written."""
-    progress, output = Progress(_STAGES), Location.parse(settings.output)
     with borrowed(spark), contextlib.ExitStack() as stack:
-        pipeline = open_scratch(spark, stack, settings, progress)
-        claim_tables(output, settings.tables)
-        work, degrees = pipeline.work, pipeline.degrees(pipeline.stage())
-        with progress.stage("ids"):
-            options = pipeline.encode_options
-            handles = number_densely(
-                pipeline.runner, work, pipeline.schema, degrees, options
-            ).handles
-        tables = {
-            analytics_table(output, name, node_type): _rows(work.read(frame), name, settings)
-            for node_type, frame in pipeline.analytics(degrees, handles).frames.items()
-            for name in settings.analytics
-        }
-        with progress.stage("tables"), one_writer(output):
-            for table, rows in tables.items():
-                replace_table(table, rows)
-    return list(tables)
+        job = open_scratch(spark, stack, settings, Progress(["open", *_STAGES]))
+        claim_tables(job.output, settings.tables)
+        job.run(_STAGES)
+    return job[tables]
 
 
 def _rows(found: DataFrame, name: str, settings: Settings) -> DataFrame:

@@ -12,16 +12,17 @@ from graphpipe.errors import InputError
 from graphpipe.format.metrics import imbalance
 from graphpipe.lifecycle.target import Target
 from graphpipe.partitioner.methods import find_owners
+from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
-from graphpipe.pipeline.stages import Pipeline
+from graphpipe.pipeline.running import Pipeline
+from graphpipe.pipeline.stages import STATISTICS, degrees, goal_of, ids
 from graphpipe.settings.models import Settings
 from graphpipe.spark.failures import explained
 from graphpipe.spark.session import borrowed
 from graphpipe.spark.work import Frame, union
 from graphpipe.stages.shards.vertices import with_parts
 
-_STAGES = ("open", "stage", "degrees", "ids", "partition", "table")
 _COLUMNS = [{"id", "part"}, {"id", "part", "node_type"}]
 
 
@@ -32,11 +33,18 @@ class Assigned(NamedTuple):
     warnings: list[str]
 
 
+def partition(job: Pipeline) -> Owners:
+    return find_owners(job.runner, job[ids].graph, goal_of(job), job.settings.method)
+
+
+_STAGES = *STATISTICS, ids, partition
+
+
 def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
     """`settings.output` is the table."""
     if settings.previous:
         raise InputError("assign has no runs to start from. Leave out `previous`.")
-    progress, table = Progress(_STAGES), Target(spark, settings.output)
+    progress, table = Progress(["open", *_STAGES, "table"]), Target(spark, settings.output)
     with borrowed(spark), contextlib.ExitStack() as stack:
         if (held := table.columns()) is not None and set(held) not in _COLUMNS:
             raise InputError(
@@ -46,24 +54,19 @@ def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
         home = stack.enter_context(
             table.scratch(settings.work_dir) or tempfile.TemporaryDirectory()
         )
-        pipeline = open_scratch(
-            spark, stack, _for_the_cut(settings, str(home)), progress, owned=True
-        )
-        with explained(pipeline.work.folder):
-            degrees = pipeline.degrees(pipeline.stage())
-            encoded = pipeline.ids(degrees)
-            runner, goal = pipeline.runner, pipeline.goal(encoded)
-            with progress.stage("partition"):
-                owners = find_owners(runner, encoded.graph, goal, settings.method)
+        job = open_scratch(spark, stack, _for_the_cut(settings, str(home)), progress, owned=True)
+        with explained(job.work.folder):
+            job.run(_STAGES)
+            counted, goal = job[degrees], goal_of(job)
             with progress.stage("table"):
                 frames, counts = with_parts(
-                    runner, pipeline.work, degrees, encoded.graph, owners, goal.parts
+                    job.runner, job.work, counted, job[ids].graph, job[partition], goal.parts
                 )
-                table.replace(_rows(pipeline, frames))
-    warnings = list(degrees.staged.warnings)
-    if dropped := sum(frame.rows for frame in degrees.staged.dropped):
+                table.replace(_rows(job, frames))
+    warnings = list(counted.staged.warnings)
+    if dropped := sum(frame.rows for frame in counted.staged.dropped):
         warnings.append(f"{dropped:,} edges were dropped.")
-    if "vertices" in pipeline.schema.balance and counts.max() > goal.limits[0]:
+    if "vertices" in job.schema.balance and counts.max() > goal.limits[0]:
         warnings.append(
             f"The fullest part has {imbalance(counts):.3f} times the mean of vertices, above "
             f"{1 + goal.imbalance:g}."
@@ -89,15 +92,15 @@ def _for_the_cut(settings: Settings, folder: str) -> Settings:
     return settings.model_copy(update=changes)
 
 
-def _rows(pipeline: Pipeline, frames: dict[str, Frame]) -> DataFrame:
+def _rows(job: Pipeline, frames: dict[str, Frame]) -> DataFrame:
     """Where some node types have strings for ids, all do."""
-    id_type = "string" if "string" in pipeline.inputs.id_types.values() else "long"
-    is_typed = [edge.name for edge in pipeline.schema.edge_types] != ["node__to__node"] or len(
+    id_type = "string" if "string" in job.inputs.id_types.values() else "long"
+    is_typed = [edge.name for edge in job.schema.edge_types] != ["node__to__node"] or len(
         frames
     ) > 1
     return union(
         [
-            pipeline.work.read(frame).select(
+            job.work.read(frame).select(
                 F.col("id").cast(id_type), "part", *[F.lit(name).alias("node_type")] * is_typed
             )
             for name, frame in frames.items()

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -17,7 +17,7 @@ from graphpipe.pipeline.describe import describe_refreshed
 from graphpipe.pipeline.opening import Opened, open_run
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.refreshing import Refresh
-from graphpipe.pipeline.stages import Pipeline
+from graphpipe.pipeline.running import Pipeline
 from graphpipe.reading.published import published_id
 from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome
@@ -27,7 +27,7 @@ from graphpipe.spark.session import borrowed
 from graphpipe.stages.inputs.inputs import with_frames
 from graphpipe.storage.location import Location
 
-_STAGES = ("open", "match", "check", "shards", "tables", "publish")
+_STAGES = Refresh.match, Refresh.check, Refresh.shards, Refresh.tables
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Request:
 
 
 def run_refresh(spark: SparkSession, request: Request, quiet: bool = False) -> Outcome:
-    progress = Progress(_STAGES, quiet)
+    progress = Progress(["open", *_STAGES, "publish"], quiet)
     with borrowed(spark), contextlib.ExitStack() as stack:
         with progress.stage("open"):
             base = request.base()
@@ -73,12 +73,7 @@ def run_refresh(spark: SparkSession, request: Request, quiet: bool = False) -> O
 
 
 def _build(base: Manifest, run: Opened, pipeline: Pipeline) -> tuple[Manifest, Figures]:
-    inputs = with_frames(run.spark, run.schema, run.inputs)
-    refresh = Refresh(pipeline, cast(RefreshSettings, run.settings), run.output, base, inputs)
-    matches = refresh.match()
-    with pipeline.progress.stage("check"):
-        nodes = {name: refresh.attributes(name, match) for name, match in matches.items()}
-    written = refresh.shards(matches, nodes, layout.run_folder(run.output, run.run_id))
-    parts = refresh.tables(run.run_id, matches, written)
-    seconds = pipeline.progress.seconds
-    return describe_refreshed(run, refresh, matches, nodes, written, seconds), Figures(parts)
+    refresh = Refresh(**vars(pipeline), base=base)
+    refresh.inputs = with_frames(run.spark, run.schema, run.inputs)
+    refresh.run(_STAGES)
+    return describe_refreshed(run, refresh), Figures(refresh[Refresh.tables])

@@ -1,7 +1,7 @@
 """Delete only what graphpipe made, in folders that people may also put files in.
 
 A caller first shows that a folder is that of a run. Inside it, a file goes only if it has a
-name that some release writes there. Each function returns what it left.
+name that graphpipe writes there. Each function returns what it left.
 """
 
 import re
@@ -32,13 +32,8 @@ _WORK_FILE = re.compile(
     rf"(.*/)?(|{_BY_STEP}|_kept|_dropped|{_DRAFT}|{_BY_SPARK})"
     rf"|(.*/)?(_temporary|{_UUID})/.*"
 )
-_STAGE_FOLDERS = {
-    *("addresses", "analytics", "answers", "assignments", "blocks", "checkpoints", "chunks"),
-    *("clean", "degrees", "dropped", "edge-rows", "given", "handles", "known", "marked", "moves"),
-    *("matched", "placed", "plan", "previous", "scores", "staged", "tallies", "vertex-mail"),
-}
-"""Those of every release."""
-JOURNAL = "_journal"
+JOURNAL, BLOCKS, FRAMES = "_journal", "blocks", "frames"
+"""A work folder has the checkpoints, what steps hand on, and what is shared with Spark SQL."""
 _BOOKKEEPING = re.compile(rf"marker|{_DRAFT}|{JOURNAL}/(\d+(\.json)?|{_DRAFT})?")
 
 
@@ -47,7 +42,7 @@ def is_work(path: str) -> bool:
     top, _, rest = path.partition("/")
     if top == "shards":  # `plan` makes some.
         return path == "shards/" or bool(_IN_RUN.fullmatch(rest))
-    in_stage = top in _STAGE_FOLDERS and path != top and _WORK_FILE.fullmatch(rest)
+    in_stage = top in (BLOCKS, FRAMES) and path != top and _WORK_FILE.fullmatch(rest)
     return bool(in_stage or _BOOKKEEPING.fullmatch(path))
 
 

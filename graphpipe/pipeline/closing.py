@@ -11,7 +11,7 @@ from graphpipe.lifecycle import gates, runs
 from graphpipe.lifecycle.review import Verdict, review
 from graphpipe.pipeline.opening import Opened
 from graphpipe.pipeline.progress import Progress
-from graphpipe.pipeline.stages import Pipeline
+from graphpipe.pipeline.running import Pipeline
 from graphpipe.reading.published import published_runs
 from graphpipe.report.page import Figures, render
 from graphpipe.report.summary import Outcome

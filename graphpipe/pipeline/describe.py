@@ -16,35 +16,18 @@ from graphpipe.format.manifest import (
     version_for,
 )
 from graphpipe.format.metrics import imbalance
-from graphpipe.partitioner.goal import Goal
-from graphpipe.pipeline import identity
+from graphpipe.pipeline import identity, stages
 from graphpipe.pipeline.opening import Opened
-from graphpipe.pipeline.refreshing import Refresh, Rewritten
-from graphpipe.pipeline.stages import Cut
+from graphpipe.pipeline.refreshing import Refresh
+from graphpipe.pipeline.running import Pipeline
 from graphpipe.settings.schema import Schema
-from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.ids.encode import Encoded
 from graphpipe.stages.inputs.overlaps import same_rows
-from graphpipe.stages.refresh.matching import Match
 from graphpipe.stages.shards.writer import Shards
 from graphpipe.version import __version__
 
 _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Built:
-    """What the stages have made."""
-
-    schema: Schema
-    degrees: Degrees
-    nodes: Mapping[str, NodeAttributes]
-    encoded: Encoded
-    goal: Goal
-    cut: Cut
-    shards: Shards
-    moves: dict[str, int] | None
 
 
 def _identity(run: Opened, seconds: Mapping[str, float]) -> Manifest:
@@ -95,47 +78,42 @@ def describe_shards(
     }
 
 
-def describe(run: Opened, built: Built, seconds: Mapping[str, float]) -> Manifest:
-    owners, shards = built.cut.owners, built.shards
+def describe(run: Opened, job: Pipeline) -> Manifest:
+    cut, shards, encoded = job[stages.partition], job[stages.shards], job[stages.ids]
+    owners, nodes = cut.owners, job[stages.features]
     levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
-    stored = describe_shards(run.schema, run.inputs.id_types, built.nodes, built.encoded, shards)
+    stored = describe_shards(run.schema, run.inputs.id_types, nodes, encoded, shards)
     for name, others in same_rows(run.schema, run.inputs.pins).items():
         stored["edge_types"][name]["same_rows_as"] = others
-    head = _identity(run, seconds)
-    head["settings"]["balance"] = _balanced(built)
+    head = _identity(run, job.progress.seconds)
+    head["settings"]["balance"] = _balanced(job)
     return {
         **stored,
         **head,
-        "hash_cut": built.cut.hash_cut,
-        "dropped_edges": sum(frame.rows for frame in built.degrees.staged.dropped),
-        "moves": built.moves,
+        "hash_cut": cut.hash_cut,
+        "dropped_edges": sum(frame.rows for frame in job[stages.degrees].staged.dropped),
+        "moves": job[stages.tables],
         "convergence": {"levels": levels, "messages": list(owners.messages)},
-        "warnings": _warnings(run, built),
-        "hub_degree": built.encoded.handles.hub_degree,
-        "metrics": _metrics(shards, built.cut.passes, built.encoded.graph.blocks),
+        "warnings": _warnings(run, job),
+        "hub_degree": encoded.handles.hub_degree,
+        "metrics": _metrics(shards, cut.passes, encoded.graph.blocks),
     }
 
 
-def _balanced(built: Built) -> list[str]:
-    schema, is_relaxed = built.schema, built.cut.owners.is_relaxed
+def _balanced(job: Pipeline) -> list[str]:
+    schema, is_relaxed = job.schema, job[stages.partition].owners.is_relaxed
     return [name for name in schema.balance if not (is_relaxed and schema.is_optional(name))]
 
 
-def describe_refreshed(
-    run: Opened,
-    refresh: Refresh,
-    matches: Mapping[str, Match],
-    nodes: Mapping[str, NodeAttributes],
-    written: Rewritten,
-    seconds: Mapping[str, float],
-) -> Manifest:
+def describe_refreshed(run: Opened, job: Refresh) -> Manifest:
     """What is of the cut stays as it was."""
-    base, head = refresh.base, _identity(run, seconds)
+    base, head = job.base, _identity(run, job.progress.seconds)
+    matches, nodes, written = job[Refresh.match], job[Refresh.check], job[Refresh.shards]
     entries = dict(base["node_types"])
     for name, node in nodes.items():
         old = base["node_types"][name]
         entries[name] = _node_entry(node, old["offsets"], old["id_type"])
-        entries[name]["features"] |= {score: old["features"][score] for score in refresh.scores}
+        entries[name]["features"] |= {score: old["features"][score] for score in job.scores}
     warnings = [warning for node in nodes.values() for warning in node.warnings]
     uneven, most = imbalance(written.training), 1 + run.settings.imbalance
     if uneven > max(most, base["metrics"].get("train_imbalance", 1)):
@@ -209,14 +187,14 @@ def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:
     }
 
 
-def _warnings(run: Opened, built: Built) -> list[str]:
-    warnings = [*built.degrees.staged.warnings, *built.encoded.warnings]
-    warnings += [warning for node in built.nodes.values() for warning in node.warnings]
-    (edges, vertex), heaviest = built.cut.owners.heaviest, None
-    if edges > built.goal.limits[1]:
-        heaviest = built.encoded.handles.name_vertex(run.work, vertex), edges
-    warnings += _of_balance(built, run.settings.method, heaviest)
-    if (previous := built.encoded.previous) and not previous.is_a_start:
+def _warnings(run: Opened, job: Pipeline) -> list[str]:
+    warnings = [*job[stages.degrees].staged.warnings, *job[stages.ids].warnings]
+    warnings += [warning for node in job[stages.features].values() for warning in node.warnings]
+    (edges, vertex), heaviest = job[stages.partition].owners.heaviest, None
+    if edges > stages.goal_of(job).limits[1]:
+        heaviest = job[stages.ids].handles.name_vertex(run.work, vertex), edges
+    warnings += _of_balance(job, run.settings.method, heaviest)
+    if (previous := job[stages.ids].previous) and not previous.is_a_start:
         warnings.append(
             f"Only {previous.known:,} of the vertices are in the run {previous.run_id}, so this "
             "run started afresh."
@@ -224,14 +202,14 @@ def _warnings(run: Opened, built: Built) -> list[str]:
     return warnings
 
 
-def _of_balance(built: Built, method: str, heaviest: tuple[str, int] | None) -> list[str]:
+def _of_balance(job: Pipeline, method: str, heaviest: tuple[str, int] | None) -> list[str]:
     """Say which balanced quantities exceed `--imbalance`, and why.
 
     `heaviest` names the vertex that keeps the most edges, if they alone overfill a part.
     """
-    warnings, schema, goal, balanced = [], built.schema, built.goal, _balanced(built)
+    warnings, schema, goal, balanced = [], job.schema, stages.goal_of(job), _balanced(job)
     for name, limit in zip(schema.quantities, goal.limits, strict=True):
-        loads = built.shards.loads(schema, name)
+        loads = job[stages.shards].loads(schema, name)
         if name not in balanced or imbalance(loads) <= 1 + goal.imbalance + 1e-12:
             continue
         if loads.max() <= limit:

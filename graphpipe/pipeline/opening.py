@@ -22,7 +22,8 @@ from graphpipe.lifecycle.catalog import Catalog
 from graphpipe.lifecycle.delta import one_writer, tables_with_rows
 from graphpipe.pipeline import identity
 from graphpipe.pipeline.progress import Progress
-from graphpipe.pipeline.stages import STATISTICS, Pipeline
+from graphpipe.pipeline.running import Pipeline
+from graphpipe.pipeline.stages import STATISTICS
 from graphpipe.reading.published import published_ids
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
@@ -79,7 +80,9 @@ class Opened:
 
     @functools.cached_property
     def journal(self) -> Journal:
-        of_statistics = dict.fromkeys(STATISTICS, self.fingerprints["statistics_fingerprint"])
+        of_statistics = {
+            s.__name__: self.fingerprints["statistics_fingerprint"] for s in STATISTICS
+        }
         keys = Keys(self.fingerprints["fingerprint"], of_statistics)
         return self.runner.resume(
             keys, layout.run_folder(self.output, self.run_id), self.check_held
@@ -88,10 +91,12 @@ class Opened:
     @contextlib.contextmanager
     def pipeline(self, progress: Progress) -> Iterator[Pipeline]:
         """Leaves the work folder for a repeat, unless the input turns out to be bad."""
-        work, journal = self.work, self.journal
+        work, journal, previous = self.work, self.journal, self.attempt.previous
+        job = Pipeline(work, self.runner, self.settings, self.schema, self.inputs, progress)
+        job.run_id, job.start = self.run_id, previous["run_id"] if previous else None
         try:
             with explained(work.folder):
-                yield Pipeline(work, self.runner, self.settings, self.schema, self.inputs, progress)
+                yield job
         except DamageError as error:
             journal.discard(error)
             raise

@@ -46,9 +46,10 @@ class Pace:
 
 
 class Progress:
-    def __init__(self, stages: Sequence[str], quiet: bool = False) -> None:
+    def __init__(self, stages: Sequence[str | Callable[..., object]], quiet: bool = False) -> None:
         self.seconds: dict[str, float] = {}
-        self._stages, self._quiet, self._current = list(stages), quiet, ""
+        self._stages = [getattr(stage, "__name__", stage) for stage in stages]
+        self._quiet, self.current = quiet, ""
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._bar: bars.Progress | None = None
         self._span: tuple[float, float] | None = None
@@ -56,7 +57,7 @@ class Progress:
 
     @contextlib.contextmanager
     def stage(self, name: str, gauge: Gauge | None = None) -> Iterator[None]:
-        self._current, self._start, self._pace = name, time.monotonic(), Pace()
+        self.current, self._start, self._pace = name, time.monotonic(), Pace()
         with self._live(), self._ticking(gauge):
             yield
         self.seconds[name] = round(time.monotonic() - self._start, 3)
@@ -78,13 +79,13 @@ class Progress:
             text += f", about {duration(left)} left)" if left else ")"
         self._shown = now
         if self._bar:
-            done = self._stages.index(self._current) + self._pace.done
+            done = self._stages.index(self.current) + self._pace.done
             self._bar.update(self._bar.task_ids[0], detail=text, completed=done)
         else:
             self._line(text)
 
     def _label(self) -> str:
-        return f"[{self._stages.index(self._current) + 1}/{len(self._stages)}] {self._current}"
+        return f"[{self._stages.index(self.current) + 1}/{len(self._stages)}] {self.current}"
 
     def _line(self, text: str) -> None:
         if not self._quiet:

@@ -17,14 +17,15 @@ from graphpipe.format.manifest import FileRecords, Manifest
 from graphpipe.format.ownership import clear_shards
 from graphpipe.lifecycle.delta import read_table, tables_with_rows
 from graphpipe.lifecycle.runs import run_rows
-from graphpipe.pipeline import tables
-from graphpipe.pipeline.stages import SMALL_GRAPH, Pipeline, shard_files
+from graphpipe.pipeline.rows import Rows, parts_table, write_tables
+from graphpipe.pipeline.running import Pipeline
+from graphpipe.pipeline.stages import shard_files
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
 from graphpipe.stages.degrees.columns import HAS_ROW, LISTED
 from graphpipe.stages.features.fitting import Earlier
 from graphpipe.stages.features.nodes import NodeAttributes, checked_attributes, with_drawn_split
 from graphpipe.stages.inputs.copying import blaming
-from graphpipe.stages.inputs.inputs import Input, Inputs
+from graphpipe.stages.inputs.inputs import Input
 from graphpipe.stages.inputs.labels import is_negative, with_missing_labels
 from graphpipe.stages.inputs.stage import narrowed
 from graphpipe.stages.refresh.matching import ODD, Match, MatchOptions, check_match, match_vertices
@@ -34,7 +35,6 @@ from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
 from graphpipe.stages.shards.numbering import Offsets
 from graphpipe.stages.shards.vertices import NodeWriter, id_ranges_for
 from graphpipe.storage.delta_tables import snapshot
-from graphpipe.storage.location import Location
 
 _COPIED = (Table.SKEW, Table.DEGREE_HISTOGRAM, Table.DROPPED_EDGES, Table.EDGES, Table.VERTICES)
 
@@ -46,14 +46,11 @@ class Rewritten:
     """Both are by part."""
 
 
-@dataclass(frozen=True)
-class Refresh:
-    pipeline: Pipeline
+@dataclass(kw_only=True)
+class Refresh(Pipeline):
     settings: RefreshSettings
-    output: Location
     base: Manifest
     """Of the run that is refreshed."""
-    inputs: Inputs
 
     @property
     def scores(self) -> list[str]:
@@ -62,12 +59,12 @@ class Refresh:
 
     def _table(self, name: str) -> Input | None:
         table = self.inputs.tables.get(key := f"nodes/{name}")
-        return table and narrowed(self.pipeline.schema, key, table, self.pipeline.value_options)
+        return table and narrowed(self.schema, key, table, self.value_options)
 
     def _vertices(self, name: str) -> DataFrame:
         """Return the base run's `id`, `global_id` and `has_row`."""
         settings, table = self.base["settings"], Table.VERTICES.of(name)
-        if (rows := read_table(self.pipeline.work.spark, self.output, table)) is None:
+        if (rows := read_table(self.work.spark, self.output, table)) is None:
             raise self._lacking(table)
         had_table = settings["nodes"][name]["table"] is not None
         had_row = F.lit(had_table and settings["unknown_vertices"] != "add")
@@ -90,22 +87,19 @@ class Refresh:
 
     def match(self) -> dict[str, Match]:
         """Node types that have no vertices, or nothing to renew, are left out."""
-        pipeline, metrics = self.pipeline, self.base["metrics"]
-        pipeline.work.size_shuffles(2 * metrics["vertices"])
-        small = min(SMALL_GRAPH, self.settings.driver_edges)
-        pipeline.runner.on_driver = metrics["vertices"] + metrics["edges"] <= small
+        metrics = self.base["metrics"]
+        self.work.size_shuffles(2 * metrics["vertices"])
+        self.expect(metrics["vertices"] + metrics["edges"])
         names = [
             name
-            for name, node in pipeline.schema.nodes.items()
+            for name, node in self.schema.nodes.items()
             if self.base["node_types"][name]["count"]
             and (node.table is not None or node.split or self.base["node_types"][name]["splits"])
         ]
-        return pipeline.checkpointed(
-            "match", lambda: {n: self._match(n) for n in names}, dict[str, Match]
-        )
+        return self.checkpointed(lambda: {n: self._match(n) for n in names}, dict[str, Match])
 
     def _match(self, name: str) -> Match:
-        work, schema, old = self.pipeline.work, self.pipeline.schema, self.base["node_types"][name]
+        work, schema, old = self.work, self.schema, self.base["node_types"][name]
         vertices, table = self._vertices(name), self._table(name)
         rows = table.frame if table else vertices.select("id")
         rows = with_drawn_split(rows, schema, name)
@@ -114,9 +108,7 @@ class Refresh:
         id_ranges = id_ranges_for(work, *self._files(name, expected or Attributes()))
         work.expect_rows_of(rows)
         with blaming(work, table):
-            match = match_vertices(
-                self.pipeline.runner, work, name, vertices, rows, expected, id_ranges
-            )
+            match = match_vertices(self.runner, work, name, vertices, rows, expected, id_ranges)
         if match.count("vertices") != old["count"]:
             raise self._lacking(Table.VERTICES.of(name))
         options = MatchOptions(self.settings.lost_vertices, self.settings.unknown_vertices)
@@ -126,12 +118,15 @@ class Refresh:
         known = table.frame.join(match.ids(work, "vertices").hint("shuffle_hash"), "id", "semi")
         return dataclasses.replace(match, known=work.write(f"matched/{name}/known", known))
 
-    def attributes(self, name: str, match: Match) -> NodeAttributes:
+    def check(self) -> dict[str, NodeAttributes]:
+        return {name: self._attributes(name, match) for name, match in self[Refresh.match].items()}
+
+    def _attributes(self, name: str, match: Match) -> NodeAttributes:
         """Unless they were as expected, check them as the partition job does."""
         if match.stored:
             return NodeAttributes(match.stored, None)
-        pipeline, old = self.pipeline, self.base["node_types"][name]
-        work, schema = pipeline.work, pipeline.schema
+        old = self.base["node_types"][name]
+        work, schema = self.work, self.schema
         frame, title = match.ids(work, "vertices"), name
         with blaming(work, table := self._table(name)):
             if table:
@@ -140,7 +135,7 @@ class Refresh:
             if match.count("rowless"):
                 frame = frame.unionByName(match.ids(work, "rowless"), allowMissingColumns=True)
                 title += ", with the vertices added from edges,"
-            node = checked_attributes(frame, schema, name, title, pipeline.value_options)
+            node = checked_attributes(frame, schema, name, title, self.value_options)
             node = node.transformed(schema, name, Earlier.of(old))
         if not (lost := match.count("lost")):
             return node
@@ -151,10 +146,10 @@ class Refresh:
         node = with_room_for_old_rows(node, old, name)
         return dataclasses.replace(node, warnings=[*node.warnings, kept])
 
-    def shards(
-        self, matches: dict[str, Match], nodes: dict[str, NodeAttributes], folder: Location
-    ) -> Rewritten:
-        work, runner, base = self.pipeline.work, self.pipeline.runner, self.base
+    def shards(self) -> Rewritten:
+        matches, nodes = self[Refresh.match], self[Refresh.check]
+        folder = layout.run_folder(self.output, self.run_id)
+        work, runner, base = self.work, self.runner, self.base
 
         def write() -> Rewritten:
             clear_shards(folder)  # What a failed attempt left.
@@ -175,51 +170,45 @@ class Refresh:
                     training += writer.attributes([nodes[name].frame], [work.read(match.vertices)])
             return Rewritten(files, training)
 
-        return self.pipeline.checkpointed(
-            "shards", write, Rewritten, lambda rewritten: shard_files(rewritten.files)
-        )
+        return self.checkpointed(write, Rewritten, lambda rewritten: shard_files(rewritten.files))
 
     def _is_carried(self, path: str, renewed: Container[str]) -> bool:
         paths, array, member = PartFile.of(path)
         is_score = array is not None and array.name == "features" and member in self.scores
         return is_score or not (paths.name in renewed and array and array.is_renewed)
 
-    def tables(
-        self, run_id: str, matches: dict[str, Match], rewritten: Rewritten
-    ) -> dict[str, np.ndarray]:
+    def tables(self) -> dict[str, np.ndarray]:
         """Return the columns of the table `parts`."""
-        work, base_id = self.pipeline.work, self.base["run_id"]
-        with self.pipeline.progress.stage("tables"):
-            held = tables_with_rows(self.output, base_id)
-            frames: dict[str, tables.Rows]
-            frames = {name: base_id for name in held if name.partition("/")[0] in _COPIED}
-            folder = layout.table_folder(self.output, Table.PARTS)
-            rows = snapshot(folder).where(run_id=base_id).rows() if Table.PARTS in held else []
-            rows.sort(key=lambda row: row["part"])
-            if len(rows) != self.base["parts"]:
-                raise self._lacking(Table.PARTS)
-            columns = {n: [row[n] for row in rows] for n in rows[0] if n not in ("part", "run_id")}
-            parts = {
-                name: np.array(values) for name, values in columns.items() if None not in values
+        work, base_id = self.work, self.base["run_id"]
+        matches, rewritten = self[Refresh.match], self[Refresh.shards]
+        held = tables_with_rows(self.output, base_id)
+        frames: dict[str, Rows]
+        frames = {name: base_id for name in held if name.partition("/")[0] in _COPIED}
+        folder = layout.table_folder(self.output, Table.PARTS)
+        rows = snapshot(folder).where(run_id=base_id).rows() if Table.PARTS in held else []
+        rows.sort(key=lambda row: row["part"])
+        if len(rows) != self.base["parts"]:
+            raise self._lacking(Table.PARTS)
+        columns = {n: [row[n] for row in rows] for n in rows[0] if n not in ("part", "run_id")}
+        parts = {name: np.array(values) for name, values in columns.items() if None not in values}
+        parts[TRAIN] = rewritten.training
+        parts["bytes"] = np.array(
+            [sum(f["size"] for f in records.values()) for records in rewritten.files]
+        )
+        frames[Table.PARTS] = parts_table(parts)
+        if "add" in (self.settings.unknown_vertices, self.base["settings"]["unknown_vertices"]):
+            frames |= {
+                Table.VERTICES.of(n): self._marked(n, match)
+                for n, match in matches.items()
+                if self._table(n)
             }
-            parts[TRAIN] = rewritten.training
-            parts["bytes"] = np.array(
-                [sum(f["size"] for f in records.values()) for records in rewritten.files]
-            )
-            frames[Table.PARTS] = tables.parts_table(parts)
-            if "add" in (self.settings.unknown_vertices, self.base["settings"]["unknown_vertices"]):
-                frames |= {
-                    Table.VERTICES.of(n): self._marked(n, match)
-                    for n, match in matches.items()
-                    if self._table(n)
-                }
-            tables.write_tables(work.spark, self.output, run_id, frames)
+        write_tables(work.spark, self.output, self.run_id, frames)
         return parts
 
     def _marked(self, name: str, match: Match) -> DataFrame:
         """Some vertices that were added from edges may have a row by now."""
         has_row = (F.col(HAS_ROW) | (F.col(LISTED) > 0)).alias(HAS_ROW)
-        marks = self.pipeline.work.read(match.vertices).select("id", has_row)
+        marks = self.work.read(match.vertices).select("id", has_row)
         rows = run_rows(
             marks.sparkSession, self.output, Table.VERTICES.of(name), self.base["run_id"]
         )

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from graphpipe.blocks.commits import uncommitted
 from graphpipe.blocks.packed import chunk_rows
-from graphpipe.format.ownership import clear_data, clear_work
+from graphpipe.format.ownership import FRAMES, clear_data, clear_work
 from graphpipe.spark import versions
 from graphpipe.spark.session import engine_of
 from graphpipe.storage.location import Location
@@ -51,9 +51,9 @@ class Work:
                 clear_work(self.folder)
 
     def fresh(self, name: str) -> Location:
-        """Return an empty folder. The name starts with one that `format.ownership` lists."""
-        clear_data(self.folder / name)
-        return self.folder / name
+        """Return an empty folder."""
+        clear_data(folder := self.folder / FRAMES / name)
+        return folder
 
     def remove(self, frame: Frame) -> None:
         clear_data(frame.folder)

@@ -133,9 +133,9 @@ def test_work_under_another_key_is_discarded(tmp_path):
 
 
 def test_a_file_that_vanishes_under_a_running_job_stops_it(tmp_path):
-    kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/staged/0.parquet")
+    kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/frames/staged/0.parquet")
     kept.checkpoint("staged", lambda: file.write_text("rows"), NoneType, lambda _: {})
-    with pytest.raises(GraphpipeError, match=r"staged/0\.parquet was deleted or cut short"):
+    with pytest.raises(GraphpipeError, match=r"frames/staged/0\.parquet was deleted or cut short"):
         kept.checkpoint("counted", file.remove, NoneType, lambda _: {})
 
 

@@ -30,7 +30,7 @@ def test_plain_spark_submit_runs_the_job(tmp_path):
     options = ["--edges", edges, "--output", tmp_path / "out", "--parts", 2, "--run-id", "r"]
     done = run("spark-submit", ROOT / "jobs/partition.py", *options)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "[3/8] degrees: done" in done.stdout
+    assert "[3/10] degrees: done" in done.stdout
     assert "hash cut" in done.stdout
     assert (tmp_path / "out/LATEST").read_text() == "r\n"
 

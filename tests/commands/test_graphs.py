@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from chispa import assert_df_equality
 
-from graphpipe.pipeline import stages
 from graphpipe.spark.versions import INSTALLED
 from graphpipe.spark.work import Work
 from tests import graphs
@@ -114,8 +113,8 @@ def test_vertices_but_no_edges_in_one_part(spark, tmp_path):
 
 
 @pytest.mark.short
+@pytest.mark.usefixtures("on_executors")
 def test_typed_graph(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "SMALL_GRAPH", 0)
     rng = np.random.default_rng(0)
     friends, pets = (
         rng.integers(999, size=(2, 5000)),

@@ -99,13 +99,13 @@ def test_a_resumed_run_outlives_its_input_but_not_its_copy_of_it(spark, tmp_path
     crash_in("count_degrees")
     shutil.rmtree(edges)
     shutil.copytree(work, tmp_path / "saved")
-    next(work.glob("*/staged/**/*.parquet")).write_bytes(b"PAR1")
+    next(work.glob("*/frames/staged/**/*.parquet")).write_bytes(b"PAR1")
     for _ in range(2):
         with pytest.raises(InputError, match="began on version 0 of"):
             partition(spark, output, **settings)
 
     shutil.copytree(tmp_path / "saved", work, dirs_exist_ok=True)
     crash_in("encode")
-    assert not list(work.glob("*/staged/**/*.parquet"))  # The id counts have the edges by now.
+    assert not list(work.glob("*/frames/staged/**/*.parquet"))  # The counts have the edges by now.
     assert_stores(output, partition(spark, output, **settings), [1, 2, 3, 4], [2, 1, 4, 3])
     assert not list(work.iterdir())

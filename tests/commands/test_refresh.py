@@ -13,7 +13,7 @@ from deltalake import DeltaTable
 import graphpipe
 from graphpipe.format.attributes import ArrayColumn, Attributes
 from graphpipe.format.transforms import Transform
-from graphpipe.pipeline import refreshing, tables
+from graphpipe.pipeline import refreshing
 from graphpipe.stages.refresh.renewing import screened
 from graphpipe.storage.location import Location
 from graphpipe.training import FullGraph
@@ -75,10 +75,10 @@ def output(made, tmp_path):
 
 
 @pytest.mark.short
+@pytest.mark.usefixtures("on_executors")
 def test_a_refresh_keeps_the_cut_and_outlives_its_start(
     spark, output, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(refreshing, "SMALL_GRAPH", 0)  # So that executors do the work.
     first, today = graphpipe.open(output), vertices(2, np.random.default_rng(0).permutation(305))
     today["label"][today["id"] == 304] = "ant"
     arguments = "refresh", output, "--from", "latest", "--vertices", delta(tmp_path / "v", **today)
@@ -204,7 +204,7 @@ def test_a_refresh_resumes_and_passes_gates(spark, output, tmp_path, capsys, mon
         tmp_path / "job.yaml",
     )
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "write_tables", lambda *_: 1 / 0)
+        patch.setattr(refreshing, "write_tables", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             command(capsys, *arguments)
     delta(source, "overwrite", **vertices(3))

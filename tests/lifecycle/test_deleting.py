@@ -20,10 +20,10 @@ THEIRS = [
     "shards/first/notes.txt",
     "shards/first/part-00000/nodes/node/features/embedding.npy",
     "shards/crashed/part-00001/model.pt",
-    "_work/mine/staged/0.parquet",
+    "_work/mine/frames/staged/0.parquet",
     "_work/notes.txt",
     "_work/crashed/notes.txt",
-    "_work/crashed/staged/edges/notes.txt",
+    "_work/crashed/frames/staged/edges/notes.txt",
     "_work/_scratch-mine/0.arrow",
     "_attempts/mine.json",
     "_locks/mine",
@@ -79,7 +79,7 @@ def test_a_job_leaves_what_is_not_its_own(spark, tmp_path, capsys, monkeypatch, 
         with pytest.raises(ZeroDivisionError):
             command(capsys, *job)
     (own,) = work.iterdir()
-    theirs = [work / "notes.txt", own / "notes.txt", own / "degrees/node/notes.txt"]
+    theirs = [work / "notes.txt", own / "notes.txt", own / "frames/degrees/node/notes.txt"]
     plant(*theirs, output / "shards/mine/notes.txt")
     if shared:
         said = command(capsys, "prune", output, "--keep", 1)

@@ -23,7 +23,7 @@ def crashed(spark, tmp_path_factory):
     settings = {"edges": delta(folder / "edges", src=src, dst=dst), "vertices": vertices}
     settings |= {"run_id": "r", "no_publish": True}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages.tables, "write_tables", lambda *_: 1 / 0)
+        patch.setattr(stages.rows, "write_tables", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             partition(spark, folder / "out", **settings)
     whole = partition(spark, shutil.copytree(folder / "out", folder / "whole"), **settings)
@@ -46,7 +46,7 @@ def test_any_damaged_file_is_rebuilt(spark, crashed, tmp_path, seed):
 
 @pytest.mark.parametrize(
     ("step", "pattern"),
-    [("count_degrees", "staged/0/*.parquet"), ("encode", "degrees/*/0.parquet")],
+    [("count_degrees", "frames/staged/0/*.parquet"), ("encode", "frames/degrees/*/0.parquet")],
 )
 def test_a_bit_that_flips_under_a_running_job_is_named(
     spark, crashed, tmp_path, monkeypatch, step, pattern

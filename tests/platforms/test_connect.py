@@ -18,10 +18,10 @@ pytestmark = [
 ]
 COMMANDS = """import importlib.util, sys
 from graphpipe.cli import main
-from graphpipe.pipeline import stages
+from graphpipe.pipeline import running
 from graphpipe.spark.session import start_session
 assert not importlib.util.find_spec("py4j")
-stages.SMALL_GRAPH = 0
+running.SMALL_GRAPH = 0
 vertices = sys.argv[1]
 assert main(["import", "edges.csv", "edges"]) == 0
 job = ["partition", "--edges=edges", f"--vertices={vertices}", "--output=out", "--parts=2"]

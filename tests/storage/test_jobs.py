@@ -18,9 +18,9 @@ from tests.runs import checksums, delta, partition
 
 JOB = """import sys
 from graphpipe.cli import main
-from graphpipe.pipeline import stages
+from graphpipe.pipeline import running
 from graphpipe.spark.session import start_session
-stages.SMALL_GRAPH = 0
+running.SMALL_GRAPH = 0
 edges, root = sys.argv[1:]
 spark = start_session(s3=root.startswith("s3"))
 spark.conf.set("spark.sql.codegen.wholeStage", False)

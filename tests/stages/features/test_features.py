@@ -6,7 +6,7 @@ import torch
 from pyspark.ml.linalg import Vectors
 
 from graphpipe import InputError
-from graphpipe.pipeline import stages
+from graphpipe.pipeline import running
 from graphpipe.settings.models import NodeSource
 from graphpipe.stages.inputs.features import with_usual_columns
 from graphpipe.stages.inputs.undirected import distinct_pairs
@@ -26,7 +26,7 @@ def test_every_row_lines_up_whatever_the_order_of_the_input(spark, tmp_path, mon
     src, dst = graphs.communities(600, 6000, 20)
     runs = []
     for seed in range(2):
-        monkeypatch.setattr(stages, "SMALL_GRAPH", seed * 10**6)  # On executors, then the driver.
+        monkeypatch.setattr(running, "SMALL_GRAPH", seed * 10**6)  # On executors, then the driver.
         rng, folder = np.random.default_rng(seed), tmp_path / str(seed)
         for ids in np.array_split(rng.permutation(601), 3):
             vertices = delta(
