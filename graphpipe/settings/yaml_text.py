@@ -1,5 +1,6 @@
 """Read a settings file as text values, in bounded time and memory."""
 
+import itertools
 import os
 from typing import Any, ClassVar
 
@@ -47,33 +48,21 @@ def _fault(problem: str, at: Any) -> yaml.MarkedYAMLError:
 
 
 def _check_size(data: bytes) -> None:
-    """Count the values as if aliases were written out, without building any."""
-    sizes: dict[str | None, tuple[int, int]] = {}
-    """By anchor: how many values it holds, and how deep."""
-    inside: list[list[Any]] = []
-    """The anchor of each open collection, the count before it, and the depth so far within it."""
-    count = 0
+    """Refuse what is too deep for libyaml, or too large once its aliases are written out."""
+    depth = 0
     for event in yaml.parse(data, _TextLoader):
-        size, depth = 0, 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            inside.append([event.anchor, count, 0])
-            size = 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, deepest = inside.pop()
-            sizes[anchor] = count - before, (depth := deepest + 1)
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor in [anchor for anchor, _, _ in inside]:
-                raise _fault(f"*{event.anchor} holds itself", event)
-            size, depth = sizes.get(event.anchor, (1, 0))
-        elif isinstance(event, yaml.ScalarEvent):
-            size = 1 + len(event.value) // 100
-            sizes[event.anchor] = size, 0
-        if inside:
-            inside[-1][2] = max(inside[-1][2], depth)
-        if (count := count + size) > _MAX_VALUES:
-            raise _fault(f"with aliases written out, there are over {_MAX_VALUES:,} values", event)
-        if len(inside) + depth > _MAX_DEPTH:
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
             raise _fault(f"values are nested over {_MAX_DEPTH} deep", event)
+    waiting, count = [yaml.compose(data, _TextLoader)], 0
+    while waiting and (node := waiting.pop()):
+        if isinstance(node, yaml.MappingNode):
+            waiting += itertools.chain(*node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        if (count := count + 1 + len(node.value) // 100) + len(waiting) > _MAX_VALUES:
+            raise _fault(f"with aliases written out, there are over {_MAX_VALUES:,} values", node)
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Any:

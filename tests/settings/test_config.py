@@ -139,9 +139,9 @@ def aliases(form):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (aliases("[{}]"), "at 'k5': with aliases written out"),
-        (aliases("{{<<: [{}]}}"), "at 'k5': with aliases written out"),
-        (CLEAN + "landmarks: &a [*a]\n", "at 'landmarks': .a holds itself"),
+        (aliases("[{}]"), "at 'k.': with aliases written out"),
+        (aliases("{{<<: [{}]}}"), "at 'k.': with aliases written out"),
+        (CLEAN + "landmarks: &a [*a]\n", "at 'landmarks': with aliases written out"),
         (CLEAN + "balance: " + "[" * 50_000, "at 'balance': .*nest"),
         (CLEAN + "? [a, b]\n: c\n", "line 6.* a key must be a name"),
         (CLEAN + "seed: !!int x\n", "at 'seed'"),
