@@ -81,15 +81,10 @@ class Holder(BaseModel):
         except psutil.NoSuchProcess:
             return False
 
-    @property
-    def seems_dead(self) -> bool:
-        """0.1.0 did not tell apart machines of one name, so only missed beats can confirm this."""
-        return self.machine == _machine()[:2] and not self.runs_here(False)
-
     def is_alive(self, silence: float, patience: float) -> bool:
         if self.machine == _machine():
             return self.runs_here(silence > patience)
-        return silence <= (2 * _BEAT_SECONDS if self.seems_dead else patience)
+        return silence <= patience
 
 
 def leased_name(file: str) -> str | None:
@@ -134,12 +129,11 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Lease:
-        tries, confirmed = _TRIES, time.monotonic() + 2.5 * _BEAT_SECONDS
+        tries = _TRIES
         try:
             while rival := self._contend():
                 self._file.remove()
-                waits = rival.brief or (rival.seems_dead and time.monotonic() < confirmed)
-                if not (tries := tries - (not waits)):
+                if not (tries := tries - (not rival.brief)):
                     raise BusyError(
                         f"Process {rival.pid} on {rival.machine[0]} is working on the run "
                         f"{self._name!r} in {self._file.parent.parent}. Wait for it. If it has "

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphpipe.errors import BusyError
-from graphpipe.format import lease
 from graphpipe.format.lease import Lease
 from graphpipe.lifecycle.attempts import Attempt, all_attempts
 from graphpipe.storage.checksummed import seal
@@ -69,14 +68,6 @@ def test_a_machine_of_the_same_name_is_not_taken_for_this_one(tmp_path):
         assert len(list(tmp_path.glob("here/_locks/*"))) == 1
     with pytest.raises(BusyError, match=f"on {socket.gethostname()}"):
         Lease(Location.parse(tmp_path / "twin"), "r").__enter__()
-
-
-def test_the_lease_of_a_dead_first_release_is_waited_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "_BEAT_SECONDS", 1)
-    holder = {"machine": lease._machine()[:2], "pid": 2**22 + 1, "started": 0, "brief": False}
-    Location.parse(file := tmp_path / f"_locks/r@{'0' * 32}").write_json(holder)
-    with Lease(Location.parse(tmp_path), "r"):
-        assert not file.exists()
 
 
 @pytest.mark.parametrize("content", [b"", b'{"machine": ["a"', b"[]", b"{}", b"\xff" * 40])
