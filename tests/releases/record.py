@@ -120,7 +120,7 @@ def names():
                         is_method = inspect.isfunction(member)
                         found[f"{name}.{key}"] = arguments(member) if is_method else None
     for loader in (training.NeighborLoader, training.LinkLoader):  # They pass their options on.
-        options = [a for base in loader.__mro__[1:-2] for a in arguments(base.__init__)]
+        options = [a for base in loader.__mro__[:-2] for a in arguments(base.__init__)]
         found[f"{loader.__name__} options"] = [a for a in options if a[1] == "KEYWORD_ONLY"]
     return found
 

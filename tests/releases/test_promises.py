@@ -41,7 +41,7 @@ def test_every_public_name_argument_flag_and_setting_is_still_there(file):
         new = names[name] or []
         if "LinkLoader" in name:
             old = old and [[key, kind, CHANGED.get(key, default)] for key, kind, default in old]
-        assert all(argument in new for argument in old or []), name
+        assert all(argument in new for argument in old or [] if "VAR" not in argument[1]), name
         positional = [argument for argument in old or [] if "POSITIONAL" in argument[1]]
         assert new[: len(positional)] == positional, name
         added = [a for a in new if old is not None and a not in old and "VAR" not in a[1]]

@@ -252,3 +252,12 @@ def test_fanouts_by_edge_type(typed):
 def test_bad_options(plain, options, words):
     with pytest.raises(InputError, match=words):
         NeighborLoader(plain.run, [2], **options)
+
+
+def test_both_loaders_spell_out_the_same_options():
+    import inspect
+
+    from graphpipe.training.loaders.options import Options
+
+    ours, theirs = (inspect.signature(kind).parameters for kind in (NeighborLoader, LinkLoader))
+    assert [ours[name] for name in Options._fields] == [theirs[name] for name in Options._fields]

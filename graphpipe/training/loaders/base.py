@@ -2,9 +2,8 @@
 
 import functools
 import hashlib
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from graphpipe.arrays.compiled import derive
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import EdgePaths, NodePaths
-from graphpipe.reading.arrays import choose, tensor
+from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.visibility import LATEST, Visibility
 from graphpipe.reading.world import Holding, World, is_initialized
@@ -21,12 +20,13 @@ from graphpipe.sampling.columns import INTEGERS
 from graphpipe.sampling.demand import Demand, demand
 from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
-from graphpipe.sampling.sampler import Fanouts, Sampler, by_edge_type
+from graphpipe.sampling.sampler import Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.fetch.features import STORED, Features, RowArrays
+from graphpipe.training.fetch.features import Features, RowArrays
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
 from graphpipe.training.loaders.batch import Batch, structure_of
+from graphpipe.training.loaders.options import Options
 from graphpipe.training.loaders.prefetching import Prefetcher
 from graphpipe.training.loaders.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
 
@@ -45,75 +45,33 @@ class Roots(NamedTuple):
     """Fields of the batch."""
 
 
-class _Options(NamedTuple):
-    fanouts: Fanouts
-    batch_size: int
-    asks: bool
-    parts: list[int] | None
-    way: str
-    cache: float
-    prefetch: int
-    dtype: torch.dtype | str
-    weight: str | None
-
-
 class Loader(ABC):
     """One that is made before the process group joins that when it is next used."""
 
     _seed_type: str | tuple[str, str, str]
     _negatives = 0
 
-    def __init__(
-        self,
-        run: Run,
-        fanouts: Fanouts,
-        seeds: str | torch.Tensor | None,
-        *,
-        batch_size: int = 1024,
-        shuffle: bool = True,
-        seed: int = 0,
-        mode: str = "shared",
-        parts: Iterable[int] | None = None,
-        held_out: Iterable[str] | None = None,
-        device: torch.device | str = "cpu",
-        group: Any = None,
-        sampler: str = "uniform",
-        cache: float = 0.0,
-        prefetch: int = 0,
-        dtype: torch.dtype | str = torch.float32,
-        weight: str | None = None,
-        temporal: str | None = None,
-        seed_time: Any = None,
-    ) -> None:
-        self._run, self._types, self._world = files_of(run), files_of(run).types, World(group)
-        self._shuffle, self._seed, self._device = shuffle, seed % 2**64, torch.device(device)
+    def __init__(self, run: Run, seeds: str | torch.Tensor | None, options: Options) -> None:
+        self._run, self._types = files_of(run), files_of(run).types
+        self._world, self._seed = World(options.group), options.seed % 2**64
+        self._options = options._replace(group=None, held_out=None)  # These may not pickle.
         self._next: tuple[int, int] = 0, 0
         self._within: tuple[int, int] | None = None
         """These two are an epoch and a step: where the next pass starts, and where this one is."""
         self._resumed: Mapping[str, Any] | None = None
         """A state from within an epoch, until it has been checked."""
-        _check_options(batch_size, cache, prefetch, dtype)
-        self._options = _Options(
-            by_edge_type(self._types, fanouts),
-            batch_size,
-            choose(mode, ["shared", "distributed"], "mode") == "distributed",
-            None if parts is None else list(parts),
-            conditions.way_of(self._types, sampler, temporal, weight),
-            cache,
-            prefetch,
-            dtype,
-            weight,
-        )
+        self._fanouts, temporal = by_edge_type(self._types, options.fanouts), options.temporal
+        self._way = conditions.way_of(self._types, options.sampler, temporal, options.weight)
         self._is_temporal, self._steps, self._is_ready = temporal is not None, 0, False
-        self._for_training = self._visible = Visibility.of(self._types.edges, held_out)
+        self._for_training = self._visible = Visibility.of(self._types.edges, options.held_out)
         """The first picks seeds and counts degrees. The second has the edges that are drawn."""
-        if temporal and held_out is None:  # Each seed's own time then stands for the periods.
+        if temporal and options.held_out is None:  # Each seed's time stands for the periods.
             self._visible = self._visible.until(LATEST)
         self._seed_time: np.ndarray | None = None
         self._has_numbers = False
-        self._world.together(lambda: self._take(seeds, seed_time))
+        self._world.together(lambda: self._take(seeds, options.seed_time))
         self._was_early = not self._world.has_group
-        if self._world.has_group or not (self._options.asks or parts is not None):
+        if self._world.has_group or not (options.asks or options.parts is not None):
             self._join()  # Otherwise this process may have only the parts of a rank to come.
 
     def _take(self, seeds: str | torch.Tensor | None, seed_time: Any) -> None:
@@ -160,7 +118,7 @@ class Loader(ABC):
         self._router = RankRouter(holding) if asks else Router(types, self._run.all_parts())
         self._share_seeds(holding)
         self._sampler = Sampler(
-            self._router, options.fanouts, self._visible, options.way, self._is_temporal, weight
+            self._router, self._fanouts, self._visible, self._way, self._is_temporal, weight
         )
         groups = (NodePaths, types.nodes), (EdgePaths, types.edges)
         self._features = {
@@ -280,8 +238,8 @@ class Loader(ABC):
 
     def _plan(self) -> dict[str, Any]:
         """What decides the seeds of each step. It is the same on all ranks."""
-        ranks = self._world.size
-        return {"steps": self._steps, "ranks": ranks, "seed": self._seed, "shuffle": self._shuffle}
+        ranks, shuffle = self._world.size, self._options.shuffle
+        return {"steps": self._steps, "ranks": ranks, "seed": self._seed, "shuffle": shuffle}
 
     def state_dict(self) -> dict[str, Any]:
         """Say where the loader is. One rank's state serves all."""
@@ -303,7 +261,7 @@ class Loader(ABC):
         batches = self._prefetcher.map(make, steps) if self._prefetcher else map(make, steps)
         for done, batch in enumerate(batches, first + 1):
             self._within = (epoch, done) if done < self._steps else None
-            yield batch if self._device.type == "cpu" else batch.to(self._device)
+            yield batch if self._options.device.type == "cpu" else batch.to(self._options.device)
         self._within = None
 
     def _seeds_of(self, epoch_seed: int, step: int) -> Fields:
@@ -315,19 +273,16 @@ class Loader(ABC):
         steps = first, step, step + 1, min(first + self._stride, self._steps)
         low, start, stop, high = (-(-step * count // self._steps) for step in steps)
         if not self._ahead or self._ahead[0] != (epoch_seed, first):
-            shuffles = self._shuffle
+            shuffles = self._options.shuffle
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
             fields |= self._drawn(fields[IDS], derive(epoch_seed, first))
             self._ahead = (epoch_seed, first), fields
-        return {name: ids[start - low : stop - low].copy() for name, ids in self._ahead[1].items()}
+        return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}
 
     def _batch(self, epoch_seed: int, step: int) -> Batch:
-        types, seed, fields = (
-            self._types,
-            derive(epoch_seed, step),
-            self._seeds_of(epoch_seed, step),
-        )
+        types, seed = self._types, derive(epoch_seed, step)
+        fields = self._seeds_of(epoch_seed, step)
         size, roots = len(fields[IDS]), self._roots(fields)
         fields |= roots.targets
         if (given := self._seed_time) is not None and not given.ndim:
@@ -366,14 +321,3 @@ class Loader(ABC):
 
 def _digest(fields: Fields) -> bytes:
     return hashlib.sha256(b"".join(values.tobytes() for values in fields.values())).digest()
-
-
-def _check_options(batch_size: int, cache: float, prefetch: int, dtype: object) -> None:
-    if batch_size < 1:
-        raise InputError(f"batch_size must be at least 1, not {batch_size}.")
-    if not 0 <= cache < math.inf:
-        raise InputError(f"cache must be a share of at least 0, such as 0.25, not {cache}.")
-    if not isinstance(prefetch, int) or prefetch < 0:
-        raise InputError(f"prefetch must be a count of at least 0, not {prefetch}.")
-    if not (isinstance(dtype, torch.dtype) or dtype == STORED):
-        raise InputError(f"dtype must be a torch dtype or 'stored', not {dtype!r}.")

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch.distributed import ProcessGroup
 
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import EdgePaths
@@ -25,6 +26,7 @@ from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, Reading, StoredEdges
 from graphpipe.training.fetch.features import RowArrays
 from graphpipe.training.loaders.base import Loader, Roots
+from graphpipe.training.loaders.options import Options, Times
 from graphpipe.training.loaders.seeds import IDS, Fields, Seeds, StoredSeeds
 
 
@@ -33,6 +35,7 @@ class NeighborLoader(Loader):
 
     `seeds` is a split's name, this rank's own tensor of global ids, or None for every vertex.
     A split or None gives the ranks even shares, from their own parts as far as can be.
+    docs/sampling.md explains the other arguments.
     """
 
     def __init__(
@@ -42,10 +45,24 @@ class NeighborLoader(Loader):
         seeds: str | torch.Tensor | None = None,
         *,
         node_type: str | None = None,
-        **options: Any,
+        batch_size: int = 1024,
+        shuffle: bool = True,
+        seed: int = 0,
+        mode: Literal["shared", "distributed"] = "shared",
+        parts: Iterable[int] | None = None,
+        held_out: Iterable[str] | None = None,
+        device: torch.device | str = "cpu",
+        group: ProcessGroup | None = None,
+        sampler: Literal["uniform", "labor"] = "uniform",
+        cache: float = 0.0,
+        prefetch: int = 0,
+        dtype: torch.dtype | Literal["stored"] = torch.float32,
+        weight: str | None = None,
+        temporal: Literal["uniform", "last"] | None = None,
+        seed_time: Times | None = None,
     ) -> None:
         self._node_type = self._seed_type = files_of(run).types.node(node_type)
-        super().__init__(run, fanouts, seeds, **options)
+        super().__init__(run, seeds, Options.among(locals()))
 
     def _file_of(self, split: str) -> str:
         return self._types.split_file(split, self._node_type)
@@ -103,9 +120,23 @@ class LinkLoader(Loader):
         *,
         edge_type: EdgeTypeName = None,
         negatives: int = 1,
-        negatives_by: str = "uniform",
+        negatives_by: Literal["uniform", "degree"] = "uniform",
         exclude: Iterable[str] | bool | None = None,
-        **options: Any,
+        batch_size: int = 1024,
+        shuffle: bool = True,
+        seed: int = 0,
+        mode: Literal["shared", "distributed"] = "shared",
+        parts: Iterable[int] | None = None,
+        held_out: Iterable[str] | None = None,
+        device: torch.device | str = "cpu",
+        group: ProcessGroup | None = None,
+        sampler: Literal["uniform", "labor"] = "uniform",
+        cache: float = 0.0,
+        prefetch: int = 0,
+        dtype: torch.dtype | Literal["stored"] = torch.float32,
+        weight: str | None = None,
+        temporal: Literal["uniform", "last"] | None = None,
+        seed_time: Times | None = None,
     ) -> None:
         if negatives < 0:
             raise InputError(f"negatives must be at least 0, not {negatives}.")
@@ -114,7 +145,7 @@ class LinkLoader(Loader):
         self._by_degree = choose(negatives_by, ["uniform", "degree"], "negatives_by") == "degree"
         edges, self._excludes_seen = files_of(run).types.edges, exclude is None
         self._excluded = Visibility.only(edges, self._edge_type, exclude) if exclude else None
-        super().__init__(run, fanouts, seeds, **options)
+        super().__init__(run, seeds, Options.among(locals()))
 
     def _file_of(self, split: str) -> str:
         return self._types.edge_split_file(split, self._edge_type)
