@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from graphpipe.errors import GateError, GraphpipeError, InputError
+from graphpipe.errors import GateError, GraphpipeError, InputError, needing
 from graphpipe.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -74,7 +74,8 @@ def partition(
     """
     import warnings
 
-    from graphpipe.commands.partition import run_job
+    with needing("cluster", "The job"):
+        from graphpipe.commands.partition import run_job
     from graphpipe.report.summary import summary
     from graphpipe.settings.config import load_settings
 
@@ -91,7 +92,8 @@ def read_table(
     spark: SparkSession, output: str | os.PathLike[str], name: str, run_id: str | None = None
 ) -> DataFrame:
     """Return a published run's rows of a table, such as `parts`; by default the latest's."""
-    from graphpipe.lifecycle.runs import run_rows
+    with needing("cluster", "read_table"):
+        from graphpipe.lifecycle.runs import run_rows
     from graphpipe.reading.published import published_id
     from graphpipe.spark.session import borrowed
     from graphpipe.storage.location import Location
@@ -117,7 +119,7 @@ def graphframe(
     from graphpipe.spark.session import borrowed, engine_of
     from graphpipe.storage.location import Location
 
-    with borrowed(spark):
+    with borrowed(spark), needing("cluster", "graphframe"):
         engine_of(spark).require_graphframes()
         from graphpipe.stages.analytics.published import published_graph
 

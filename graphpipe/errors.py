@@ -1,5 +1,8 @@
 """The errors that graphpipe raises on purpose. Each message gives a cause and a remedy."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class GraphpipeError(Exception):
     """A failure that needs no stack trace to be understood."""
@@ -43,3 +46,14 @@ class DamageError(GraphpipeError):
         return cls(
             f"{work_file} {fault} while the job ran. Run the same command again, which rebuilds it."
         )
+
+
+@contextlib.contextmanager
+def needing(extra: str, subject: str) -> Iterator[None]:
+    """Name the extra that brings whatever cannot be imported."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise GraphpipeError(
+            f'{subject} needs {error.name}, of the {extra} extra: pip install "graphpipe[{extra}]"'
+        ) from None

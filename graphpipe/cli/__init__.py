@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Collection, Sequence
 
-from graphpipe.errors import GraphpipeError
+from graphpipe.errors import GraphpipeError, needing
 from graphpipe.importing.options import ImportOptions
 from graphpipe.settings.affects import Affects, affecting
 from graphpipe.settings.models import (
@@ -31,16 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from graphpipe.cli import commands  # Its imports are slow, and --help needs none of them.
 
     try:
-        getattr(commands, options.pop("command"))(**options)
+        with needing("spark", "This command"):
+            getattr(commands, options.pop("command"))(**options)
     except GraphpipeError as error:
         print(f"Error: {error}", file=sys.stderr, flush=True)
         return error.exit_status
     except OSError as error:  # Storage that is missing, forbidden or out of reach.
         print(f"Error: {error}", file=sys.stderr, flush=True)
-        return 1
-    except ModuleNotFoundError as error:  # As on a trainer, which has no Spark.
-        remedy = f"Install graphpipe with all its requirements in {sys.executable}."
-        print(f"Error: This command needs {error.name}. {remedy}", file=sys.stderr, flush=True)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED

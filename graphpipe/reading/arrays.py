@@ -6,17 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.errors import InputError, needing
 
 if TYPE_CHECKING:
     import torch
 
 
 def import_torch() -> Any:
-    try:
+    with needing("torch", "A tensor"):
         import torch
-    except ModuleNotFoundError:
-        raise GraphpipeError("Tensors need torch. Install it: pip install torch") from None
     return torch
 
 

@@ -3,20 +3,19 @@
 The public names are those in `__all__`, and those of `graphpipe.training.pyg`.
 """
 
-from graphpipe.reading.arrays import import_torch
+from graphpipe.errors import needing
 
-import_torch()
-
-from graphpipe.reading.degrees import all_reduce_degrees  # noqa: E402
-from graphpipe.reading.world import parts_of_rank  # noqa: E402
-from graphpipe.training.embedding import Embedding  # noqa: E402
-from graphpipe.training.layerwise.full_graph import FullGraph  # noqa: E402
-from graphpipe.training.layerwise.inference import infer  # noqa: E402
-from graphpipe.training.loaders.batch import Batch  # noqa: E402
-from graphpipe.training.loaders.loaders import LinkLoader, NeighborLoader  # noqa: E402
-from graphpipe.training.ranking.candidates import rank_all  # noqa: E402
-from graphpipe.training.ranking.sampled import rank_sampled  # noqa: E402
-from graphpipe.training.results import write_results  # noqa: E402
+with needing("torch", "graphpipe.training"):
+    from graphpipe.reading.degrees import all_reduce_degrees
+    from graphpipe.reading.world import parts_of_rank
+    from graphpipe.training.embedding import Embedding
+    from graphpipe.training.layerwise.full_graph import FullGraph
+    from graphpipe.training.layerwise.inference import infer
+    from graphpipe.training.loaders.batch import Batch
+    from graphpipe.training.loaders.loaders import LinkLoader, NeighborLoader
+    from graphpipe.training.ranking.candidates import rank_all
+    from graphpipe.training.ranking.sampled import rank_sampled
+    from graphpipe.training.results import write_results
 
 __all__ = [
     "Batch",
