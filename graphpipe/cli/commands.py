@@ -182,15 +182,18 @@ def plan(config: str | None, json: bool, **options: Any) -> None:
 
 
 def import_(**given: Any) -> None:
-    from graphpipe.importing.importer import import_list, prepare
-    from graphpipe.spark.session import borrowed
+    from graphpipe.importing.importer import import_list
 
     options = validated(ImportOptions, {k: v for k, v in given.items() if v is not None})
     on_disk = not any(Location.parse(place).root for place in (options.file, options.table))
-    reader = prepare(options) if on_disk else None  # Spark's settings may say how to reach a store.
-    with _session(options.file, options.table) as spark, borrowed(spark):
-        said = import_list(spark, reader or prepare(options), options)
-    print(said)
+    spark_sql = sys.modules.get("pyspark.sql")
+    has_spark = spark_sql and spark_sql.SparkSession.getActiveSession()
+    if not on_disk and (has_spark or "PYSPARK_GATEWAY_PORT" in os.environ):
+        from graphpipe.spark.session import borrowed
+
+        with _session(options.file, options.table) as spark, borrowed(spark):
+            pass  # This Spark is running anyway, and its settings may say how to reach a store.
+    print(import_list(options))
 
 
 def demo(folder: str) -> None:

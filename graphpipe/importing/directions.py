@@ -31,10 +31,6 @@ def plain(name: str) -> str:
     return re.sub(r"\W+", "_", name.lower()).strip("_")
 
 
-def usual(role: str) -> list[str]:
-    return [pair[role == "dst"] for pair in _USUAL]
-
-
 class _Mark(NamedTuple):
     role: str
     word: str

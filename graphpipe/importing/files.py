@@ -47,7 +47,7 @@ def _inflated(stream: Any, name: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Source:
+class ListFile:
     """A file, or a member of an archive."""
 
     file: Location
@@ -60,8 +60,12 @@ class Source:
         return f"{self.member} in {self.file}" if self.member else str(self.file)
 
     @property
+    def name(self) -> str:
+        return self.member or self.file.name
+
+    @property
     def suffix(self) -> str:
-        return _taken_apart(self.member or self.file.name)[0]
+        return _taken_apart(self.name)[0]
 
     @property
     def is_packed(self) -> bool:
@@ -85,32 +89,34 @@ class Source:
         if _taken_apart(self.file.name)[0] == "zip":
             return zipfile.ZipFile(stream).open(self.member or "")
         archive = tarfile.TarFile.open(fileobj=stream, mode="r|", bufsize=_BUFFER)
-        member = archive.extractfile(next(own for own in archive if own.name == self.member))
+        member = archive.extractfile(next(entry for entry in archive if entry.name == self.member))
         return pa.PythonFile(member, "r")
 
     def members(self) -> dict[str, int]:
         with self.opened() as stream:
             if self.suffix == "zip":
-                return {own.filename: own.file_size for own in zipfile.ZipFile(stream).infolist()}
+                return {
+                    entry.filename: entry.file_size for entry in zipfile.ZipFile(stream).infolist()
+                }
             archive = tarfile.TarFile.open(fileobj=stream, mode="r|", bufsize=_BUFFER)
-            return {own.name: own.size for own in archive if own.isfile()}
+            return {entry.name: entry.size for entry in archive if entry.isfile()}
 
 
-def find_sources(file: Location, member: str | None) -> list[Source]:
+def find_files(file: Location, member: str | None) -> list[ListFile]:
     """Leave out empty files, and those that Spark hides or that only describe the data."""
     if (size := file.size()) is not None:
-        found = [Source(file, size)]
+        found = [ListFile(file, size)]
     else:
         places = [file] if file.exists() else _matching(file)
-        found = [source for place in places for source in _within(place)]
+        found = [listed for place in places for listed in _within(place)]
         if not places:
             raise InputError(f"{file} does not exist.")
         if not found:
             raise InputError(f"{file} holds no file with data.")
-    if member and not any(source.suffix in ("zip", "tar") for source in found):
+    if member and not any(listed.suffix in ("zip", "tar") for listed in found):
         raise InputError(f"{file} is no .zip or .tar archive. Leave out --member.")
-    keys = dict.fromkeys((key for source in found for key in source.keys), "")
-    return [replace(own, keys=keys | own.keys) for s in found for own in _lists_of(s, member)]
+    keys = dict.fromkeys((key for listed in found for key in listed.keys), "")
+    return [replace(entry, keys=keys | entry.keys) for s in found for entry in _lists_of(s, member)]
 
 
 def _is_data(path: str, size: int) -> bool:
@@ -128,9 +134,9 @@ def _matching(pattern: Location) -> list[Location]:
     ]
 
 
-def _within(place: Location) -> Iterator[Source]:
+def _within(place: Location) -> Iterator[ListFile]:
     if (size := place.size()) is not None:
-        yield from [Source(place, size)] * _is_data(place.name, size)
+        yield from [ListFile(place, size)] * _is_data(place.name, size)
         return
     files = place.files()
     if has_commit(place) or any("/_delta_log/" in path for path in files):
@@ -139,18 +145,18 @@ def _within(place: Location) -> Iterator[Source]:
         if _is_data(path, size):
             pairs = re.findall(r"([^/=]+)=([^/]*)/", path)
             keys = {unquote(k): unquote(v).replace(_HIVE_NULL, "") for k, v in pairs}
-            yield Source(place / path, size, keys=keys)
+            yield ListFile(place / path, size, keys=keys)
 
 
-def _lists_of(source: Source, wanted: str | None) -> list[Source]:
-    if source.suffix not in ("zip", "tar"):
-        return [source]
-    sizes = source.members()
+def _lists_of(listed: ListFile, wanted: str | None) -> list[ListFile]:
+    if listed.suffix not in ("zip", "tar"):
+        return [listed]
+    sizes = listed.members()
     chosen = lists = sorted(name for name, size in sizes.items() if _is_data(name, size))
     if wanted:
         matches = [*fnmatch.filter(lists, wanted), *fnmatch.filter(lists, f"*/{wanted}")]
         chosen = [wanted] if sizes.get(wanted) else sorted(set(matches))
     if not chosen or (len(chosen) > 1 and not wanted):
         names = ", ".join(lists[:20]) + ", ..." * (len(lists) > 20) or "no list"
-        raise InputError(f"{source} holds {names}. Choose with --member: a name, or a pattern.")
-    return [replace(source, member=name, size=sizes[name]) for name in chosen]
+        raise InputError(f"{listed} holds {names}. Choose with --member: a name, or a pattern.")
+    return [replace(listed, member=name, size=sizes[name]) for name in chosen]

@@ -1,104 +1,73 @@
-"""Import a list into a Delta table."""
+"""Import a list into a Delta table, and say what became of it."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Iterator
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import has_commit
-from graphpipe.importing.columns import id_columns
-from graphpipe.importing.files import Source, find_sources
-from graphpipe.importing.layout import text_layout
-from graphpipe.importing.matrix_market import has_banner, matrix_layout, read_matrix
+from graphpipe.importing.files import ListFile, find_files
+from graphpipe.importing.layout import text_layouts
+from graphpipe.importing.matrix_market import read_matrix
 from graphpipe.importing.options import ImportOptions
 from graphpipe.importing.parquet import read_parquet
-from graphpipe.importing.scanning import read_text
+from graphpipe.importing.records import decoded
+from graphpipe.importing.table import Rows, columns_to_fit, write_table
 from graphpipe.importing.text import Text
-from graphpipe.lifecycle.delta import check_is_table_or_new, one_writer_of
-from graphpipe.spark.failures import SPARK_ERRORS, cause, is_unreadable, raise_if_outage
 from graphpipe.storage.location import Location
 
-_COUNTED_ROWS = 5_000_000
-"""With more, counting the vertices would take longer than the import."""
+_COUNTED_ROWS = 1_000_000
+"""Counting the vertices holds their ids."""
 _FORMATS = {"mtx": "mtx", "parquet": "parquet", "pq": "parquet", "parq": "parquet"}
-Reader = Callable[[SparkSession], tuple[DataFrame, list[str]]]
-"""Gives the rows, and notes on how they were read."""
+_SQL = {"int64": "bigint", "bool": "boolean", "date32[day]": "date"}
 
 
-def prepare(options: ImportOptions) -> Reader:
-    """Make the checks that need no Spark."""
-    file, table = Location.parse(options.file), Location.parse(options.table)
-    if has_commit(table) and options.mode == "error":
-        raise InputError(f"{table} exists. Pass --mode overwrite or --mode append.")
-    check_is_table_or_new(table)
-    sources = find_sources(file, options.member)
-    kind = options.format or _format_of(file, sources, options.encoding)
-    if kind == "parquet":
-        return lambda spark: read_parquet(spark, sources, options)
-    if kind == "mtx":
-        if len(sources) > 1:
-            raise InputError(f"{file} has {len(sources):,} matrices. Import one at a time.")
-        matrix = matrix_layout(sources[0], options.encoding)
-        return lambda spark: read_matrix(spark, matrix, options)
-    text = Text(text_layout(sources, options), options)
-
-    def read(spark: SparkSession) -> tuple[DataFrame, list[str]]:
-        rows, types = read_text(spark, sources, text)
-        return rows, [f"Read {len(sources):,} files."] * (len(sources) > 1) + types.notes
-
-    return read
-
-
-def _format_of(file: Location, sources: list[Source], encoding: str) -> str:
+def _format_of(files: list[ListFile], options: ImportOptions) -> str:
     """Go by the names. Hive and Athena give Parquet files no suffix, so look at the first too."""
-    kinds = {_FORMATS.get(source.suffix, "text"): source for source in sources}
+    kinds = {_FORMATS.get(file.suffix, "text"): str(file) for file in files}
     if len(kinds) > 1:
-        unlike = " and ".join(map(str, kinds.values()))
-        raise InputError(
-            f"{file} holds files of several formats, such as {unlike}. Choose like ones with a "
-            "pattern, such as '*.csv'."
-        )
-    if (kind := next(iter(kinds))) != "text":
-        return kind
-    with sources[0].opened() as stream:
-        if stream.read(5) == b"PAR1\x15":
-            return "parquet"
-    return "mtx" if has_banner(sources[0], encoding) else "text"
+        unlike = " and ".join(kinds.values())
+        raise InputError(f"{unlike} differ in format. Choose with a pattern, such as '*.csv'.")
+    if "text" not in kinds:
+        return next(iter(kinds))
+    top = next(decoded(files[0], options.encoding), "")[:20]
+    if top.startswith("PAR1\x15"):
+        return "parquet"
+    return "mtx" if top.lower().startswith(("%matrixmarket", "%%matrixmarket")) else "text"
 
 
-def import_list(spark: SparkSession, reader: Reader, options: ImportOptions) -> str:
-    """Write the table in one commit, and return what to tell the user."""
+def read_list(options: ImportOptions, held: pa.Schema) -> Rows:
+    files = find_files(Location.parse(options.file), options.member)
+    kind = options.format or _format_of(files, options)
+    if kind == "text":
+        return Text(text_layouts(files, options), options).read(held)
+    return (read_parquet if kind == "parquet" else read_matrix)(files, options)
+
+
+def import_list(options: ImportOptions) -> str:
+    """Write the table, and return what to tell the user."""
     table = Location.parse(options.table)
-    try:
-        rows, notes = reader(spark)
-        writer = rows.write.format("delta").mode(options.mode)
-        with one_writer_of(table), table.syncing_new_files():
-            writer.option("overwriteSchema", options.mode == "overwrite").save(table.spark)
-    except SPARK_ERRORS as error:
-        raise_if_outage(error)
-        if "DELTA_FAILED_TO_MERGE" in str(error) or "schema mismatch" in str(error):
-            raise InputError(f"{table} has other columns or types than {options.file}.") from None
-        unread = ("while reading file", "INFER_SCHEMA", "FOOTER")
-        if not (is_unreadable(error) or any(word in str(error) for word in unread)):
-            raise
-        raise InputError(
-            f"Cannot read {options.file} whole, in this --format: {cause(error)}."
-        ) from None
+    rows = read_list(options, held := columns_to_fit(table, options.mode))
+    is_edges, count, ids = {"src", "dst"} <= set(rows.schema.names), 0, []
 
-    held, ids = spark.read.format("delta").load(table.spark), id_columns(rows.columns)
-    count, flag = held.count(), "edges" if len(ids) == 2 else "vertices"
-    sizes = [f"{count:,} edges"] * (flag == "edges")
-    if count <= _COUNTED_ROWS:
-        vertices = held.select(F.explode(F.array(*ids))).dropna().distinct().count()
-        sizes.insert(0, f"{vertices:,} vertices")
-    columns = ", ".join(f"{name} {kind}" for name, kind in held.dtypes)
+    def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal count
+        for batch in rows.batches():
+            if (count := count + len(batch)) <= _COUNTED_ROWS and is_edges:
+                ids.extend(batch[end].cast(pa.string()) for end in ("src", "dst"))
+            yield batch
+
+    write_table(table, rows._replace(batches=counted), held, options.mode)
+    size, given = f"{count:,} vertices", f"--vertices {shlex.quote(str(table))} --edges TABLE"
+    if is_edges:
+        size, given = f"{count:,} edges", f"--edges {shlex.quote(str(table))}"
+    if any("--config" in note for note in rows.notes):
+        given = "--config FILE"
+    elif ids and count <= _COUNTED_ROWS and not held:
+        size = f"{pc.count_distinct(pa.chunked_array(ids)).as_py():,} vertices and {size}"
+    columns = ", ".join(f"{f.name} {_SQL.get(str(f.type), f.type)}" for f in held or rows.schema)
+    said = f"{table} {'gained' if held else 'has'} {size}, in the columns {columns}."
     return "\n".join(
-        [
-            *notes,
-            f"{table} has {' and '.join(sizes) or f'{count:,} rows'}, in the columns {columns}.",
-            f"Next: graphpipe partition --{flag} {shlex.quote(str(table))} "
-            f"{'--edges TABLE ' * (flag != 'edges')}--output DIR --parts K",
-        ]
+        [*rows.notes, said, f"Next: graphpipe partition {given} --output DIR --parts K"]
     )

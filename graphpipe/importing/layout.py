@@ -1,189 +1,148 @@
-"""Settle how a text file is laid out, from its first lines. What is ambiguous is refused."""
+"""Settle how text files are laid out, from their first lines. What is ambiguous is refused."""
 
 import re
-from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from graphpipe.errors import InputError
 from graphpipe.importing import directions, headers
-from graphpipe.importing.columns import id_columns, name_columns, named_ids, roles
+from graphpipe.importing.columns import Naming, are_integers, name_columns, named_ids
 from graphpipe.importing.directions import plain
-from graphpipe.importing.fields import Grammar
-from graphpipe.importing.files import Source
-from graphpipe.importing.lines import Line, head, not_text, shown
+from graphpipe.importing.files import ListFile
 from graphpipe.importing.options import ImportOptions
+from graphpipe.importing.records import EXCELS_SIGN, NOT_TEXT, Dialect, decoded
 
 _HEAD_ROWS = 1000
-_USUAL = {",": "','", ";": "';'", "\t": "tab", "|": "'|'"}
-_PERCENT_COMMENT = re.compile(r"%(\s|$|%|a?sym\b|bip\b)")
-"""An id that is percent-encoded starts with the same sign."""
-_KONECT = re.compile(r"%\s*(a?sym|bip)\b")
-_EXCELS_SEPARATOR = re.compile(r'"?sep=([^"])"?')
+_SIGNS = {",": "','", ";": "';'", "\t": "tab", "|": "'|'", " ": "space"}
 _REMARKS = {
     r"^%\s*sym\b|\bundirected\b": "is undirected. Partition it with --undirected",
     r"^%\s*bip\b": "is bipartite, so its two sides' ids may overlap. Give them two node types",
 }
 
 
-@dataclass(frozen=True)
-class Layout:
-    source: Source
-    grammar: Grammar
-    names: list[str]
-    left_out: list[str]
+class Layout(NamedTuple):
+    file: ListFile
+    dialect: Dialect
+    naming: Naming
     skip: int
     """The lines up to and with the header."""
     header: list[str] | None
-    comment: str
-    comment_is_sure: bool
-    notes: list[str]
 
-    def of_part(self, source: Source, options: ImportOptions) -> "Layout":
-        """Another part may repeat the header, in any order, or have none."""
-        if source == self.source:
-            return self
-        top = _Top.of(source, options, self.comment)
-        rows = top.rows(self.grammar, headers.TITLE_ROWS)
-        own = replace(self, source=source, skip=top.skip)
-        known = [plain(name) for name in self.header or []]
-        for number, fields in rows if known else []:
-            names = [plain(name) for name in fields]
-            is_top = number == rows[0][0] or number == self.skip
-            if is_top and names == known:
-                return replace(own, skip=number)
-            if is_top and sorted(names) == sorted(set(known)):
-                return replace(own, skip=number, names=[self.names[known.index(n)] for n in names])
-        if not rows or len(first := rows[0][1]) != len(self.names):
-            return own  # Checking the lines will name this one.
-        ids = [first[self.names.index(name)] for name in id_columns(self.names)]
-        if known:
-            goes_on = all(map(headers.is_digits, ids)) and not options.skip
-        else:
-            goes_on = options.header is False or not named_ids(first, options)
-        if goes_on:
-            return own
+
+def _head(file: ListFile, dialect: Dialect, options: ImportOptions, most: int) -> list[headers.Row]:
+    data = next((d for d, _ in dialect.records(file, options.skip) if len(d.texts)), None)
+    rows = zip(data.numbers, dialect.ragged(data.texts[:most]), strict=False) if data else []
+    return [(int(number), row) for number, row in rows]
+
+
+def text_layouts(files: list[ListFile], options: ImportOptions) -> list[Layout]:
+    files = sorted(files, key=lambda file: "header" not in file.name.lower())
+    dialect, comments = _dialect(file := files[0], options)
+    if not (rows := _head(file, dialect, options, _HEAD_ROWS)):
+        raise InputError(f"{file} has no line of data.")
+    if is_alone := len(rows) == 1 and len(files) > 1:
+        rows += [r for r in _head(files[1], dialect, options, _HEAD_ROWS) if r[1] != rows[0][1]]
+    rows = headers.below_title(file, rows, options)
+    (number, fields), sign = rows[0], _SIGNS.get(dialect.separator, repr(dialect.separator))
+    if len(fields) < len(options.roles) and not named_ids(fields, options):
         raise InputError(
-            f"{source} starts with {shown(top.lines[0][1])}, but {self.source} has "
-            f"{'the header ' + ', '.join(known) if known else 'no header'}. Give all parts the "
-            "same header, or choose like ones with a pattern such as 'edges-*.csv'."
+            f"Line {number} of {file}, {fields[0][:80]!r}, does not split into two ids at {sign}. "
+            "Give the right --separator or --comment, --skip a title, or pass --vertices."
         )
-
-
-@dataclass(frozen=True)
-class _Top:
-    lines: list[Line]
-    """The first that are neither skipped, blank nor comments."""
-    comments: list[str]
-    """Those above them."""
-    comment: str
-    skip: int
-    separator: str | None
-    """If the user or the file says."""
-
-    @classmethod
-    def of(cls, source: Source, options: ImportOptions, comment: str | None) -> "_Top":
-        skip, separator = options.skip, options.separator
-        lines = [own for own in head(source, options.encoding)[skip:] if own[1].strip(" \t,;|")]
-        if lines and (said := _EXCELS_SEPARATOR.fullmatch(lines[0][1])):
-            skip, separator = lines.pop(0)[0], separator or said[1]
-        if comment is None:
-            comment = "%" if lines and _PERCENT_COMMENT.match(lines[0][1]) else "#"
-        if lines and comment == "%" and _KONECT.match(lines[0][1]):  # It mixes tabs and spaces.
-            separator = separator or " "
-        data = [own for own in lines if not (comment and own[1].lstrip(" \t").startswith(comment))]
-        if binary := [number for number, line in data if "\0" in line]:
-            raise not_text(source, binary[0], options.encoding)
-        above = [line for number, line in lines if not data or number < data[0][0]]
-        if not data and any("\0" in line for line in above):
-            raise not_text(source, lines[0][0], options.encoding)
-        return cls(data[:_HEAD_ROWS], above, comment, skip, separator)
-
-    def rows(self, grammar: Grammar, count: int = _HEAD_ROWS) -> list[headers.Row]:
-        lines = [
-            own for own in self.lines if own[1].replace('""', "").strip(" \t" + grammar.separator)
-        ]
-        split = grammar.rows([line for _, line in lines[:count]])
-        return [(number, fields) for (number, _), fields in zip(lines, split, strict=False)]
-
-
-def text_layout(sources: list[Source], options: ImportOptions) -> Layout:
-    """Go by the first part that has more than a header."""
-    tops = ((own, _Top.of(own, options, options.comment)) for own in sources)
-    source, top = first = next(tops)
-    if len(top.lines) < 2:
-        source, top = next((own for own in tops if len(own[1].lines) > 1), first)
-    grammar = Grammar(top.separator or _separator(source, top.lines, options))
-    if not (rows := top.rows(grammar)):
-        raise InputError(f"The first MiB of {source} has no line of data.")
-    rows, skip, notes = headers.below_title(source, rows, options), top.skip, []
-    number, fields = rows[0]
-    if not fields or (len(fields) < len(roles(options)) and not named_ids(fields, options)):
-        raise InputError(
-            f"Line {number} of {source}, {shown(dict(top.lines)[number])}, does not split into two "
-            f"ids at {_words(grammar.separator)}. Give the right --separator or --comment, --skip "
-            "a title, or pass --vertices for a vertex list."
-        )
-    if not top.separator:
-        notes.append(f"Fields are separated by {_words(grammar.separator)}.")
-    if header := fields if headers.has_header(source, rows, options) else None:
-        skip, rows = number, rows[1:]
-        notes.append(f"Line {number} is the header.")
-    body = [row for _, row in rows if len(row) == len(fields)]
+    header = fields if headers.has_header(file, rows, options) else None
+    body = [row for _, row in rows[bool(header) :] if len(row) == len(fields)]
     columns = [[row[n] for row in body] for n in range(len(fields))]
-    names = header or _commented_ends(top, grammar, len(fields), options)
-    naming = name_columns(source, names, columns, options)
-    notes += naming.notes
-    if not (any(names) or options.columns) and headers.may_number_rows(columns):
-        notes.append(
-            "If the first column only numbers the rows, pass --src column_2 --dst column_3."
-        )
+    names = header or _commented_ends(comments, dialect, len(fields), options)
+    naming = name_columns(file, names, columns, options)
+    naming.notes[:0] = [f"Line {number} is the header."] * bool(header)
+    naming.notes[:0] = [f"Fields are separated by {sign}."] * (not options.separator)
     for pattern, remark in _REMARKS.items():
-        if any(re.search(pattern, line, re.I) for line in top.comments):
-            notes.append(f"The file says that the graph {remark}.")
-    sure = options.comment is not None
-    return Layout(
-        source, grammar, naming.names, naming.left_out, skip, header, top.comment, sure, notes
+        if any(re.search(pattern, line, re.I) for line in comments):
+            naming.notes.append(f"The file says that the graph {remark}.")
+    skip = number + "".join(header).count("\n") if header else options.skip
+    first = Layout(file, dialect, naming, skip, header)
+    is_alone = is_alone and "header" in file.name.lower()
+    return [first, *(_of_part(part, first, is_alone, options) for part in files[1:])]
+
+
+def _of_part(file: ListFile, first: Layout, is_bare: bool, options: ImportOptions) -> Layout:
+    """Another part may repeat the header, in any order, or have none."""
+    part, known = first._replace(file=file, skip=options.skip), [*map(plain, first.header or [])]
+    rows, names = _head(file, first.dialect, options, headers.TITLE_ROWS), first.naming.names
+    for number, fields in [row for row in rows if row is rows[0] or row[0] == first.skip]:
+        if (found := [*map(plain, fields)]) == known:
+            return part._replace(skip=number)
+        if sorted(found) == sorted(set(known)):
+            turned = first.naming._replace(names=[names[known.index(name)] for name in found])
+            return part._replace(skip=number, naming=turned)
+    if not rows or len(fields := rows[0][1]) != len(names):
+        return part  # Checking the lines will name this one.
+    if known and not is_bare:
+        if are_integers([fields[names.index(n)] for n in first.naming.ids]) and not options.skip:
+            return part
+    elif options.header is False or not named_ids(fields, options):
+        return part
+    raise InputError(
+        f"{file} starts with {','.join(fields)[:80]!r}, unlike {first.file}. Give all parts the "
+        "same header, or choose like ones with a pattern such as 'edges-*.csv'."
     )
 
 
-def _words(separator: str) -> str:
-    return (_USUAL | {" ": "space"}).get(separator, repr(separator))
-
-
-def _commented_ends(top: _Top, grammar: Grammar, width: int, options: ImportOptions) -> list[str]:
+def _commented_ends(
+    comments: list[str], dialect: Dialect, width: int, options: ImportOptions
+) -> list[str]:
     """SNAP and NumPy write the header as a comment. Take just the names of the ends from it."""
-    last = [line.lstrip(" \t" + top.comment) for line in top.comments[-1:]]
-    for names in grammar.rows(last):
-        unasked = not (options.src or options.dst or options.id)
-        if len(names) == width and unasked and (choice := named_ids(names, options)):
-            ends = [n for role, n in choice.positions.items() if role != "id"]
-            return [name if n in ends else "" for n, name in enumerate(names)]
-    return [""] * width
+    (names,) = dialect.ragged(pa.array(["".join(comments[-1:]).lstrip(" \t" + dialect.comment)]))
+    is_asked = options.src or options.dst or options.id
+    choice = named_ids(names, options) if len(names) == width and not is_asked else None
+    ends = choice[0].values() if choice and "src" in choice[0] else ()
+    return [names[n] if n in ends else "" for n in range(width)]
 
 
-def _separator(source: Source, lines: list[Line], options: ImportOptions) -> str:
+def _dialect(file: ListFile, options: ImportOptions) -> tuple[Dialect, list[str]]:
+    """Also return the comments above the data."""
+    lines = next(decoded(file, options.encoding, options.skip), "").split("\n")
+    lines = [line for line in lines if line.strip(" \t,;|")] or [""]
+    separator, comment = options.separator, options.comment
+    if said := re.fullmatch(EXCELS_SIGN, lines[0]):
+        separator, lines = separator or said[1], lines[1:] or [""]
+    if re.match(r"%\s*(a?sym|bip)\b", lines[0]):  # KONECT mixes tabs and spaces.
+        separator = separator or " "
+    if comment is None:  # An id that is percent-encoded starts with the same sign.
+        comment = "%" if re.match(r"%(\s|$|%|a?sym\b|bip\b)", lines[0]) else "#"
+    data = [line for line in lines if not (comment and line.lstrip().startswith(comment))]
+    if data and "\0" in data[0]:
+        raise InputError(f"{file} {NOT_TEXT}")
+    dialect = Dialect(
+        separator or _separator(file, data[:_HEAD_ROWS], options), comment, options.encoding
+    )
+    return dialect, lines[: lines.index(data[0])] if data else []
+
+
+def _separator(file: ListFile, lines: list[str], options: ImportOptions) -> str:
     """Go by a header that names the ends, or else by the file's name and by exclusion."""
-    bare = [re.sub(r'"[^"]*"', "", line).strip() for _, line in lines]
-    common = [sign for sign in _USUAL if 2 * sum(sign in line for line in bare) > len(bare)]
+    bare = [line.strip() for line in re.sub(r'"[^"]*"', "", "\n".join(lines)).split("\n")]
+    common = [sign for sign in ",;\t|" if 2 * sum(sign in line for line in bare) > len(bare)]
     if options.decimal == "," and len(common) > 1:
         common = [sign for sign in common if sign != ","]
-    usual = {"csv": ",", "tsv": "\t"}.get(source.suffix, "\t" if "\t" in common else " ")
-    others = [sign for sign in common if sign != usual]
+    usual = {"csv": ",", "tsv": "\t"}.get(file.suffix, "\t" if "\t" in common else " ")
     if usual == "\t" and usual in common:
         return usual
-    top = [line for _, line in lines[: headers.TITLE_ROWS]]
     for sign in [*common, " "]:
-        plain_top = [line for line in top if sign != " " or not set(common) & set(line)]
-        rows = [row for row in Grammar(sign).rows(plain_top) if len(row) > 1]
+        top = [t for t in lines[: headers.TITLE_ROWS] if sign != " " or not set(common) & set(t)]
+        rows = Dialect(sign, "", None).ragged(pa.array(top, pa.string()))
+        if any(len(row) > 1 and named_ids(row, options) for row in rows[: None if common else 1]):
+            return sign
         if any(pair.is_sure for row in rows for pair in directions.pairs(row)):
-            return sign if common or len(roles(options)) == 2 else usual
-    if not others:
+            return sign
+    if not (others := [sign for sign in common if sign != usual]):
         return usual
-    fields = [field.strip() for line in bare for field in line.split(others[0])]
-    is_spaced = usual == " " and 2 * sum(" " in field for field in fields) > len(bare)
-    if common == others[:1] and not is_spaced and len(roles(options)) == 2:
+    spaced = sum(" " in field.strip() for line in bare for field in line.split(others[0]))
+    is_spaced = usual == " " and 2 * spaced > len(bare)
+    if common == others[:1] and not is_spaced and len(options.roles) == 2:
         return others[0]
     raise InputError(
-        f"The lines of {source} hold {_USUAL[others[0]]}, as in {shown(lines[-1][1])}. If that "
-        f"is between the fields, pass --separator {_USUAL[others[0]]}; if not, --separator "
-        f"{_words(usual)}."
+        f"The lines of {file} hold {_SIGNS[others[0]]}, as in {lines[-1][:80]!r}. If that parts "
+        f"the fields, pass --separator {_SIGNS[others[0]]}; if not, --separator {_SIGNS[usual]}."
     )

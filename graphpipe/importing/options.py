@@ -33,8 +33,8 @@ class ImportOptions(Model):
         None, "text|mtx|parquet", "By default, from the file's name."
     )
     member: str | None = option(None, "NAME", "The list within an archive, or a pattern for many.")
-    encoding: Annotated[str, AfterValidator(_encoding)] = option(
-        "utf-8", "NAME", "Of a text file, such as utf-16 or windows-1252."
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = option(
+        None, "NAME", "Such as windows-1252. By default UTF-8, or UTF-16 that is marked so."
     )
     decimal: Literal[".", ","] | None = option(
         None, "SIGN", "The decimal sign: ',' reads 0,5 as a half. By default, '.'."
@@ -58,3 +58,7 @@ class ImportOptions(Model):
     mode: Literal["error", "overwrite", "append"] = option(
         "error", "error|overwrite|append", "What to do if the table exists."
     )
+
+    @property
+    def roles(self) -> list[str]:
+        return ["id"] if self.vertices or self.id else ["src", "dst"]

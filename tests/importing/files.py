@@ -1,4 +1,4 @@
-"""Pack files, and read text as an import does but in this process."""
+"""Pack files, and read them as an import does."""
 
 import bz2
 import gzip
@@ -9,13 +9,8 @@ import zipfile
 
 import pyarrow as pa
 
-from graphpipe.importing.files import find_sources
-from graphpipe.importing.layout import text_layout
-from graphpipe.importing.lines import pieces_of
+from graphpipe.importing.importer import read_list
 from graphpipe.importing.options import ImportOptions
-from graphpipe.importing.survey import Survey
-from graphpipe.importing.text import Text
-from graphpipe.storage.location import Location
 
 
 def zipped(members):
@@ -49,8 +44,5 @@ PACKERS = {
 def read_text(path, **options):
     """Return the table, and what the user is told."""
     given = ImportOptions(file=str(path), table="unused", **options)
-    sources = find_sources(Location.parse(path), given.member)
-    text, pieces = Text(text_layout(sources, given), given), pieces_of(sources, given.encoding)
-    types = text.types(Survey.of_all((piece, text.survey(piece)) for piece in pieces))
-    batches = [batch for piece in pieces for batch in text.batches(types.schema, piece)]
-    return pa.Table.from_batches(batches), "\n".join(types.notes)
+    rows = read_list(given, pa.schema([]))
+    return pa.Table.from_batches(rows.batches(), rows.schema), "\n".join(rows.notes)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphpipe import InputError
-from graphpipe.importing import fields, lines
+from graphpipe.importing import records, values
 from tests.importing.files import PACKERS, read_text, zipped
 
 CLEAN = "src,dst\n1,2\n2,3\n3,1\n1,3\n1,2\n"
@@ -51,6 +52,7 @@ def read(tmp_path):
         ('"","user","friend"\n' + NUMBERED, "edges.csv", {}),
         ("Unnamed: 0,src,dst\n" + NUMBERED, "edges.csv", {}),
         (CLEAN.encode("utf-16"), "edges.csv", {"encoding": "UTF-16"}),
+        (CLEAN.encode("utf-16"), "edges.csv", {}),
         (CLEAN.encode("utf-8-sig"), "edges.csv", {"encoding": "utf-8-sig"}),
     ],
 )
@@ -108,8 +110,6 @@ def test_one_named_end_is_enough(read):
         ("id,start,end\n1,2,3\n", "edges.csv", "--src and --dst"),
         ("a,b,from_city,to_city\n1,2,3,4\n", "edges.csv", "--src and --dst"),
         (",friend,w\n50,2,3\n20,3,4\n", "edges.csv", "column_1, friend, w. Choose"),
-        (CLEAN.encode("utf-16"), "edges.csv", "not UTF-8 .* --encoding"),
-        (CLEAN.encode("utf-16-le"), "edges.csv", "--encoding"),
         (CLEAN.encode() + b"Z\xfcrich,1\n", "edges.csv", "Line 7 .* --encoding"),
         (PACKERS[".gz"]("", CLEAN.encode()), "edges.csv", "its ending"),
         (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "g.zip", "a.csv, b.csv. Choose with --member"),
@@ -206,50 +206,93 @@ def test_parts_share_their_types_whatever_their_headers(tmp_path):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_a_file_that_tasks_share_has_each_line_once(read, monkeypatch, end):
-    text = end.join(["src,dst", *(f"{n},é{n}" for n in range(30))])
-    for size in (3, 7, 50):
-        monkeypatch.setattr(lines, "_PIECE_BYTES", (size, size))
-        assert read(text)["dst"] == [f"é{n}" for n in range(30)]
-        with pytest.raises(InputError, match=r"Line 33 .* '4', does not have"):
-            read(f"{text}{end}{end}4")
+@pytest.mark.parametrize("size", [3, 50, 2**20])
+def test_quoted_line_breaks_wherever_a_read_ends(read, monkeypatch, end, size):
+    monkeypatch.setattr(records, "_READ", size)
+    text = end.join(["src,dst,note", *(f'{n},é{n},"a{end}{end}# ""b"",c"' for n in range(10))])
+    found = read(text)
+    assert found["dst"] == [f"é{n}" for n in range(10)]
+    assert found["note"] == ['a\n\n# "b",c'] * 10
+    with pytest.raises(InputError, match=r"Line 33 .* '4', does not have"):
+        read(f"{text}{end}{end}4")
+    with pytest.raises(InputError, match=r"Line 32 .* quote"):
+        read(f'{text}{end}4,5,"a{end}6,7,b{end}')
+
+
+def test_a_type_may_change_on_the_last_line(read, monkeypatch):
+    monkeypatch.setattr(records, "_READ", 50)
+    found = read("src,dst,w,n\n" + "7,2,3,4\n" * 1100 + f"007,{10**19},0.5,x\n")
+    assert [column[0] for column in found.values()] == ["7", "2", 3, "4"]
+    assert [column[-1] for column in found.values()] == ["007", str(10**19), 0.5, "x"]
 
 
 def test_a_line_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr(lines, "_HEAD", 10)
-    monkeypatch.setattr(lines, "_LONGEST", 100)
-    with pytest.raises(InputError, match="a line of over"):
-        read("1," + "2" * 200)
+    monkeypatch.setattr(records, "_READ", 10)
+    monkeypatch.setattr(records, "_LONGEST", 100)
+    with pytest.raises(InputError, match="over 16 MiB"):
+        read("1,2\n1," + "2" * 200)
 
 
 @given(
-    st.lists(st.text('ab,; \t"é', min_size=1).map(str.strip).filter(bool), min_size=1),
+    st.lists(st.text('ab,; \t\n"é', min_size=1).filter(lambda t: t == t.strip()), min_size=1),
     st.sampled_from(",;\t "),
 )
 def test_fields_are_those_that_python_wrote(row, separator):
     quoting = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
-    writer = csv.writer(
-        text := io.StringIO(), delimiter=separator, lineterminator="", quoting=quoting
-    )
-    writer.writerow(row)
-    assert fields.Grammar(separator).rows([text.getvalue()]) == [row]
+    csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerow(row)
+    line = records.Records(None, pa.array([text.getvalue()[:-2]]), [1])
+    found = records.Dialect(separator, "", None).columns(line, len(row))
+    assert [column[0].as_py() for column in found] == row
 
 
 def test_integers_are_those_that_come_back_as_written():
-    integers = [str(n) for n in (0, -5, 10, 2**63 - 1, -(2**63))]
-    others = [
-        str(2**63),
-        str(-(2**63) - 1),
-        "9" * 30,
-        "1.5",
-        "x",
-        "",
-        "-",
-        "-0",
-        "07",
-        "+7",
-        "0x1",
-        "٣",
-    ]
-    found = fields.is_integer(pa.array(integers + others))
-    assert found.tolist() == [True] * len(integers) + [False] * len(others)
+    integers = [str(n) for n in (0, -5, 10, 99, 2**63 - 1, -(2**63))]
+    others = [str(2**63), str(-(2**63) - 1), "9" * 30, "1" * 20, "1.5", "x", "", "-", "-0", "07"]
+    found = dict(values.kinds_of(pa.array([*integers, *others, "+7", "0x1", "٣"]), "."))
+    assert found["integer"].tolist() == list(range(len(integers)))
+
+
+def test_with_no_header_the_ends_are_the_columns_that_share_values(read):
+    found = read("ann\tknows\tbo\nbo\tknows\tcy\n", "triples.tsv")
+    assert found == {"src": ["ann", "bo"], "dst": ["bo", "cy"], "column_2": ["knows"] * 2}
+    for time in ("2022-06-17T13:56:07", "1289241911"):
+        found = read(f"{time},91,82\n{time},82,7\n")
+        assert (found["src"], found["dst"]) == ([91, 82], [82, 7])
+    assert read("1,20,2\n2,30,1\n")["dst"] == [20, 30]
+    for text in ("ann,knows,bo\ncy,knows,di\n", "2022-06-17T13:56:07,91,82\n"):
+        with pytest.raises(InputError, match="--src and --dst"):
+            read(text)
+
+
+def test_labels_are_a_vertex_list(read):
+    labels = {"id": [0, 1, 2], "label": [1, 0, 1]}
+    assert read("node label\n0 1\n1 0\n2 1\n", "labels.txt") == labels
+    for name in ("node_id", "paper"):
+        assert read(f"{name},label\n0,1\n1,0\n2,1\n", vertices=True) == labels
+    assert read("node,neighbor\n" + BARE) == EDGES
+
+
+def test_times(read):
+    times = ["2024-03-01 10:00:00", "2024-03-01T11:00+01:00", "2024-03-01T10:00:00.000000001Z"]
+    rows = "".join(f"1,2,{time},1289241911.72836,2024-03-01,2024-02-30\n" for time in times)
+    found = read("src,dst,at,epoch,day,odd\n" + rows)
+    assert found["at"] == [datetime(2024, 3, 1, 10, tzinfo=UTC)] * 3
+    assert found["epoch"][0] == 1289241911.72836
+    assert (found["day"][0], found["odd"][0]) == (date(2024, 3, 1), "2024-02-30")
+
+
+def test_vectors_and_booleans(read):
+    assert read('id,x,ok\n1,"0.1,0.5,0.3",True\n2,"[1, -2, 3e+2]",FALSE\n3,,\n') == {
+        "id": [1, 2, 3],
+        "x": [[0.1, 0.5, 0.3], [1, -2, 300], None],
+        "ok": [True, False, None],
+    }
+    assert read('id,n\n1,"1,234,567"\n', decimal=".")["n"] == ["1,234,567"]
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], ["ann", "bo", "cy"]])
+def test_a_header_in_a_file_of_its_own(tmp_path, ids):
+    (tmp_path / "header.csv").write_text(":END_ID,:START_ID\n")
+    (tmp_path / "a.csv").write_text(f"{ids[1]},{ids[0]}\n")
+    (tmp_path / "part-1.csv").write_text(f"{ids[2]},{ids[1]}\n")
+    assert read_text(tmp_path)[0].to_pydict() == {"src": ids[:2], "dst": ids[1:]}
