@@ -1,6 +1,6 @@
 """Time `graphpipe import` beside Spark's own CSV reader: python benchmarks/importing.py LINES
 
-Spark is told the types and checks nothing. Both start the same Spark, and write a Delta table.
+Spark is told the types and checks nothing. Both write a Delta table.
 """
 
 import argparse

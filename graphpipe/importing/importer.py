@@ -49,7 +49,8 @@ def import_list(options: ImportOptions) -> str:
     """Write the table, and return what to tell the user."""
     table = Location.parse(options.table)
     rows = read_list(options, held := columns_to_fit(table, options.mode))
-    is_edges, count, ids = {"src", "dst"} <= set(rows.schema.names), 0, []
+    is_edges, count = {"src", "dst"} <= set(rows.schema.names), 0
+    ids: list[pa.Array] = []
 
     def counted() -> Iterator[pa.RecordBatch]:
         nonlocal count
