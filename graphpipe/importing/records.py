@@ -47,9 +47,7 @@ class Records(NamedTuple):
     numbers: np.ndarray
 
     def where(self, kept: np.ndarray) -> "Records":
-        return (
-            self if kept.all() else Records(self.file, self.texts.filter(kept), self.numbers[kept])
-        )
+        return Records(self.file, self.texts.filter(pa.array(kept)), self.numbers[kept])
 
     def line(self, at: int) -> str:
         return f"Line {self.numbers[at]:,} of {self.file}, {self.texts[at].as_py()[:80]!r},"

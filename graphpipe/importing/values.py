@@ -70,11 +70,11 @@ def kinds_of(cells: pa.Array, decimal: str) -> Iterator[tuple[str, np.ndarray]]:
     for kind, pattern in {"integer": None, **patterns}.items():
         holds = _is_integer(cells) if pattern is None else matches(cells, f"(?i)^(?:{pattern})$")
         if holds.any():
-            is_real = kind not in ("date", "moment") or _are_moments(cells.filter(holds))
+            is_real = kind not in ("date", "moment") or _are_moments(cells.filter(pa.array(holds)))
             yield kind if is_real else "text", left[holds]
             if holds.all():
                 return
-            cells, left = cells.filter(~holds), left[~holds]
+            cells, left = cells.filter(pa.array(~holds)), left[~holds]
     yield "text", left
 
 
