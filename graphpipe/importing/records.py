@@ -136,7 +136,10 @@ class Dialect(NamedTuple):
             fields = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(texts))
             data, sign = _joined(pc.binary_join(fields, _UNIT)), _UNIT
         elif len(sign.encode()) > 1 or sign == " " or (is_quoted and is_padded):
-            data, sign = _joined(self._delimited(texts)), _UNIT
+            texts, field = self._delimited(texts), f'({_QUOTED}|[^"{_UNIT}][^{_UNIT}]*)?'
+            is_sound = matches(texts, f"^{field}({_UNIT}{field})*$")
+            records.refuse(~is_sound, "has a quote out of place.")
+            data, sign = _joined(texts), _UNIT
         names = list(map(str, range(width)))
 
         def note(row: csv.InvalidRow) -> str:
@@ -155,8 +158,6 @@ class Dialect(NamedTuple):
                 f"{records.line(strays[0])} does not have {width} fields, as the first does. Mend "
                 "it, check --separator and --comment, or --skip a title."
             ) from None
-        if len(table) != len(texts):
-            records.refuse(matches(texts, '"'), "or one below it, has a quote out of place.")
         cells = [column.combine_chunks() for column in table.columns]
         return [pc.ascii_trim(c, " \t") for c in cells] if is_padded and not is_quoted else cells
 

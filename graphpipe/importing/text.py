@@ -129,6 +129,8 @@ class Text:
         found = next((kind for kind, fit in TYPES.items() if kinds <= fit), pa.string())
         if found != pa.string() and counts["missing"]:
             self._notes.append(f"In {name}, {counts['missing']:,} words such as NA became null.")
+        if kinds == {"local date"}:
+            self._notes.append(f"{name} stays text. For a time, write its dates as 2024-03-31.")
         if found == pa.string() and 0 < 2 * counts["text"] < counts.total() - counts["empty"]:
             self._notes.append(f"{self._first[name, 'text']} makes {name} a column of strings.")
         return found

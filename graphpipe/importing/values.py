@@ -19,7 +19,7 @@ TYPES = {
     VECTOR: {"vector", "comma"},
 }
 """A column gets the first that holds all its kinds of value."""
-_DATE = r"\d{4}-\d\d-\d\d"
+_DATE = r"\d{4}[-/]\d\d[-/]\d\d"
 _MISSING = r"#?n/a|na|<na>|null|none|\\n"
 _GROUPS = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
 
@@ -63,7 +63,8 @@ def kinds_of(cells: pa.Array, decimal: str) -> Iterator[tuple[str, np.ndarray]]:
         "boolean": "true|false",
         "date": _DATE,
         "moment": rf"{_DATE}(?-i:[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC| ?[-+]\d\d(:?\d\d)?)?)",
-        "text": r"(.*[\[, ])?[-+]?\d{16,}([\], ].*)?",
+        "local date": r"\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ]\d{4}( .*)?",
+        "text": r"(.*[\[, ])?[-+]?\d{16,}([\], ].*)?",  # No vector, for the same reason.
         "vector": rf"{item}(, ?{item})+|\[\s*{item}((,\s*|\s+){item})*\s*\]",
     }
     left = np.arange(len(cells))
@@ -91,7 +92,9 @@ def converted(cells: pa.Array, kind: pa.DataType, decimal: str, may_lack: bool) 
         cells = pc.if_else(lacking, pa.scalar(None, pa.string()), cells)
     rewrites = {
         pa.float64(): {rf"^\+|{_GROUPS[decimal]}": "", ",": "."},
+        pa.date32(): {"/": "-"},
         MOMENT: {  # With no zone it is in UTC, as the job takes it.
+            "/": "-",
             f"^{_DATE}$": r"\0T00:00",
             r"(\.\d{6})\d+| UTC| ([-+])": r"\1\2",
             r"[T ][\d:.]+$": r"\0Z",

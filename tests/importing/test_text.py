@@ -219,6 +219,11 @@ def test_quoted_line_breaks_wherever_a_read_ends(read, monkeypatch, end, size):
         read(f'{text}{end}4,5,"a{end}6,7,b{end}')
 
 
+def test_an_open_quote_is_refused_with_any_separator(read):
+    with pytest.raises(InputError, match=r"Line 2 .* quote"):
+        read('1::2::a\n1::2::"b', separator="::")
+
+
 def test_a_type_may_change_on_the_last_line(read, monkeypatch):
     monkeypatch.setattr(records, "_READ", 50)
     found = read("src,dst,w,n\n" + "7,2,3,4\n" * 1100 + f"007,{10**19},0.5,x\n")
@@ -279,6 +284,9 @@ def test_times(read):
     assert found["at"] == [datetime(2024, 3, 1, 10, tzinfo=UTC)] * 3
     assert found["epoch"][0] == 1289241911.72836
     assert (found["day"][0], found["odd"][0]) == (date(2024, 3, 1), "2024-02-30")
+    found = read("id,day,local\n1,2024/03/01,01/03/2024\n")
+    assert (found["day"], found["local"]) == ([date(2024, 3, 1)], ["01/03/2024"])
+    assert "local stays text" in read.said
 
 
 def test_vectors_and_booleans(read):
