@@ -7,7 +7,8 @@ from pyspark.sql import functions as F
 
 from graphpipe.format.layout import analytics_table
 from graphpipe.lifecycle.apart import claim_tables
-from graphpipe.lifecycle.delta import one_writer, replace_table
+from graphpipe.lifecycle.delta import replace_table
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline

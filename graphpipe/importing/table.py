@@ -1,6 +1,5 @@
 """Write an import's rows to a Delta table, in one commit."""
 
-import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -10,9 +9,9 @@ import pyarrow as pa
 from deltalake import write_deltalake
 
 from graphpipe.errors import GraphpipeError, InputError, StorageError
-from graphpipe.format.layout import LOCKS, WORK, has_commit
-from graphpipe.format.lease import Lease
-from graphpipe.storage.delta_tables import log_of, opened
+from graphpipe.format.layout import has_commit
+from graphpipe.lifecycle.turns import check_is_table_or_new, one_writer, tidied
+from graphpipe.storage.delta_tables import LOG, log_of, opened
 from graphpipe.storage.location import Location
 
 
@@ -27,10 +26,7 @@ def columns_to_fit(table: Location, mode: str) -> pa.Schema:
     if re.search("%[0-9A-Fa-f]{2}", os.path.realpath(table.path)):
         raise InputError(f"deltalake cannot write to {table}. Choose a name without %.")
     if not has_commit(table):
-        names = set(table.names())
-        is_ours = "_delta_log" in names or names <= {LOCKS, WORK}
-        if table.size() is not None or not is_ours:
-            raise InputError(f"{table} holds something else. Choose a new folder or a Delta table.")
+        check_is_table_or_new(table)
     elif mode == "error":
         raise InputError(f"{table} exists. Pass --mode overwrite or --mode append.")
     elif mode == "append":
@@ -58,7 +54,7 @@ def _fitted(batch: pa.RecordBatch, held: pa.Schema) -> Iterator[pa.Array]:
             yield batch[name].cast(kind)
         except pa.ArrowException:
             raise InputError(
-                f"{name} is {kind} in the table, and {batch[name].type} in the file. Mend it, "
+                f"{name} is {kind} in the table, and {batch[name].type} in the file. Repair it, "
                 "or import all files at once with --mode overwrite."
             ) from None
 
@@ -76,20 +72,15 @@ def write_table(table: Location, rows: Rows, held: pa.Schema, mode: Any) -> None
 
     reader = pa.RecordBatchReader.from_batches(held or rows.schema, batches())
     replaced: Any = "overwrite" if mode == "overwrite" else None
-    if table.is_local:  # It marks what a failed import leaves as ours.
-        os.makedirs((table / "_delta_log").path, exist_ok=True)
     try:
-        # Spark's commits may miss another writer's, so all of graphpipe's writers take turns.
-        turn = Lease(table, "_tables", brief=True)
-        with turn, log_of(table) as (uri, access), table.syncing_new_files():
-            write_deltalake(uri, reader, mode=mode, schema_mode=replaced, storage_options=access)
+        with tidied(table), one_writer(table), table.syncing_new_files():
+            if table.is_local:  # It marks what a failed import leaves as ours.
+                os.makedirs((table / LOG).path, exist_ok=True)
+            with log_of(table) as (uri, keys):
+                write_deltalake(uri, reader, mode=mode, schema_mode=replaced, storage_options=keys)
     except GraphpipeError:
         raise
     except Exception as error:  # deltalake raises plain ones too.
         is_outage = isinstance(error, OSError) or "Generic" in str(error)
         refusal = (StorageError if is_outage else InputError)(f"Cannot write {table}: {error}")
         raise (faults[0] if faults else refusal) from None
-    finally:
-        for folder in [table / LOCKS, table / "_delta_log", table] * table.is_local:
-            with contextlib.suppress(OSError):  # It is not empty.
-                os.rmdir(folder.path)

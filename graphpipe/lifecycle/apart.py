@@ -6,7 +6,7 @@ import uuid
 from graphpipe.errors import InputError
 from graphpipe.format import layout
 from graphpipe.format.layout import Link
-from graphpipe.lifecycle.delta import one_writer
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import is_misuse
 

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.format.layout import BY_TYPE, Table, has_commit, table_folder, tables_folder
-from graphpipe.lifecycle.delta import one_writer
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.spark import sql
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.spark.session import side_by_side

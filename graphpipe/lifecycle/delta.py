@@ -1,9 +1,7 @@
 """Write one run's rows to a Delta table, safely beside other runs and other writers."""
 
-import contextlib
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -11,19 +9,15 @@ import tenacity
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.errors import InputError
 from graphpipe.format.layout import (
     ANALYTICS,
     BY_TYPE,
-    LOCKS,
-    WORK,
     Table,
     has_commit,
     rows_folder,
     table_folder,
     tables_folder,
 )
-from graphpipe.format.lease import Lease
 from graphpipe.format.names import checked_run_id
 from graphpipe.format.ownership import clear_rows
 from graphpipe.spark import sql
@@ -68,33 +62,6 @@ def tables_with_rows(output: Location, run_id: str, types: list[str] | None = No
         if rows_folder(folder / name, run_id).exists()
         or (has_commit(folder / name) and snapshot(folder / name).where(run_id=run_id).files)
     ]
-
-
-def one_writer(output: Location) -> Lease:
-    """On S3, a local disk or NFS, Delta may miss another driver's commit. So drivers take turns."""
-    return Lease(output, "_tables", brief=True)
-
-
-@contextlib.contextmanager
-def one_writer_of(table: Location) -> Iterator[None]:
-    """The same for a table outside any output. Delta passes over the folder of leases."""
-    existed = table.exists()
-    try:
-        with one_writer(table):
-            yield
-    finally:
-        for folder in [table / LOCKS, *([] if existed else [table])] * table.is_local:
-            with contextlib.suppress(OSError):  # It is not empty.
-                os.rmdir(folder.path)
-
-
-def check_is_table_or_new(table: Location) -> None:
-    if (
-        table.exists()
-        and not (table / "_delta_log").exists()
-        and (not table.is_folder() or set(table.names()) - {LOCKS, WORK})
-    ):
-        raise InputError(f"{table} holds something else. Choose a new folder or a Delta table.")
 
 
 def small_frame(

@@ -14,8 +14,9 @@ from graphpipe.format.manifest import find_manifest
 from graphpipe.format.names import checked_run_id, is_run_id, is_scratch
 from graphpipe.lifecycle import attempts
 from graphpipe.lifecycle.attempts import Attempt
-from graphpipe.lifecycle.delta import clear_scattered, delete_rows, one_writer, tables_with_rows
+from graphpipe.lifecycle.delta import clear_scattered, delete_rows, tables_with_rows
 from graphpipe.lifecycle.retention import PATIENCE, is_latest, reader_of, unwanted, worked_on
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.reading.published import published_ids
 from graphpipe.storage.location import Location
 

@@ -11,9 +11,10 @@ from graphpipe.format.layout import Table, latest_run_id, set_latest, table_fold
 from graphpipe.format.manifest import Manifest
 from graphpipe.lifecycle import attempts
 from graphpipe.lifecycle.catalog import Catalog
-from graphpipe.lifecycle.delta import one_writer, read_table, replace_rows, small_frame, table_names
+from graphpipe.lifecycle.delta import read_table, replace_rows, small_frame, table_names
 from graphpipe.lifecycle.order import standing
 from graphpipe.lifecycle.small import append_small
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.limits import MOST_AHEAD
 from graphpipe.reading.published import published_ids, published_runs
 from graphpipe.storage.location import Location

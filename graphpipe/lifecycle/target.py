@@ -1,22 +1,17 @@
 """A Delta table outside any output, by its path or its catalog name, that a command replaces."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import BusyError, InputError
-from graphpipe.format.layout import LOCKS, WORK, has_commit
+from graphpipe.format.layout import WORK, has_commit
 from graphpipe.format.lease import Lease
 from graphpipe.format.names import is_scratch
 from graphpipe.format.ownership import clear_work
-from graphpipe.lifecycle.delta import (
-    check_is_table_or_new,
-    one_writer_of,
-    overwriting,
-    replace_table,
-)
+from graphpipe.lifecycle.delta import overwriting, replace_table
+from graphpipe.lifecycle.turns import check_is_table_or_new, one_writer, tidied
 from graphpipe.spark import sql
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.storage.location import Location
@@ -58,7 +53,7 @@ class Target:
 
     def replace(self, rows: DataFrame) -> None:
         if self.folder:
-            with one_writer_of(self.folder):
+            with tidied(self.folder), one_writer(self.folder):
                 replace_table(self.folder, rows)
         else:
             with self._in_catalog() as name:
@@ -67,23 +62,9 @@ class Target:
     def scratch(self, work_dir: str | None) -> contextlib.AbstractContextManager[Location] | None:
         """Give a folder that executors share, if one is known. Delta passes over our `_work`."""
         folder = Location.parse(work_dir) if work_dir else self.folder
-        return _tidied(folder) if folder else None
-
-
-@contextlib.contextmanager
-def _tidied(folder: Location) -> Iterator[Location]:
-    """Clear what a killed command left, since no `prune` ever comes here."""
-    for name in filter(is_scratch, (folder / WORK).names()):
-        with contextlib.suppress(BusyError), Lease(folder, name):
-            clear_work(folder / WORK / name)
-    existed = folder.exists()
-    try:
-        yield folder
-    finally:
-        for made in [
-            folder / WORK,
-            folder / LOCKS,
-            *([] if existed else [folder]),
-        ] * folder.is_local:
-            with contextlib.suppress(OSError):  # It is not empty.
-                os.rmdir(made.path)
+        if not folder:
+            return None
+        for name in filter(is_scratch, (folder / WORK).names()):  # No `prune` ever comes here.
+            with contextlib.suppress(BusyError), Lease(folder, name):
+                clear_work(folder / WORK / name)
+        return tidied(folder)

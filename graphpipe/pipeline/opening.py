@@ -19,7 +19,8 @@ from graphpipe.lifecycle import attempts
 from graphpipe.lifecycle.apart import claim_tables
 from graphpipe.lifecycle.attempts import Attempt
 from graphpipe.lifecycle.catalog import Catalog
-from graphpipe.lifecycle.delta import one_writer, tables_with_rows
+from graphpipe.lifecycle.delta import tables_with_rows
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.pipeline import identity
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline

@@ -10,15 +10,10 @@ from pyspark.sql import functions as F
 
 from graphpipe.format.arrays import SIDES
 from graphpipe.format.layout import Table, table_folder
-from graphpipe.lifecycle.delta import (
-    delete_rows,
-    one_writer,
-    replace_rows,
-    small_frame,
-    tables_with_rows,
-)
+from graphpipe.lifecycle.delta import delete_rows, replace_rows, small_frame, tables_with_rows
 from graphpipe.lifecycle.runs import run_rows
 from graphpipe.lifecycle.small import replace_small
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.executors import frame_of
 from graphpipe.spark.session import side_by_side

@@ -8,13 +8,13 @@ import pytest
 from deltalake import DeltaTable
 
 import graphpipe
-from graphpipe.lifecycle.delta import one_writer
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.storage.location import Location
 from tests.processes import started, wait_for
 from tests.runs import assert_whole, command, delta, table
 
 HOLD = """import sys, time
-from graphpipe.lifecycle.delta import one_writer
+from graphpipe.lifecycle.turns import one_writer
 from graphpipe.storage.location import Location
 with one_writer(Location.parse(sys.argv[1])):
     print("held", flush=True)
