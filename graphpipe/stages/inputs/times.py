@@ -18,11 +18,12 @@ from graphpipe.format.times import dwarfs, microseconds
 from graphpipe.settings.timeline import Cut, cut_of
 from graphpipe.spark.failures import input_error
 from graphpipe.spark.work import union
-from graphpipe.stages.inputs.columns import find_column, such_as
+from graphpipe.stages.inputs.columns import as_text, find_column, such_as
 
 _DAY = 86_400_000_000
 _A_YEAR = 365 * _DAY
-_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
+_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3}
+_ISO = r"^\s*(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?)?\s*$"
 _LAST_MOMENT = microseconds(datetime.max)
 _BUCKET_BITS = 14
 
@@ -30,8 +31,10 @@ _BUCKET_BITS = 14
 def time_column(frame: DataFrame, name: str, table: str, unit: str | None = None) -> Column:
     """It keeps its kind until the edges are cleaned. No step depends on Spark's time zone."""
     column, kind = find_column(frame, name, table)
-    if unit and isinstance(kind, T.TimestampType | T.DateType | T.TimestampNTZType):
+    if unit and not isinstance(kind, T.NumericType):
         raise InputError(f"{name} of {table} is {kind.simpleString()}. Leave out its time unit.")
+    if isinstance(kind, T.StringType | T.VarcharType | T.CharType):
+        column, kind = _from_iso(as_text(column), f"{name} of {table}"), T.TimestampType()
     if isinstance(kind, T.TimestampType):
         return F.struct(F.unix_micros(column).alias("moment"))
     if isinstance(kind, T.DateType | T.TimestampNTZType):
@@ -40,23 +43,35 @@ def time_column(frame: DataFrame, name: str, table: str, unit: str | None = None
             micros += (F.hour(column) * 60 + F.minute(column)).cast("long") * 60_000_000
             micros += (F.date_part(F.lit("SECOND"), column) * 1_000_000).cast("long")
         return F.struct(micros.alias("moment"))
-    is_whole = isinstance(kind, T.DecimalType) and not kind.scale and kind.precision <= 18
-    if not (is_whole or isinstance(kind, T.IntegralType)):
+    if not isinstance(kind, T.NumericType):
         raise InputError(
-            f"A time is a timestamp, a date or an integer, but {name} of {table} is "
-            f"{kind.simpleString()}. Cast it."
+            f"A time is a timestamp, a date, a number or text in ISO 8601, but {name} of {table} "
+            f"is {kind.simpleString()}. Cast it."
         )
-    number = column.cast("long")
-    if unit == "ns":
-        return F.struct(F.call_function("div", number, F.lit(1000)).alias("moment"))
-    if unit:
-        most = _LAST_MOMENT // _MICROSECONDS[unit]
-        fault = input_error(
-            f"{name} of {table} goes beyond the year 9999 in {unit}. Correct its unit."
-        )
-        micros = F.when(~number.between(-most, most), fault).otherwise(number * _MICROSECONDS[unit])
-        return F.struct(micros.alias("moment"))
-    return F.struct(number.alias("number"))
+    is_whole = isinstance(kind, T.DecimalType) and not kind.scale and kind.precision <= 18
+    if is_whole or isinstance(kind, T.IntegralType):
+        number = column.cast("long")
+        if not unit:
+            return F.struct(number.alias("number"))
+        if unit == "ns":
+            return F.struct(F.call_function("div", number, F.lit(1000)).alias("moment"))
+    else:
+        number, unit = F.nanvl(column.cast("double"), F.lit(None)), unit or "s"
+    most, scale = _LAST_MOMENT // _MICROSECONDS[unit], _MICROSECONDS[unit]
+    fault = input_error(f"{name} of {table} goes beyond the year 9999 in {unit}. Correct its unit.")
+    micros = F.when(~number.between(-most, most), fault).otherwise(F.round(number * scale))
+    return F.struct(micros.cast("long").alias("moment"))
+
+
+def _from_iso(text: Column, title: str) -> Column:
+    """Spell out every part, since Spark would take a missing zone from the session."""
+    date, minutes, seconds, zone = (
+        F.nullif(F.regexp_extract(text, _ISO, group), F.lit("")) for group in range(1, 5)
+    )
+    usual = (minutes, "00:00"), (seconds, ":00"), (zone, "Z")
+    whole = F.concat(date, F.lit("T"), *(F.coalesce(part, F.lit(fill)) for part, fill in usual))
+    fault = input_error(f"{title} has the time '", text, "'. Write times as in 2024-03-01T10:00.")
+    return F.when(text.isNotNull(), F.coalesce(F.try_to_timestamp(whole), fault))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.stages.inputs.times import _at_shares
+from graphpipe.stages.inputs.times import _at_shares, time_column
 from graphpipe.training import LinkLoader, NeighborLoader
 from tests import graphs
 from tests.runs import (
@@ -169,7 +169,7 @@ def test_shares_are_exact_over_all_of_int64(spark):
     ("options", "words"),
     [
         ({"time": "gap"}, r"gap of .* is null in 1 rows"),
-        ({"time": "text"}, "text of .* is string. Cast it"),
+        ({"time": "text"}, "text of .* has the time .* Write times as"),
         ({"time": "at", "time_split": "train,2024-01-01,test"}, "or integers"),
         ({"time": "at", "time_split": "train,80%,val,70%,test"}, "each later than"),
         ({"time": "at", "time_split": "train,0.8,test"}, "no time or share"),
@@ -184,3 +184,28 @@ def test_bad_times_and_labels_are_refused(spark, tmp_path, options, words):
     table = delta(tmp_path / "e", src=[1, 2], dst=[2, 1], **columns)
     with pytest.raises(InputError, match=words):
         partition(spark, tmp_path / "out", edges=table, **options)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize(
+    ("kind", "value", "unit", "moment"),
+    [
+        ("double", 1289241911.72836, None, "2010-11-08T18:45:11.728360Z"),
+        ("double", 1289241911728.0, "ms", "2010-11-08T18:45:11.728Z"),
+        ("decimal(20,3)", "1.5", None, "1970-01-01T00:00:01.5Z"),
+        ("bigint", 253402300799999, "ms", "9999-12-31T23:59:59.999Z"),
+        ("string", "2024-03-01", None, "2024-03-01T00:00Z"),
+        ("string", "2024-03-01 10:00", None, "2024-03-01T10:00Z"),
+        ("string", "2024-03-01T10:00:05.1234567+0530", None, "2024-03-01T04:30:05.123456Z"),
+        ("string", "2024-03-01T10:00-08", None, "2024-03-01T18:00Z"),
+    ],
+)
+def test_floats_and_text_are_moments_in_any_zone(spark, kind, value, unit, moment):
+    frame, zone = spark.sql(f"SELECT CAST('{value}' AS {kind}) t"), "spark.sql.session.timeZone"
+    before = spark.conf.get(zone)
+    spark.conf.set(zone, "Asia/Tokyo")
+    try:
+        found = frame.select(time_column(frame, "t", "edges", unit)).collect()[0][0].moment
+    finally:
+        spark.conf.set(zone, before)
+    assert found == np.datetime64(moment[:-1], "us").astype(np.int64)
