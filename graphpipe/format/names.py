@@ -24,3 +24,7 @@ def checked_run_id(run_id: str) -> str:
             "start with a letter or digit, and avoid 'latest'."
         )
     return run_id
+
+
+ID_SPACE = "graphpipe.idSpace"
+"""In the metadata of an imported column of ids: what kind of vertex the file says they are of."""

@@ -4,9 +4,13 @@ import itertools
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from graphpipe.errors import InputError
+from graphpipe.format.names import ID_SPACE
 from graphpipe.importing import directions
 from graphpipe.importing.directions import plain
 from graphpipe.importing.options import ImportOptions
@@ -26,6 +30,12 @@ class Naming(NamedTuple):
     """The table's, in the file's order."""
     left_out: list[str]
     notes: list[str]
+    spaces: Mapping[str, str] = {}
+    """Neo4j's id spaces, by column."""
+
+    def schema(self, types: Mapping[str, pa.DataType]) -> pa.Schema:
+        marks = {name: {ID_SPACE: space} for name, space in self.spaces.items()}
+        return pa.schema([pa.field(n, kind, metadata=marks.get(n)) for n, kind in types.items()])
 
     @property
     def ids(self) -> list[str]:
@@ -133,7 +143,7 @@ def name_columns(
             f"The columns of {file} are {', '.join(names)}. Choose among them with "
             "--src and --dst, or for a vertex list with --id."
         )
-    positions, notes, left_out = choice[0], _explained(*choice, labels, options.table), []
+    positions, notes, left_out = choice[0], _explained(*choice, labels), []
     if len(set(positions.values())) < len(positions):
         raise InputError("--src and --dst name the same column.")
     for n in range(next((n for n, name in enumerate(given) if _is_named(name)), 0)):
@@ -153,22 +163,21 @@ def name_columns(
         names[position] = role
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{file} would have {twice[0]} twice. Rename with --columns.")
-    return Naming(names, left_out, notes)
+    marked = {role: re.search(r"(?i)_ID\((.+?)\)", labels[n]) for role, n in positions.items()}
+    spaces = {role: plain(mark[1]) for role, mark in marked.items() if mark}
+    if len(set(spaces.values())) == 2:
+        src, dst = spaces["src"], spaces["dst"]
+        notes.append(
+            f"{src} and {dst} have ids of their own. Give these settings in a --config file:\n"
+            f"nodes: {{{src}: {{}}, {dst}: {{}}}}\n"
+            f"edges:\n  - {{type: [{src}, to, {dst}], table: {json.dumps(options.table)}}}"
+        )
+    return Naming(names, left_out, notes, spaces)
 
 
-def _explained(positions: dict[str, int], reason: str, labels: list[str], table: str) -> list[str]:
+def _explained(positions: dict[str, int], reason: str, labels: list[str]) -> list[str]:
     words = {role: f"{labels[n]} (column {n + 1})" for role, n in positions.items()}
     if "id" in words:
         hint = "For edges, pass --src and --dst."
         return [f"This is a vertex list, and the id is {words['id']}: {reason}. {hint}"]
-    notes = [f"The source is {words['src']} and the target is {words['dst']}: {reason}."]
-    spaces = re.findall(r"(?i)_ID\((.+?)\)", f"{words['src']} {words['dst']}")
-    if len(set(spaces)) == 2:
-        src, dst = map(plain, spaces)
-        notes.append(
-            f"{spaces[0]} and {spaces[1]} have ids of their own, which --edges would merge. Keep "
-            "them apart with these settings in a --config file:\n"
-            f"nodes: {{{src}: {{}}, {dst}: {{}}}}\n"
-            f"edges:\n  - {{type: [{src}, to, {dst}], table: {json.dumps(table)}}}"
-        )
-    return notes
+    return [f"The source is {words['src']} and the target is {words['dst']}: {reason}."]

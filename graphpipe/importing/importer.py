@@ -63,7 +63,7 @@ def import_list(options: ImportOptions) -> str:
     size, given = f"{count:,} vertices", f"--vertices {shlex.quote(str(table))} --edges TABLE"
     if is_edges:
         size, given = f"{count:,} edges", f"--edges {shlex.quote(str(table))}"
-    if any("--config" in note for note in rows.notes):
+    if is_edges and rows.schema.field("src").metadata != rows.schema.field("dst").metadata:
         given = "--config FILE"
     elif ids and count <= _COUNTED_ROWS and not held:
         size = f"{pc.count_distinct(pa.chunked_array(ids)).as_py():,} vertices and {size}"

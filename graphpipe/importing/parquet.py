@@ -91,7 +91,7 @@ def read_parquet(files: list[ListFile], options: ImportOptions) -> Rows:
                     pairs = zip(stored, types.values(), strict=True)
                     yield pa.record_batch([_column(batch, *p, file) for p in pairs], list(types))
 
-    return Rows(pa.schema(types), batches, naming.notes)
+    return Rows(naming.schema(types), batches, naming.notes)
 
 
 def _column(batch: pa.RecordBatch, name: str, kind: pa.DataType, file: ListFile) -> pa.Array:

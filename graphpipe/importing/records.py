@@ -110,7 +110,7 @@ class Dialect(NamedTuple):
             yield found.where(~idle), found.where(idle)
         if rest:
             raise InputError(
-                f"Line {number:,} of {file} has a quote out of place, or is over 16 MiB long. Repair "
+                f"Line {number:,} of {file} has a quote out of place, or is over 16 MiB long. Fix "
                 "it, check --separator, or --skip a title."
             )
 
@@ -155,7 +155,7 @@ class Dialect(NamedTuple):
             )
         except pa.ArrowInvalid:
             raise InputError(
-                f"{records.line(strays[0])} does not have {width} fields, as the first does. Repair "
+                f"{records.line(strays[0])} does not have {width} fields, as the first does. Fix "
                 "it, check --separator and --comment, or --skip a title."
             ) from None
         cells = [column.combine_chunks() for column in table.columns]

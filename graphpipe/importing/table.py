@@ -54,7 +54,7 @@ def _fitted(batch: pa.RecordBatch, held: pa.Schema) -> Iterator[pa.Array]:
             yield batch[name].cast(kind)
         except pa.ArrowException:
             raise InputError(
-                f"{name} is {kind} in the table, and {batch[name].type} in the file. Repair it, "
+                f"{name} is {kind} in the table, and {batch[name].type} in the file. Fix it, "
                 "or import all files at once with --mode overwrite."
             ) from None
 

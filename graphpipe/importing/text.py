@@ -45,7 +45,7 @@ class Text:
         idle = idle.where(matches(idle.texts, r"^\s*(#+[^#\s]|%+[^%\s]|[#%]\t)"))
         widths = [len(row) for row in part.dialect.ragged(idle.texts)]
         idle = idle.where(np.equal(widths, len(part.naming.names)))
-        fault = "starts with a spreadsheet's error. Repair it, or pass --comment '#' to skip it."
+        fault = "starts with a spreadsheet's error. Fix it, or pass --comment '#' to skip it."
         idle.refuse(matches(idle.texts, r"^\s*#(N/A|[A-Z/0]+[!?])"), fault)
         self._unsure = self._unsure or (idle.line(0) if len(idle.texts) else None)
 
@@ -68,7 +68,7 @@ class Text:
             is_idle = name.startswith("column_") and set(counts) == {"empty"}
             if not (is_idle or name in types or name in self._parts[0].naming.left_out):
                 types[name] = self._type_of(name, held)
-        return Rows(pa.schema(types), lambda: self._batches(types), self._notes)
+        return Rows(self._parts[0].naming.schema(types), lambda: self._batches(types), self._notes)
 
     def _batches(self, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
         lacks = {n: bool(c["empty"] or c["missing"]) for n, c in self._counts.items()}
@@ -85,7 +85,7 @@ class Text:
             kind: line for (name, kind), line in firsts if name in self._ids and kind != "integer"
         }
         if "empty" in odd:
-            raise InputError(f"{odd['empty']} has an empty id. Repair it, or --skip a title.")
+            raise InputError(f"{odd['empty']} has an empty id. Fix it, or --skip a title.")
         if not odd:
             return pa.string() if wanted == "string" else pa.int64()
         if wanted == "integer":
@@ -102,7 +102,7 @@ class Text:
         }
         if words and is_stray and wanted == "auto":  # 2.0 and 2 are one vertex.
             raise InputError(
-                f"{words[0]} has an id that is no integer, among numbers. Repair it, --skip a title, "
+                f"{words[0]} has an id that is no integer, among numbers. Fix it, --skip a title, "
                 "or pass --ids string."
             )
         if words and self._unsure:

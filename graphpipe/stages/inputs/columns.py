@@ -11,7 +11,7 @@ _LONG_DIGITS = 18
 _EXAMPLES = 5
 
 
-def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.DataType]:
+def find_field(frame: DataFrame, name: str, table: str) -> T.StructField:
     """Match exactly, or else in any letter case. The name is never parsed."""
     fields = frame.schema.fields
     found = [f for f in fields if f.name == name] or [
@@ -22,7 +22,12 @@ def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.Data
             f"{table} has {'several columns' if found else 'no column'} named {name!r}. Its "
             f"columns are {', '.join(frame.columns)}. Name the right one in the settings."
         )
-    return F.col("`" + found[0].name.replace("`", "``") + "`"), found[0].dataType
+    return found[0]
+
+
+def find_column(frame: DataFrame, name: str, table: str) -> tuple[Column, T.DataType]:
+    field = find_field(frame, name, table)
+    return F.col("`" + field.name.replace("`", "``") + "`"), field.dataType
 
 
 def as_text(column: Column) -> Column:

@@ -9,10 +9,11 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from graphpipe.errors import InputError, VanishedError
+from graphpipe.format.names import ID_SPACE
 from graphpipe.settings.models import NodeSource, Source
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.session import side_by_side
-from graphpipe.stages.inputs.columns import filtered, id_column, part_column
+from graphpipe.stages.inputs.columns import filtered, find_field, id_column, part_column
 from graphpipe.stages.inputs.delta import Pin, pin_table
 from graphpipe.stages.inputs.features import attribute_columns, with_usual_columns
 from graphpipe.stages.inputs.filters import is_deterministic, reads_the_clock
@@ -125,6 +126,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
     tables: dict[str, Input] = {}
     nodes, sources = dict(schema.nodes), _sources(schema)
     id_types: dict[str, tuple[str, str]] = {}
+    spaces: dict[str, str] = {}
     bare = {key: source for key, (source, _) in sources.items()}
     pinned = _pinned(spark, bare, _pins(saved), schema.read_at)
 
@@ -152,6 +154,12 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
                 raise InputError(
                     f"The ids of the node type {node_type!r} are of two types: {other}, but "
                     f"{words}. Pass --ids string, or give them separate node types."
+                )
+            space = find_field(frame, name, title).metadata.get(ID_SPACE)
+            if space and spaces.setdefault(node_type, space) != space:
+                raise InputError(
+                    f"{name} of {title} has ids of {space}, which would be merged with those of "
+                    f"{spaces[node_type]}. Give them separate node types, in --config."
                 )
             columns.append(column.alias(alias))
         if isinstance(source, NodeSource):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from graphpipe import InputError
-from tests.runs import assert_stores, delta, partition
+from tests.runs import assert_stores, command, delta, partition
 
 
 def wide(*numbers):
@@ -42,3 +42,16 @@ def test_a_view_and_a_parquet_table_are_known_by_their_rows(spark, tmp_path):
     assert (second.num_vertices(), second.run_id != first.run_id) == (3, True)
     spark.sql("DROP VIEW all_links")
     spark.sql("DROP TABLE links")
+
+
+def test_imported_id_spaces_are_never_merged_and_imported_times_work(spark, tmp_path, capsys):
+    (file := tmp_path / "e.csv").write_text(
+        ":START_ID(Person)|:END_ID(Post)|at\n1|1|1289241911.72836\n2|1|1289241912.5\n"
+    )
+    command(capsys, "import", file, table := tmp_path / "likes")
+    with pytest.raises(InputError, match="ids of post, which would be merged with those of person"):
+        partition(spark, tmp_path / "out", edges=table, parts=1)
+    edges = [{"type": ["person", "likes", "post"], "table": table, "time": "at"}]
+    run = partition(spark, tmp_path / "out", edges=edges, nodes={"person": {}, "post": {}}, parts=1)
+    assert run.manifest["metrics"]["vertices"] == 3
+    assert run.part(0).edge_time().tolist() == [1289241911728360, 1289241912500000]
