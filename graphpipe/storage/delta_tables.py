@@ -96,7 +96,7 @@ class DataFile(NamedTuple):
         with self.location.open() as stream:
             file, start = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us"), 0
             stored = {n: self.names.get(n) for n in schema.names if n not in self.partition}
-            stored = {n: own for n, own in stored.items() if own in file.schema_arrow.names}
+            stored = {n: name for n, name in stored.items() if name in file.schema_arrow.names}
             for batch in file.iter_batches(rows, columns=[*stored.values()], use_threads=False):
                 columns = [
                     batch[stored[name]].cast(kind)
@@ -115,7 +115,7 @@ class Snapshot(NamedTuple):
     files: list[DataFile]
 
     def where(self, **partition: Any) -> "Snapshot":
-        chosen = [own for own in self.files if partition.items() <= own.partition.items()]
+        chosen = [file for file in self.files if partition.items() <= file.partition.items()]
         return Snapshot(self.schema, chosen)
 
     def rows(self) -> list[dict[str, Any]]:
@@ -136,10 +136,10 @@ def snapshot(table: Location, version: int | None = None) -> Snapshot:
         schema = pa.schema(held.schema().to_arrow())
     names = {f.name: f.metadata.get("delta.columnMapping.physicalName", f.name) for f in fields}
     files = []
-    for own in actions.select([*{"path", "partition"} & {*actions.column_names}]).to_pylist():
-        file = table / unquote(own["path"])
+    for add in actions.select([*{"path", "partition"} & {*actions.column_names}]).to_pylist():
+        file = table / unquote(add["path"])
         kept = vectors.get(file.name, np.ones(0, bool))
-        files.append(DataFile(file, own.get("partition") or {}, names, kept))
+        files.append(DataFile(file, add.get("partition") or {}, names, kept))
     return Snapshot(schema, files)
 
 

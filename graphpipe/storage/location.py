@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import re
@@ -19,41 +18,12 @@ from typing import Any
 import pyarrow as pa
 
 from graphpipe.storage.backends import kind_of, store_at
-from graphpipe.storage.backends.base import Info, OpenFile, Store
+from graphpipe.storage.backends.base import PIECE_BYTES, Info, Store
 from graphpipe.storage.backends.disk import Disk
 from graphpipe.storage.retries import is_misuse, retried
 from graphpipe.storage.uris import split_uri
 
 VOLUMES = "/Volumes/"
-_PIECE_BYTES = 2**24
-
-
-class _RetriedFile(io.RawIOBase):
-    """Reads by range, so that a failed read can be made again."""
-
-    def __init__(self, file: OpenFile) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(self._file.size - self._position, 0)
-        count = left if size < 0 else min(size, left)
-        data: bytes = retried(self._file.read_at, count, self._position) if count else b""
-        self._position += len(data)
-        return data
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
 
 
 def _sync(path: str) -> None:
@@ -170,11 +140,11 @@ class Location:
         return retried(pa.memory_map, self.path) if self.is_local else self.stream()
 
     def stream(self) -> pa.NativeFile:
-        return pa.PythonFile(_RetriedFile(retried(self.store.open, self.path)), "r")
+        return pa.PythonFile(retried(self.store.open, self.path), "r")
 
     def pieces(self) -> Iterator[bytes]:
         with self.stream() as stream:
-            while data := stream.read(_PIECE_BYTES):
+            while data := stream.read(PIECE_BYTES):
                 yield data
 
     def sha256(self) -> str:

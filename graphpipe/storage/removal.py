@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
+from graphpipe.storage.backends.base import folders_above
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import retried
 
@@ -16,7 +16,7 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
     """
     listed = folder.listing(recursive=True)
     folders = {path for path, info in listed.items() if info.is_folder}
-    folders |= _above(listed)  # An object store need not list them.
+    folders |= folders_above(listed)  # An object store need not list them.
     paths = sorted({*listed, *folders}, key=lambda path: path.split("/"))
     left: list[str] = []
     for path in paths:
@@ -28,7 +28,7 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
 
     store, root = folder.store, folder.path
     if left or _is_link(folder):
-        opened = {"", *_above(left)}
+        opened = {"", *folders_above(left)}
         outermost = {path for path in paths if path.rpartition("/")[0] in opened} - {*left, *opened}
         doomed = {f"{root}/{path}": path in folders for path in outermost}
     else:
@@ -37,10 +37,6 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
         with contextlib.suppress(FileNotFoundError):
             retried(store.delete_folder if is_folder else store.delete_file, path)
     return [folder / path for path in left]
-
-
-def _above(paths: Iterable[str]) -> set[str]:
-    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
 def _is_link(entry: Location) -> bool:

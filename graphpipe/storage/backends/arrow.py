@@ -24,7 +24,7 @@ class ArrowStore(Store):
 
     def open(self, path: str) -> OpenFile:
         file = self._filesystem.open_input_file(self._bucket + path)
-        return OpenFile(file.size(), file.read_at, file.close)
+        return OpenFile(file.size(), lambda start, count: file.read_at(count, start), file.close)
 
     def read(self, path: str) -> bytes:
         with self._filesystem.open_input_stream(self._bucket + path, compression=None) as file:

@@ -15,15 +15,7 @@ from azure.storage.blob import BlobPrefix, ContainerClient
 
 from graphpipe.errors import InputError
 from graphpipe.storage.access import AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS
-from graphpipe.storage.backends.base import (
-    FOLDER,
-    Info,
-    OpenFile,
-    RemoteStore,
-    below,
-    http_error,
-    prefix_of,
-)
+from graphpipe.storage.backends.base import FOLDER, Info, ObjectStore, http_error, prefix_of
 
 _OAUTH = "fs.azure.account.oauth2.client"
 _SIGNATURE = re.compile(r"sig=[^&\s]*")
@@ -31,7 +23,7 @@ _DELETES = 16
 """At a time."""
 
 
-class Azure(RemoteStore):
+class Azure(ObjectStore):
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
         self._container, _, host = root.partition("://")[2].partition("@")
         if "." not in host:
@@ -77,33 +69,21 @@ class Azure(RemoteStore):
                 raise PermissionError(text) from None
             raise http_error(getattr(error, "status_code", None), text) from None
 
-    def _properties(self, path: str) -> Info:
+    def head(self, path: str) -> Info:
         with self._reaching(path):
             return _info(self._blobs.get_blob_client(path[1:]).get_blob_properties())
 
-    def info(self, path: str) -> Info | None:
-        if not path:
-            return FOLDER
-        with contextlib.suppress(FileNotFoundError):
-            return self._properties(path)
-        with self._reaching(path):
-            inside = self._blobs.list_blobs(prefix_of(path), results_per_page=1)
-            return FOLDER if next(inside, None) else None
+    def objects(
+        self, prefix: str, recursive: bool = True, page: int | None = None
+    ) -> Iterator[tuple[str, Info]]:
+        walk = self._blobs.list_blobs if recursive else self._blobs.walk_blobs
+        with self._reaching(f"/{prefix}"):
+            for blob in walk(prefix, ["metadata"], results_per_page=page):
+                yield blob.name, _info(blob)
 
-    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
-        prefix, walk = (
-            prefix_of(path),
-            self._blobs.list_blobs if recursive else self._blobs.walk_blobs,
-        )
+    def read(self, path: str, start: int | None = None, count: int = 0) -> bytes:
         with self._reaching(path):
-            return below(prefix, ((own.name, _info(own)) for own in walk(prefix, ["metadata"])))
-
-    def open(self, path: str) -> OpenFile:
-        return OpenFile(self._properties(path).size or 0, lambda n, at: self.read(path, at, n))
-
-    def read(self, path: str, start: int | None = None, count: int | None = None) -> bytes:
-        with self._reaching(path):
-            return self._blobs.download_blob(path[1:], start, count).readall()
+            return self._blobs.download_blob(path[1:], start, count or None).readall()
 
     def upload(self, source: str, path: str) -> None:
         with self._reaching(path), open(source, "rb") as data:
@@ -115,17 +95,12 @@ class Azure(RemoteStore):
 
     def delete_folder(self, path: str) -> None:
         """A folder may be a blob too, which can go only once it is empty."""
-        with self._reaching(path):
-            found = {
-                f"/{b.name}": _info(b)
-                for b in self._blobs.list_blobs(prefix_of(path), ["metadata"])
-            }
+        found = {f"/{key}": info.is_folder for key, info in self.objects(prefix_of(path))}
+        folders = {path, *filter(found.get, found)}
         with ThreadPoolExecutor(_DELETES) as pool:
-            list(pool.map(self.delete_file, [name for name in found if not found[name].is_folder]))
-        for name in sorted(
-            [path, *(name for name in found if found[name].is_folder)], reverse=True
-        ):
-            self.delete_file(name)
+            list(pool.map(self.delete_file, found.keys() - folders))
+        for folder in sorted(folders, reverse=True):
+            self.delete_file(folder)
 
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         options = self._options | {"account_name": self._account, "endpoint": self._url}

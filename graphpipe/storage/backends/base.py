@@ -6,6 +6,10 @@ A call is made once, and may be made again. It fails with an `OSError`, of a kin
 
 import abc
 import contextlib
+import functools
+import io
+import os
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +18,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from graphpipe.storage.retries import retried
+
+PIECE_BYTES = 2**24
 
 
 class Info(NamedTuple):
@@ -26,11 +32,40 @@ class Info(NamedTuple):
 FOLDER = Info(True)
 
 
-class OpenFile(NamedTuple):
-    size: int
-    read_at: Callable[[int, int], bytes]
-    """Takes a count, and then a position."""
-    close: Callable[[], None] = lambda: None
+class OpenFile(io.RawIOBase):
+    """Reads by range, so that a failed read can be made again, and threads can share the file."""
+
+    def __init__(
+        self,
+        size: int,
+        fetch: Callable[[int, int], bytes],
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`fetch` takes a start and a count, which lie within the file."""
+        self._size, self._fetch, self._release, self._position = size, fetch, release, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read_range(self, start: int, count: int) -> bytes:
+        count = min(count, self._size - start)
+        return retried(self._fetch, start, count) if count > 0 else b""
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.read_range(self._position, self._size if size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        self._release()
+        super().close()
 
 
 class Store(abc.ABC):
@@ -64,6 +99,17 @@ class Store(abc.ABC):
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         """Return the URI and the options with which that package reaches a path."""
 
+    @contextlib.contextmanager
+    def draft_of(self, path: str) -> Iterator[str]:
+        """Name a new file beside this one, to take its place. It is deleted if that fails."""
+        draft = f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        try:
+            yield draft
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self.delete_file(draft)
+            raise
+
 
 class RemoteStore(Store):
     """A file is first written to a local disk, so that a failed upload can be made again."""
@@ -79,9 +125,38 @@ class RemoteStore(Store):
     def upload(self, source: str, path: str) -> None: ...
 
 
-def draft_of(path: str) -> str:
-    """Name a new file beside this one, which then takes its place."""
-    return f"{path.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+class ObjectStore(RemoteStore):
+    """Has keys and no folders. A key is a path without its first `/`."""
+
+    @abc.abstractmethod
+    def head(self, path: str) -> Info: ...
+
+    @abc.abstractmethod
+    def objects(
+        self, prefix: str, recursive: bool = True, page: int | None = None
+    ) -> Iterator[tuple[str, Info]]:
+        """Yield keys, asking for a `page` at a time. One that ends with `/` stands for a folder."""
+
+    @abc.abstractmethod
+    def read(self, path: str, start: int | None = None, count: int = 0) -> bytes: ...
+
+    def info(self, path: str) -> Info | None:
+        if not path:
+            return FOLDER
+        with contextlib.suppress(FileNotFoundError):
+            return self.head(path)
+        return FOLDER if any(self.objects(prefix_of(path), page=1)) else None
+
+    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
+        prefix = prefix_of(path)
+        return {
+            key.removeprefix(prefix).rstrip("/"): FOLDER if key.endswith("/") else info
+            for key, info in self.objects(prefix, recursive)
+            if key != prefix
+        }
+
+    def open(self, path: str) -> OpenFile:
+        return OpenFile(self.head(path).size or 0, functools.partial(self.read, path))
 
 
 def prefix_of(folder: str) -> str:
@@ -89,13 +164,8 @@ def prefix_of(folder: str) -> str:
     return f"{folder.rstrip('/')}/"[1:]
 
 
-def below(prefix: str, objects: Iterable[tuple[str, Info]]) -> dict[str, Info]:
-    """Turn keys into a listing. One that ends with `/` stands for a folder."""
-    return {
-        key.removeprefix(prefix).rstrip("/"): FOLDER if key.endswith("/") else info
-        for key, info in objects
-        if key != prefix
-    }
+def folders_above(paths: Iterable[str]) -> set[str]:
+    return {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
 
 
 def http_error(status: int | None, text: str) -> OSError:

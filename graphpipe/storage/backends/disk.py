@@ -7,7 +7,6 @@ import pyarrow as pa
 from pyarrow import fs
 
 from graphpipe.storage.backends.arrow import ArrowStore
-from graphpipe.storage.backends.base import draft_of
 from graphpipe.storage.retries import retried
 
 
@@ -21,17 +20,12 @@ class Disk(ArrowStore):
     def create(
         self, path: str, sync: Callable[[str], None] | None = None
     ) -> Iterator[pa.NativeFile]:
-        draft = draft_of(path)
-        try:
+        with self.draft_of(path) as draft:
             with retried(self._begin, draft) as stream:
                 yield stream
             if sync:
                 sync(draft)
             retried(self._filesystem.move, draft, path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                self.delete_file(draft)
-            raise
 
     def _begin(self, path: str) -> pa.NativeFile:
         self._filesystem.create_dir(path.rpartition("/")[0] or "/")

@@ -10,9 +10,8 @@ from pyarrow import fs
 
 from graphpipe.storage.access import GCS_ENDPOINT
 from graphpipe.storage.backends.arrow import ArrowStore
-from graphpipe.storage.backends.base import FOLDER, Info, RemoteStore, draft_of
+from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, RemoteStore
 
-_PIECE_BYTES = 2**24
 _PATIENCE = timedelta(seconds=5)
 """Of each call. Google's client would go on for 15 minutes."""
 
@@ -35,18 +34,16 @@ class Gcs(ArrowStore, RemoteStore):
         found = super().listing(path, recursive=True)
         if recursive:
             return found
-        return {name.split("/")[0]: FOLDER if "/" in name else own for name, own in found.items()}
+        return {name.split("/")[0]: FOLDER if "/" in name else info for name, info in found.items()}
 
     def upload(self, source: str, path: str) -> None:
         """Arrow commits what it has of an upload that is cut short, so that goes to a draft."""
-        draft = self._bucket + draft_of(path)
-        try:
-            with open(source, "rb") as data, self._filesystem.open_output_stream(draft, None) as to:
-                shutil.copyfileobj(data, to, _PIECE_BYTES)
-            self._filesystem.copy_file(draft, self._bucket + path)
-        finally:
-            with contextlib.suppress(OSError):
-                self._filesystem.delete_file(draft)
+        with self.draft_of(path) as draft, open(source, "rb") as data:
+            with self._filesystem.open_output_stream(self._bucket + draft, None) as stream:
+                shutil.copyfileobj(data, stream, PIECE_BYTES)
+            self._filesystem.copy_file(self._bucket + draft, self._bucket + path)
+        with contextlib.suppress(OSError):
+            self.delete_file(draft)
 
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         options = (

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Mapping
 from hdfs_native import Client, FileStatus
 
 from graphpipe.errors import InputError
-from graphpipe.storage.backends.base import FOLDER, Info, OpenFile, RemoteStore, below, draft_of
+from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, OpenFile, RemoteStore
 
-_PIECE_BYTES = 2**24
 _PATIENCE = {"dfs.client.failover.max.attempts": "3"}
 """Of each call. The client would go on for minutes."""
 _REFUSED = re.compile("AccessControlException|ParentNotDirectory|InvalidPath|SASL|GSSAPI")
@@ -63,16 +62,16 @@ class Hdfs(RemoteStore):
             if self.info(path):
                 raise
             return {}
-        found = below(f"{path.rstrip('/')}/", ((entry.path, _info(entry)) for entry in entries))
-        for name in [name for name, own in found.items() if recursive and own.is_folder]:
+        found = {entry.path.rpartition("/")[2]: _info(entry) for entry in entries}
+        for name in [name for name, info in found.items() if recursive and info.is_folder]:
             inside = self.listing(f"{path}/{name}", recursive)
-            found |= {f"{name}/{rest}": own for rest, own in inside.items()}
+            found |= {f"{name}/{rest}": info for rest, info in inside.items()}
         return found
 
     @_as_os_errors()
     def open(self, path: str) -> OpenFile:
         file = self._client.read(path)
-        return OpenFile(len(file), _as_os_errors()(lambda count, at: file.read_range(at, count)))
+        return OpenFile(len(file), _as_os_errors()(file.read_range))
 
     @_as_os_errors()
     def read(self, path: str) -> bytes:
@@ -80,15 +79,10 @@ class Hdfs(RemoteStore):
 
     @_as_os_errors()
     def upload(self, source: str, path: str) -> None:
-        draft = draft_of(path)
-        try:
-            with open(source, "rb") as data, self._client.create(draft) as file:
-                shutil.copyfileobj(data, file, _PIECE_BYTES)
+        with self.draft_of(path) as draft, open(source, "rb") as data:
+            with self._client.create(draft) as file:
+                shutil.copyfileobj(data, file, PIECE_BYTES)
             self._client.rename(draft, path, overwrite=True)
-        except BaseException:
-            with contextlib.suppress(RuntimeError, OSError):
-                self._client.delete(draft)
-            raise
 
     @_as_os_errors()
     def delete_file(self, path: str) -> None:

@@ -4,14 +4,12 @@ import base64
 import contextlib
 import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import botocore
-import botocore.session
 from boto3.exceptions import S3UploadFailedError
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
@@ -20,9 +18,8 @@ from graphpipe.storage import access
 from graphpipe.storage.backends.base import (
     FOLDER,
     Info,
-    OpenFile,
-    RemoteStore,
-    below,
+    ObjectStore,
+    folders_above,
     http_error,
     prefix_of,
 )
@@ -34,7 +31,7 @@ _CONNECTIONS = 32
 _MAY_PASS = {"RequestTimeout", "ExpiredToken", "Throttling", "KMS.ThrottlingException"}
 
 
-class S3(RemoteStore):
+class S3(ObjectStore):
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
         self._bucket = root.partition("://")[2]
         self._s3a = S3a(settings, self._bucket)
@@ -96,40 +93,25 @@ class S3(RemoteStore):
         except BotoCoreError as error:
             raise OSError(f"Cannot reach {place}: {error}") from None
 
-    def _head(self, path: str) -> Info:
+    def head(self, path: str) -> Info:
         with self._reaching(path) as client:
             head = client.head_object(Bucket=self._bucket, Key=path[1:], **self._reading)
         return Info(False, head["ContentLength"], head["LastModified"].timestamp())
 
-    def info(self, path: str) -> Info | None:
-        if not path:
-            return FOLDER
-        with contextlib.suppress(FileNotFoundError):
-            return self._head(path)
-        with self._reaching(path) as client:
-            page = client.list_objects_v2(Bucket=self._bucket, Prefix=prefix_of(path), MaxKeys=1)
-        return FOLDER if page.get("Contents") else None
+    def objects(
+        self, prefix: str, recursive: bool = True, page: int | None = None
+    ) -> Iterator[tuple[str, Info]]:
+        options = {} if recursive else {"Delimiter": "/"}
+        with self._reaching(f"/{prefix}") as client:
+            for found in client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": page}, **options
+            ):
+                for item in found.get("Contents", []):
+                    yield item["Key"], Info(False, item["Size"], item["LastModified"].timestamp())
+                yield from ((item["Prefix"], FOLDER) for item in found.get("CommonPrefixes", []))
 
-    def _objects(self, path: str, **options: str) -> Iterator[tuple[str, Info]]:
-        with self._reaching(path) as client:
-            pages = client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix_of(path), **options):
-                for own in page.get("Contents", []):
-                    yield own["Key"], Info(False, own["Size"], own["LastModified"].timestamp())
-                yield from ((own["Prefix"], FOLDER) for own in page.get("CommonPrefixes", []))
-
-    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
-        return below(
-            prefix_of(path), self._objects(path, **{} if recursive else {"Delimiter": "/"})
-        )
-
-    def open(self, path: str) -> OpenFile:
-        def read_at(count: int, start: int) -> bytes:
-            return self.read(path, Range=f"bytes={start}-{start + count - 1}")
-
-        return OpenFile(self._head(path).size or 0, read_at)
-
-    def read(self, path: str, **options: str) -> bytes:
+    def read(self, path: str, start: int | None = None, count: int = 0) -> bytes:
+        options = {} if start is None else {"Range": f"bytes={start}-{start + count - 1}"}
         with self._reaching(path) as client:
             found = client.get_object(Bucket=self._bucket, Key=path[1:], **options, **self._reading)
             return bytes(found["Body"].read())
@@ -148,11 +130,10 @@ class S3(RemoteStore):
 
     def delete_folder(self, path: str) -> None:
         """Some stores keep a folder that has no marker until it is deleted by name."""
-        prefix, held = prefix_of(path), {key for key, _ in self._objects(path)}
-        above = {
-            key[: at.end()] for key in held for at in re.compile("/").finditer(key, len(prefix))
-        }
-        keys = [{"Key": key} for key in sorted({prefix, *above, *held}, reverse=True)]
+        prefix = prefix_of(path)
+        held = {key.removeprefix(prefix) for key, _ in self.objects(prefix)}
+        held |= {"", *(f"{folder}/" for folder in folders_above(held))}
+        keys = [{"Key": prefix + name} for name in sorted(held, reverse=True)]
         for start in range(0, len(keys), 1000):
             batch = {"Objects": keys[start : start + 1000], "Quiet": True}
             with self._reaching(path) as client:
