@@ -1,44 +1,24 @@
-"""How to reach the stores, under Hadoop's names: as Spark was told, or else by the environment."""
+"""Connect to the stores, under Hadoop's names: as Spark was told, or else by the environment."""
 
+import functools
+import importlib
 import os
-import re
 from collections.abc import Mapping
 
-S3_ENDPOINT, S3_REGION = "fs.s3a.endpoint", "fs.s3a.endpoint.region"
-S3_KEY, S3_SECRET, S3_TOKEN = "fs.s3a.access.key", "fs.s3a.secret.key", "fs.s3a.session.token"
-GCS_ENDPOINT = "fs.gs.storage.root.url"
-AZURE_KEY, AZURE_SAS = "fs.azure.account.key", "fs.azure.sas.fixed.token"
-AZURE_ENDPOINT = "fs.azure.abfs.endpoint"
-"""An emulator's `host:port`. From the environment, the whole URL of the account's blobs."""
+from graphpipe.errors import InputError
+from graphpipe.storage.backends import azure, disk, gcs, hdfs, s3, s3a
+from graphpipe.storage.backends.base import RemoteStore, Store
 
-ANY_REGION = "us-east-1"
-"""AWS redirects from there to a bucket's own region, and other stores take any."""
+STORES: tuple[type[RemoteStore], ...] = (s3.S3, gcs.Gcs, azure.Azure, hdfs.Hdfs)
+BY_SCHEME = {scheme: store for store in STORES for scheme in store.schemes}
+WANTED = f"^({'|'.join(store.options for store in STORES)})"
+"""Finds the settings that some store reads."""
 
-WANTED = (
-    r"^(fs\.s3a\.(bucket\..+\.)?(endpoint|(access|secret)\.key|session\.token|path\.style|"
-    r"connection\.ssl\.enabled|aws\.credentials|assumed\.role|(server-side-)?encryption)|"
-    r"fs\.azure\.(account\.(key|auth\.type|oauth2)|sas\.fixed|abfs\.endpoint)|"
-    r"fs\.gs\.(storage\.root|auth\.type)|"
-    r"fs\.defaultFS|fs\.viewfs\.mounttable|hadoop\.security\.authentication|dfs\.(nameservices|"
-    r"ha\.namenodes|namenode\.rpc-address|client\.(failover\.proxy|use\.datanode\.hostname)))"
-)
-"""Finds the settings that some store reads. It means the same to Python and to Java."""
+# For a Spark that graphpipe starts itself.
+S3_ENDPOINT, S3_REGION, ANY_REGION, s3_region = s3a.ENDPOINT, s3a.REGION, s3a.ANY_REGION, s3a.region
+S3_KEY, S3_SECRET, S3_TOKEN = s3a.KEY, s3a.SECRET, s3a.TOKEN
 
-_VARIABLES = {
-    S3_ENDPOINT: ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
-    S3_REGION: ("AWS_REGION", "AWS_DEFAULT_REGION"),
-    S3_KEY: ("AWS_ACCESS_KEY_ID",),
-    S3_SECRET: ("AWS_SECRET_ACCESS_KEY",),
-    S3_TOKEN: ("AWS_SESSION_TOKEN",),
-    GCS_ENDPOINT: ("STORAGE_EMULATOR_HOST",),
-    AZURE_KEY: ("AZURE_STORAGE_ACCOUNT_KEY",),
-    AZURE_SAS: ("AZURE_STORAGE_SAS_TOKEN",),
-    AZURE_ENDPOINT: ("AZURE_STORAGE_ENDPOINT",),
-}
-_REGION_IN_HOST = re.compile(
-    r"(?:^|[./])s3[\w.-]*?[.-]([a-z]{2}(?:-[a-z]+)+-\d+)\.[a-z.]*amazonaws\."
-)
-
+_DISK = disk.Disk()
 _from_spark: dict[str, str] = {}
 
 
@@ -55,16 +35,36 @@ def adopted() -> dict[str, str]:
 def current() -> dict[str, str]:
     found = {
         key: value
-        for key, names in _VARIABLES.items()
+        for store in STORES
+        for key, names in store.variables.items()
         if (value := next(filter(None, map(os.environ.get, names)), None))
     }
-    if S3_KEY in _from_spark:
-        found.pop(S3_TOKEN, None)  # It belongs to the environment's key.
-    return found | _from_spark
+    return s3a.overridden(found, _from_spark)
 
 
-def s3_region(settings: Mapping[str, str]) -> str | None:
-    """One of AWS's endpoints serves the region in its name, and no other."""
-    if named := _REGION_IN_HOST.search(settings.get(S3_ENDPOINT, "")):
-        return named[1]
-    return settings.get(S3_REGION)
+def store_at(root: str) -> Store:
+    return _connect(root, os.getpid(), **current()) if root else _DISK
+
+
+@functools.lru_cache(32)
+def _connect(root: str, _process: int, /, **settings: str) -> Store:
+    """A forked process must not share its parent's connections."""
+    scheme = root.partition("://")[0]
+    if scheme == "dbfs":
+        raise InputError(
+            "Cannot keep files on dbfs:, since only Spark's JVM reaches it and graphpipe's Python "
+            "tasks must too. Give a path in /Volumes, or the bucket's own URI."
+        )
+    if not (store := BY_SCHEME.get(scheme)):
+        raise InputError(
+            f"Cannot open {root}, since graphpipe has no client for it. Give a path, or a URI "
+            f"with one of {', '.join(BY_SCHEME)}."
+        )
+    try:
+        for module in store.imports:
+            importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(
+            f'{scheme}:// needs the {store.kind} extra: pip install "graphpipe[{store.kind}]"'
+        ) from None
+    return store(root, settings)

@@ -14,16 +14,43 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from graphpipe.storage.backends import kind_of, store_at
+from graphpipe.errors import InputError
+from graphpipe.storage.access import BY_SCHEME, store_at
 from graphpipe.storage.backends.base import PIECE_BYTES, Info, Store
 from graphpipe.storage.backends.disk import Disk
 from graphpipe.storage.retries import is_misuse, retried
-from graphpipe.storage.uris import split_uri
+from graphpipe.storage.uris import without_credentials
 
 VOLUMES = "/Volumes/"
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(.*)", re.S)
+
+
+def _split(text: str) -> tuple[str, str]:
+    """Return `scheme://authority`, or nothing for a local path, and the path."""
+    if not (match := _URI.fullmatch(without_credentials(text))):
+        return "", text
+    scheme, authority, path = match[1].lower(), match[2], match[3]
+    relative = authority is None and not path.startswith("/")
+    store = BY_SCHEME.get(scheme)
+    has_buckets = store.has_buckets if store else scheme == "s3n"  # Which only Spark can read.
+    if relative and not (store or has_buckets or scheme in ("file", "dbfs")):
+        return "", text  # A name with a colon in it, such as `cut:32`.
+    if scheme == "file" and authority in (None, "", "localhost"):
+        return "", unquote(path)
+    if scheme == "dbfs" and not authority and path.startswith("/Volumes/"):
+        return "", path
+    if scheme == "file":
+        raise InputError(f"{text} names the host {authority!r}. Write file:///path, or a path.")
+    if relative or (has_buckets and not authority):
+        raise InputError(
+            f"{text} is not a whole URI. Write {scheme}://{path.lstrip('/')}, or for a local "
+            f"folder of that name ./{text}"
+        )
+    return f"{scheme}://{authority or ''}", path
 
 
 def _sync(path: str) -> None:
@@ -53,7 +80,7 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> Location:
-        root, path = split_uri(os.fspath(text))
+        root, path = _split(os.fspath(text))
         return cls(root, path.rstrip("/") if root else os.path.abspath(os.path.expanduser(path)))
 
     def __truediv__(self, name: str) -> Location:
@@ -73,9 +100,14 @@ class Location:
         return not (self.root or self.is_volume)
 
     @property
+    def backend(self) -> type[Store] | None:
+        """None if only Spark can reach it. Unlike `store`, this needs no client."""
+        return BY_SCHEME.get(self.root.partition("://")[0]) if self.root else Disk
+
+    @property
     def kind(self) -> str | None:
-        """Such as `disk` or `s3`; None if only Spark can reach it."""
-        return kind_of(self.root)
+        """Such as `disk` or `s3`."""
+        return self.backend.kind if self.backend else None
 
     @property
     def store(self) -> Store:
@@ -92,7 +124,10 @@ class Location:
     @property
     def uri(self) -> str:
         """With Hadoop's scheme, and not percent-encoded."""
-        return re.sub("^gcs:", "gs:", re.sub("^s3:", "s3a:", self.root or "file://")) + self.path
+        scheme, _, authority = self.root.partition("://")
+        return (
+            f"{self.backend.schemes[scheme] if self.backend else scheme}://{authority}{self.path}"
+        )
 
     @property
     def spark(self) -> str:

@@ -46,10 +46,10 @@ def written():
         server.requests, url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
 
-        def write(own):
+        def write(given):
             usual = {"endpoint": url, "assumed.role.sts.endpoint": url}
             usual |= {"access.key": "spark-key", "secret.key": "s"}
-            access.adopt({f"fs.s3a.{key}": value for key, value in (usual | own).items()})
+            access.adopt({f"fs.s3a.{key}": value for key, value in (usual | given).items()})
             Location.parse("s3://my.lake/a").write_text("")
             return server.requests
 
@@ -75,8 +75,8 @@ def test_the_region_comes_from_an_aws_endpoint(endpoint, region):
 
 def test_a_buckets_own_keys_and_region_win(written, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-key")
-    own = {"bucket.my.lake.access.key": "own-key", "bucket.my.lake.endpoint.region": "eu-north-1"}
-    ((headers, _),) = written(own | {"endpoint.region": "us-west-2", "bucket.b.access.key": "b"})
+    given = {"bucket.my.lake.access.key": "own-key", "bucket.my.lake.endpoint.region": "eu-north-1"}
+    ((headers, _),) = written(given | {"endpoint.region": "us-west-2", "bucket.b.access.key": "b"})
     assert "Credential=own-key/" in headers["Authorization"]
     assert "/eu-north-1/s3/" in headers["Authorization"]
     assert "X-Amz-Security-Token" not in headers
@@ -84,12 +84,12 @@ def test_a_buckets_own_keys_and_region_win(written, monkeypatch):
 
 def test_a_role_is_assumed_and_later_assumed_again(written, monkeypatch):
     monkeypatch.setattr(s3a, "_ROLE_SECONDS", 0)
-    own = {
+    given = {
         "aws.credentials.provider": "org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider",
         "assumed.role.arn": (arn := "arn:aws:iam::000000000000:role/graphs"),
     }
-    written(own)
-    (asking, form), (first, _), _, (second, _) = written(own)
+    written(given)
+    (asking, form), (first, _), _, (second, _) = written(given)
     assert ("Credential=spark-key/" in asking["Authorization"], form["RoleArn"]) == (True, [arn])
     assert "Credential=role-1/" in first["Authorization"]
     assert "Credential=role-3/" in second["Authorization"]

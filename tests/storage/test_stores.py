@@ -27,10 +27,10 @@ REMOTE = ["s3", *(pytest.param(name, marks=pytest.mark.ci) for name in ("gcs", "
 def folder(request, reach, monkeypatch):
     if request.param != "volume":
         return reach(request.param)
-    monkeypatch.setattr(location, "VOLUMES", (own := reach("disk")).path)
+    monkeypatch.setattr(location, "VOLUMES", (mount := reach("disk")).path)
     for module, name in [(os, "fsync"), (pa, "memory_map")]:  # A mounted bucket may lack these.
         monkeypatch.delattr(module, name)
-    return own
+    return mount
 
 
 def test_a_listing_has_the_folders_that_only_their_files_show(folder):

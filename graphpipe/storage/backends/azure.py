@@ -7,16 +7,14 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
-from azure.core.exceptions import AzureError, ClientAuthenticationError
-from azure.identity import ClientSecretCredential, DefaultAzureCredential
-from azure.storage.blob import BlobPrefix, ContainerClient
+from typing import Any, ClassVar
 
 from graphpipe.errors import InputError
-from graphpipe.storage.access import AZURE_ENDPOINT, AZURE_KEY, AZURE_SAS
 from graphpipe.storage.backends.base import FOLDER, Info, ObjectStore, http_error, prefix_of
 
+_KEY, _SAS = "fs.azure.account.key", "fs.azure.sas.fixed.token"
+_ENDPOINT = "fs.azure.abfs.endpoint"
+"""An emulator's `host:port`. From the environment, the whole URL of the account's blobs."""
 _OAUTH = "fs.azure.account.oauth2.client"
 _SIGNATURE = re.compile(r"sig=[^&\s]*")
 _DELETES = 16
@@ -24,17 +22,30 @@ _DELETES = 16
 
 
 class Azure(ObjectStore):
+    kind = "azure"
+    schemes: ClassVar = {scheme: scheme for scheme in ("abfs", "abfss", "wasb", "wasbs")}
+    imports = ("azure.identity", "azure.storage.blob")
+    jars = "org.apache.hadoop:hadoop-azure:{hadoop}"
+    options = r"fs\.azure\.(account\.(key|auth\.type|oauth2)|sas\.fixed|abfs\.endpoint)"
+    variables: ClassVar = {
+        _KEY: ("AZURE_STORAGE_ACCOUNT_KEY",),
+        _SAS: ("AZURE_STORAGE_SAS_TOKEN",),
+        _ENDPOINT: ("AZURE_STORAGE_ENDPOINT",),
+    }
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
+        from azure.storage.blob import ContainerClient
+
         self._container, _, host = root.partition("://")[2].partition("@")
         if "." not in host:
             raise InputError(
                 f"{root} names no account. Write abfss://container@account.dfs.core.windows.net."
             )
         self._root, self._account = root, host.partition(".")[0]
-        self._url = settings.get(AZURE_ENDPOINT) or f"https://{host.replace('.dfs.', '.blob.')}"
+        self._url = settings.get(_ENDPOINT) or f"https://{host.replace('.dfs.', '.blob.')}"
         if "://" not in self._url:
             self._url = f"http{'s' * root.startswith('abfss')}://{self._url}/{self._account}"
-        credential, self._options = self._credential(host, settings)
+        credential, self._secrets = self._credential(host, settings)
         self._blobs = ContainerClient(
             self._url, self._container, credential, retry_total=2, initial_backoff=0,
             increment_base=1, random_jitter_range=1,
@@ -42,6 +53,7 @@ class Azure(ObjectStore):
 
     def _credential(self, host: str, settings: Mapping[str, str]) -> tuple[Any, dict[str, str]]:
         """Return it for Azure's client, and for deltalake. An account's own setting wins."""
+        from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
         def setting(key: str) -> str:
             return settings.get(f"{key}.{host}") or settings.get(key, "")
@@ -51,15 +63,17 @@ class Azure(ObjectStore):
         if kind == "OAuth" and tenant and (secret := setting(f"{_OAUTH}.secret")):
             options = {"tenant_id": tenant[2], "client_id": client, "client_secret": secret}
             return ClientSecretCredential(tenant[2], client, secret, authority=tenant[1]), options
-        if kind in ("", "SharedKey") and (key := setting(AZURE_KEY)):
+        if kind in ("", "SharedKey") and (key := setting(_KEY)):
             return {"account_name": self._account, "account_key": key}, {"account_key": key}
-        if kind != "OAuth" and (token := setting(AZURE_SAS).lstrip("?")):
+        if kind != "OAuth" and (token := setting(_SAS).lstrip("?")):
             return token, {"sas_token": token}
         chosen = {"managed_identity_client_id": client} if client else {}
         return DefaultAzureCredential(**chosen), {"client_id": client} if client else {}
 
     @contextlib.contextmanager
     def _reaching(self, path: str) -> Iterator[None]:
+        from azure.core.exceptions import AzureError, ClientAuthenticationError
+
         try:
             yield
         except AzureError as error:
@@ -103,16 +117,13 @@ class Azure(ObjectStore):
             self.delete_file(folder)
 
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
-        options = self._options | {"account_name": self._account, "endpoint": self._url}
+        options = self._secrets | {"account_name": self._account, "endpoint": self._url}
         options = {f"azure_storage_{name}": value for name, value in options.items()}
         plain = {"allow_http": "true"} if self._url.startswith("http:") else {}
         return f"az://{self._container}{path}", options | plain
 
 
 def _info(blob: Any) -> Info:
-    if isinstance(blob, BlobPrefix) or (blob.metadata or {}).get("hdi_isfolder") == "true":
+    if blob.name.endswith("/") or (blob.metadata or {}).get("hdi_isfolder") == "true":
         return FOLDER
     return Info(False, blob.size, blob.last_modified.timestamp())
-
-
-connect = Azure

@@ -12,8 +12,8 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -69,7 +69,29 @@ class OpenFile(io.RawIOBase):
 
 
 class Store(abc.ABC):
-    """Paths start with `/`, and are within the bucket or container if there is one."""
+    """A kind of store, with all that graphpipe knows of it. `access.STORES` lists them.
+
+    Paths start with `/`, and are within the bucket or container if there is one.
+    """
+
+    kind: ClassVar[str]
+    """Its name, and that of the pip extra that installs its client."""
+    schemes: ClassVar[Mapping[str, str]] = {}
+    """Each scheme of its URIs, and what Hadoop calls that."""
+    has_buckets: ClassVar[bool] = True
+    imports: ClassVar[tuple[str, ...]] = ()
+    """Its client's modules. They are slow and may be missing, so only its methods import them."""
+    jars: ClassVar[str] = ""
+    """The Maven coordinates of Spark's client, where `{hadoop}` is Hadoop's version."""
+    options: ClassVar[str] = ""
+    """Matches the start of the Hadoop settings that it reads, both in Python and in Java."""
+    variables: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """For a setting, the environment's variables that stand in for it. The first wins."""
+
+    @classmethod
+    def spark_client(cls, hadoop: str) -> str:
+        """Say what to add to a Spark that cannot reach the store."""
+        return f"{cls.jars.format(hadoop=hadoop)} to spark.jars.packages" if cls.jars else "one"
 
     @abc.abstractmethod
     def info(self, path: str) -> Info | None: ...
@@ -113,6 +135,9 @@ class Store(abc.ABC):
 
 class RemoteStore(Store):
     """A file is first written to a local disk, so that a failed upload can be made again."""
+
+    @abc.abstractmethod
+    def __init__(self, root: str, settings: Mapping[str, str]) -> None: ...
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -12,6 +13,9 @@ from graphpipe.storage.retries import retried
 
 class Disk(ArrowStore):
     """Files are written once, from start to end, which is all that a mounted bucket allows."""
+
+    kind = "disk"
+    schemes: ClassVar = {"": "file"}
 
     def __init__(self) -> None:
         super().__init__(fs.LocalFileSystem())

@@ -5,20 +5,30 @@ import json
 import shutil
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import ClassVar
 
 from pyarrow import fs
 
-from graphpipe.storage.access import GCS_ENDPOINT
 from graphpipe.storage.backends.arrow import ArrowStore
 from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, RemoteStore
 
+_ENDPOINT = "fs.gs.storage.root.url"
 _PATIENCE = timedelta(seconds=5)
 """Of each call. Google's client would go on for 15 minutes."""
 
 
 class Gcs(ArrowStore, RemoteStore):
+    kind = "gcs"
+    schemes: ClassVar = {"gs": "gs", "gcs": "gs"}
+    options = r"fs\.gs\.(storage\.root|auth\.type)"
+    variables: ClassVar = {_ENDPOINT: ("STORAGE_EMULATOR_HOST",)}
+
+    @classmethod
+    def spark_client(cls, hadoop: str) -> str:
+        return "the shaded jar of Google's gcs-connector to spark.jars"
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
-        self._endpoint = settings.get(GCS_ENDPOINT, "").rstrip("/")
+        self._endpoint = settings.get(_ENDPOINT, "").rstrip("/")
         scheme, _, host = self._endpoint.rpartition("://")
         self._anonymous = scheme == "http" or settings.get("fs.gs.auth.type") == "UNAUTHENTICATED"
         filesystem = fs.GcsFileSystem(
@@ -53,6 +63,3 @@ class Gcs(ArrowStore, RemoteStore):
             key = dict.fromkeys(["private_key", "private_key_id", "client_email"], "")
             options["google_service_account_key"] = json.dumps(key | {"disable_oauth": True})
         return f"gs://{self._bucket}{path}", options
-
-
-connect = Gcs

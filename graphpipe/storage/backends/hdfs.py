@@ -7,8 +7,7 @@ import contextlib
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-
-from hdfs_native import Client, FileStatus
+from typing import Any, ClassVar
 
 from graphpipe.errors import InputError
 from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, OpenFile, RemoteStore
@@ -30,9 +29,20 @@ def _as_os_errors() -> Iterator[None]:
 
 
 class Hdfs(RemoteStore):
+    kind = "hdfs"
+    schemes: ClassVar = {"hdfs": "hdfs", "viewfs": "viewfs"}
+    has_buckets = False
+    imports = ("hdfs_native",)
+    options = (
+        r"fs\.defaultFS|fs\.viewfs\.mounttable|hadoop\.security\.authentication|dfs\.(nameservices|"
+        r"ha\.namenodes|namenode\.rpc-address|client\.(failover\.proxy|use\.datanode\.hostname))"
+    )
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
-        own = ("dfs.", "hadoop.", "fs.viewfs.", "fs.defaultFS")
-        self._root, self._settings = root, {k: v for k, v in settings.items() if k.startswith(own)}
+        from hdfs_native import Client
+
+        self._root = root
+        self._settings = {k: v for k, v in settings.items() if re.match(self.options, k)}
         try:
             named = root if root.partition("://")[2] else None
             self._client = Client(named, self._settings | _PATIENCE)
@@ -96,8 +106,5 @@ class Hdfs(RemoteStore):
         return self._root + path, self._settings
 
 
-def _info(status: FileStatus) -> Info:
+def _info(status: Any) -> Info:
     return FOLDER if status.isdir else Info(False, status.length, status.modification_time / 1000)
-
-
-connect = Hdfs

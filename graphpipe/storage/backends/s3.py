@@ -7,14 +7,9 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-import botocore
-from boto3.exceptions import S3UploadFailedError
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-
-from graphpipe.storage import access
+from graphpipe.storage.backends import s3a
 from graphpipe.storage.backends.base import (
     FOLDER,
     Info,
@@ -23,7 +18,6 @@ from graphpipe.storage.backends.base import (
     http_error,
     prefix_of,
 )
-from graphpipe.storage.backends.s3a import S3a
 from graphpipe.storage.retries import WAITS
 
 _ONE_REQUEST_BYTES = 2**27
@@ -32,9 +26,25 @@ _MAY_PASS = {"RequestTimeout", "ExpiredToken", "Throttling", "KMS.ThrottlingExce
 
 
 class S3(ObjectStore):
+    kind = "s3"
+    schemes: ClassVar = {"s3": "s3a", "s3a": "s3a"}
+    imports = ("boto3",)
+    jars = "org.apache.hadoop:hadoop-aws:{hadoop}"
+    options = (
+        r"fs\.s3a\.(bucket\..+\.)?(endpoint|(access|secret)\.key|session\.token|path\.style|"
+        r"connection\.ssl\.enabled|aws\.credentials|assumed\.role|(server-side-)?encryption)"
+    )
+    variables: ClassVar = {
+        s3a.ENDPOINT: ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+        s3a.REGION: ("AWS_REGION", "AWS_DEFAULT_REGION"),
+        s3a.KEY: ("AWS_ACCESS_KEY_ID",),
+        s3a.SECRET: ("AWS_SECRET_ACCESS_KEY",),
+        s3a.TOKEN: ("AWS_SESSION_TOKEN",),
+    }
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
         self._bucket = root.partition("://")[2]
-        self._s3a = S3a(settings, self._bucket)
+        self._s3a = s3a.S3a(settings, self._bucket)
         self._writing, self._reading = self._s3a.encryption()
         self._lock, self._renewal = threading.Lock(), 0.0
         self._clients: dict[int, Any] = {}
@@ -59,25 +69,31 @@ class S3(ObjectStore):
         return not self._lacks_keys
 
     def _new_client(self, attempts: int) -> Any:
-        s3a = self._s3a
-        signed = not s3a.is_anonymous and self._session.get_credentials()
-        self._lacks_keys = not (signed or s3a.is_anonymous)
+        from botocore import UNSIGNED
+        from botocore.config import Config
+
+        given = self._s3a
+        signed = not given.is_anonymous and self._session.get_credentials()
+        self._lacks_keys = not (signed or given.is_anonymous)
         config = Config(
-            signature_version=None if signed else botocore.UNSIGNED,
-            s3={"addressing_style": "path"} if s3a.by_path else None,
+            signature_version=None if signed else UNSIGNED,
+            s3={"addressing_style": "path"} if given.by_path else None,
             retries={"mode": "standard", "total_max_attempts": attempts},
             max_pool_connections=_CONNECTIONS,
             # Stores other than AWS's often lack its newer checksums, and want MD5.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        region = s3a.region or access.ANY_REGION
-        client = self._session.client("s3", region, endpoint_url=s3a.endpoint, config=config)
+        region = given.region or s3a.ANY_REGION
+        client = self._session.client("s3", region, endpoint_url=given.endpoint, config=config)
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         return client
 
     @contextlib.contextmanager
     def _reaching(self, path: str, attempts: int = 1) -> Iterator[Any]:
+        from boto3.exceptions import S3UploadFailedError
+        from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+
         place = f"{path or '/'} in the bucket {self._bucket!r}"
         try:
             yield self._client(attempts)
@@ -153,19 +169,17 @@ class S3(ObjectStore):
 
     def _ask_region(self) -> str:
         """deltalake follows no redirect. Even a refusal names the bucket's region."""
+        client = self._client(1)
         try:
-            answer = self._client(1).head_bucket(Bucket=self._bucket)
-        except ClientError as error:
+            answer = client.head_bucket(Bucket=self._bucket)
+        except client.exceptions.ClientError as error:
             if (answer := error.response)["ResponseMetadata"]["HTTPStatusCode"] in (429, 500, 503):
                 raise
         named = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-        return str(named or self._s3a.region or access.ANY_REGION)
+        return str(named or self._s3a.region or s3a.ANY_REGION)
 
 
 def _add_md5(request: Any, **_: Any) -> None:
     digest = hashlib.md5(request.body, usedforsecurity=False).digest()
     del request.headers["Content-MD5"]
     request.headers["Content-MD5"] = base64.b64encode(digest).decode()
-
-
-connect = S3

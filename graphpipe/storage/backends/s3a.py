@@ -7,12 +7,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import boto3
-import botocore.session
-
 from graphpipe.errors import InputError
-from graphpipe.storage import access
 
+ENDPOINT, REGION = "fs.s3a.endpoint", "fs.s3a.endpoint.region"
+KEY, SECRET, TOKEN = "fs.s3a.access.key", "fs.s3a.secret.key", "fs.s3a.session.token"
+ANY_REGION = "us-east-1"
+"""AWS redirects from there to a bucket's own region, and other stores take any."""
+
+_REGION_IN_HOST = re.compile(
+    r"(?:^|[./])s3[\w.-]*?[.-]([a-z]{2}(?:-[a-z]+)+-\d+)\.[a-z.]*amazonaws\."
+)
 _PREFIX = "fs.s3a."
 _ROLE_SECONDS = 600
 """After this a role is assumed again. Its keys last an hour."""
@@ -23,61 +27,77 @@ _OLDER_NAMES = {
 }
 
 
+def region(settings: Mapping[str, str]) -> str | None:
+    """One of AWS's endpoints serves the region in its name, and no other."""
+    named = _REGION_IN_HOST.search(settings.get(ENDPOINT, ""))
+    return named[1] if named else settings.get(REGION)
+
+
+def overridden(weaker: Mapping[str, str], stronger: Mapping[str, str]) -> dict[str, str]:
+    """A session's token is left out once the key that it belongs to is replaced."""
+    return {k: v for k, v in weaker.items() if not (k == TOKEN and KEY in stronger)} | {**stronger}
+
+
 class S3a:
     def __init__(self, settings: Mapping[str, str], bucket: str) -> None:
         """A bucket's own settings win."""
-        self._own: dict[str, str] = {}
+        merged: dict[str, str] = {}
         for prefix in (_PREFIX, f"{_PREFIX}bucket.{bucket}."):
-            own = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
-            if "access.key" in own:
-                self._own.pop("session.token", None)  # It belongs to another key.
-            self._own |= {new: own[old] for old, new in _OLDER_NAMES.items() if old in own} | own
-        self._providers = self._own.get("aws.credentials.provider", "")
+            given = {k.removeprefix(prefix): v for k, v in settings.items() if k.startswith(prefix)}
+            given = {new: given[old] for old, new in _OLDER_NAMES.items() if old in given} | given
+            merged = overridden(merged, {_PREFIX + k: v for k, v in given.items()})
+        self._given = {k.removeprefix(_PREFIX): v for k, v in merged.items()}
+        self._providers = self._given.get("aws.credentials.provider", "")
         self.is_anonymous = bool(re.fullmatch(r"[\w.]*AnonymousAWS\w*", self._providers))
-        self.by_path = self._own.get("path.style.access") == "true"
-        self.region = access.s3_region({_PREFIX + k: v for k, v in self._own.items()})
+        self.by_path = self._given.get("path.style.access") == "true"
+        self.region = region(merged)
         endpoint = self._url("endpoint")
         self.endpoint = None if endpoint == "https://s3.amazonaws.com" else endpoint
 
     def _url(self, key: str) -> str | None:
-        if (endpoint := self._own.get(key)) is None or "://" in endpoint:
+        if (endpoint := self._given.get(key)) is None or "://" in endpoint:
             return endpoint
-        plain = self._own.get("connection.ssl.enabled") == "false"
+        plain = self._given.get("connection.ssl.enabled") == "false"
         return f"{'http' if plain else 'https'}://{endpoint}"
 
-    def _session(self, providers: str) -> boto3.Session:
+    def _session(self, providers: str) -> Any:
         """Use keys unless the `providers` rule that out. With none, AWS's usual chain applies."""
+        import boto3
+        import botocore.session
+
         if not providers or re.search("Simple|Temporary|Environment|Default", providers):
-            keys = [self._own.get(key) for key in ("access.key", "secret.key", "session.token")]
+            keys = [self._given.get(key) for key in ("access.key", "secret.key", "session.token")]
             return boto3.Session(*keys) if all(keys[:2]) else boto3.Session()
         core = botocore.session.get_session()
         core.get_component("credential_provider").remove("env")
         return boto3.Session(botocore_session=core)
 
-    def identity(self) -> tuple[boto3.Session, float]:
+    def identity(self) -> tuple[Any, float]:
         """Also return the seconds after which to ask again."""
-        own = self._own
+        import boto3
+
+        given = self._given
         if "AssumedRoleCredentialProvider" not in self._providers:
             return self._session(self._providers), math.inf
-        sts = self._session(own.get("assumed.role.credentials.provider", "")).client(
+        sts = self._session(given.get("assumed.role.credentials.provider", "")).client(
             "sts",
-            own.get("assumed.role.sts.endpoint.region") or self.region or access.ANY_REGION,
+            given.get("assumed.role.sts.endpoint.region") or self.region or ANY_REGION,
             endpoint_url=self._url("assumed.role.sts.endpoint"),
         )
-        given = {
-            "RoleArn": own.get("assumed.role.arn"),
-            "RoleSessionName": own.get("assumed.role.session.name", "graphpipe"),
-            "ExternalId": own.get("assumed.role.external.id"),
-            "Policy": own.get("assumed.role.policy"),
+        request = {
+            "RoleArn": given.get("assumed.role.arn"),
+            "RoleSessionName": given.get("assumed.role.session.name", "graphpipe"),
+            "ExternalId": given.get("assumed.role.external.id"),
+            "Policy": given.get("assumed.role.policy"),
         }
-        role = sts.assume_role(**{k: v for k, v in given.items() if v})["Credentials"]
+        role = sts.assume_role(**{k: v for k, v in request.items() if v})["Credentials"]
         keys = role["AccessKeyId"], role["SecretAccessKey"], role["SessionToken"]
         return boto3.Session(*keys), _ROLE_SECONDS
 
     def encryption(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return boto3's arguments for a write, and those for a read."""
-        own = self._own
-        algorithm, key = own.get("encryption.algorithm"), own.get("encryption.key")
+        given = self._given
+        algorithm, key = given.get("encryption.algorithm"), given.get("encryption.key")
         if not algorithm:
             return {}, {}
         if algorithm == "SSE-C" and key:
@@ -92,14 +112,14 @@ class S3a:
         writing = {"ServerSideEncryption": _SERVER_SIDE[algorithm]}
         if key and "KMS" in algorithm:
             writing["SSEKMSKeyId"] = key
-        if (context := own.get("encryption.context")) and "KMS" in algorithm:
+        if (context := given.get("encryption.context")) and "KMS" in algorithm:
             pairs = dict(re.findall(r"\s*([^=,]+?)\s*=\s*([^,]*[^,\s])", context))
             writing["SSEKMSEncryptionContext"] = base64.b64encode(
                 json.dumps(pairs).encode()
             ).decode()
         return writing, {}
 
-    def deltalake_options(self, session: boto3.Session, region: str) -> dict[str, str]:
+    def deltalake_options(self, session: Any, region: str) -> dict[str, str]:
         (writing, reading), endpoint = self.encryption(), self.endpoint or ""
         options = {
             "endpoint_url": endpoint,
@@ -107,7 +127,7 @@ class S3a:
             "allow_http": str(endpoint.startswith("http:")).lower(),
             "server_side_encryption": "sse-c" if reading else writing.get("ServerSideEncryption"),
             "sse_kms_key_id": writing.get("SSEKMSKeyId"),
-            "sse_customer_key_base64": self._own["encryption.key"] if reading else None,
+            "sse_customer_key_base64": self._given["encryption.key"] if reading else None,
         }
         if self.is_anonymous or not (found := session.get_credentials()):
             options["skip_signature"] = "true"
