@@ -160,9 +160,5 @@ def _check_jvm_sees(spark: SparkSession, marker: Location) -> None:
                 f"Spark cannot use {marker.parent}: {cause(error)}. {_SHARE}"
             ) from None
         jars = versions.jars(min(versions.parsed(spark.version), (*versions.NEWEST, 0)))
-        client = {
-            "s3": f"{jars.s3} to spark.jars.packages",
-            "azure": f"org.apache.hadoop:hadoop-azure:{jars.hadoop} to spark.jars.packages",
-            "gcs": "the shaded jar of Google's gcs-connector to spark.jars",
-        }.get(marker.kind or "", "one")
+        client = marker.store.spark_client(jars.hadoop)
         raise GraphpipeError(f"This Spark has no client for {marker.root}. Add {client}.") from None

@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 from pyspark.util import inheritable_thread_target
 
 from graphpipe.errors import GraphpipeError
+from graphpipe.storage.backends.s3 import S3
 
 Version = tuple[int, ...]
 OLDEST, NEWEST = (3, 5), (4, 1)
@@ -40,7 +41,7 @@ class Jars(NamedTuple):
 
     @property
     def s3(self) -> str:
-        return f"org.apache.hadoop:hadoop-aws:{self.hadoop}"
+        return S3.jars.format(hadoop=self.hadoop)
 
 
 _GRAPHFRAMES_3 = "io.graphframes:graphframes-spark3_2.12:0.11.0"
