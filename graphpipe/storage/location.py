@@ -5,13 +5,16 @@ Every call to a store is retried. See `retries`.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -26,6 +29,7 @@ from graphpipe.storage.retries import is_misuse, retried
 from graphpipe.storage.uris import without_credentials
 
 VOLUMES = "/Volumes/"
+_PIECES_AT_ONCE = 4
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(.*)", re.S)
 
 
@@ -177,10 +181,26 @@ class Location:
     def stream(self) -> pa.NativeFile:
         return pa.PythonFile(retried(self.store.open, self.path), "r")
 
+    def read_ranges(
+        self, ranges: Iterable[tuple[int, int]], concurrency: int = 16
+    ) -> Iterator[bytes]:
+        """Yield the bytes of each start and count, in order, as far as the file has them.
+
+        A store is asked for `concurrency` of them at once, and no more than that are held.
+        """
+        with retried(self.store.open, self.path) as file, ThreadPoolExecutor(concurrency) as pool:
+            if not self.root:
+                yield from itertools.starmap(file.read_range, ranges)
+                return
+            asked = (pool.submit(file.read_range, start, count) for start, count in ranges)
+            pending = collections.deque(itertools.islice(asked, concurrency))
+            while pending:
+                yield pending.popleft().result()
+                pending.extend(itertools.islice(asked, 1))
+
     def pieces(self) -> Iterator[bytes]:
-        with self.stream() as stream:
-            while data := stream.read(PIECE_BYTES):
-                yield data
+        ranges = ((start, PIECE_BYTES) for start in itertools.count(0, PIECE_BYTES))
+        yield from itertools.takewhile(bool, self.read_ranges(ranges, _PIECES_AT_ONCE))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

@@ -1,5 +1,6 @@
 """What graphpipe needs of a store, held against each of them."""
 
+import multiprocessing
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from graphpipe.errors import BusyError, StorageError
 from graphpipe.format.lease import Lease
 from graphpipe.storage import location, retries
 from graphpipe.storage.backends import gcs, hdfs
+from graphpipe.storage.backends.base import OpenFile
 from graphpipe.storage.delta_tables import log_of, snapshot
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
@@ -71,6 +73,46 @@ def test_a_file_shows_only_once_it_is_whole(folder):
         fail()
     assert b"".join(file.pieces()) == data
     assert list(folder.files()) == ["a/file"]
+
+
+def test_ranges_come_in_the_order_asked(folder, monkeypatch):
+    data, file = os.urandom(5000), folder / "file"
+    with file.create() as stream:
+        stream.write(data)
+    ranges = [(start, 300) for start in range(5200, -1, -200)] + [(7, 0), (0, 9000)]
+    assert list(file.read_ranges(ranges)) == [data[start:][:count] for start, count in ranges]
+    monkeypatch.setattr(location, "PIECE_BYTES", 1000)
+    assert list(file.pieces()) == [data[start:][:1000] for start in range(0, 5000, 1000)]
+    with pytest.raises(FileNotFoundError):
+        list((folder / "nothing").pieces())
+
+
+def test_ranges_are_asked_for_together_and_retried_alone(monkeypatch):
+    together, asked = threading.Barrier(3, timeout=30), []
+
+    def fetch(start, count):
+        asked.append(start)
+        if start == 1 and asked.count(1) == 1:
+            raise ConnectionResetError
+        together.wait()
+        return bytes([start])
+
+    store = mock.Mock(open=lambda path: OpenFile(9, fetch))
+    monkeypatch.setattr(location, "store_at", lambda root: store)
+    ranges = Location.parse("s3://lake/file").read_ranges(((n, 1) for n in range(9)), 3)
+    assert (next(ranges), sorted(asked)) == (b"\0", [0, 1, 1, 2])
+    together = mock.Mock()
+    assert b"".join(ranges) == bytes(range(1, 9))
+
+
+def test_a_forked_process_reads_with_a_client_of_its_own(folder):
+    if folder.kind == "hdfs":
+        pytest.skip("hdfs-native hangs in a child that is forked after a read")
+    (file := folder / "file").write_text("text")
+    digest = file.sha256()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(file.sha256).get(20) == digest
+    assert file.sha256() == digest
 
 
 def test_a_file_that_is_replaced_is_never_missing_or_mixed(folder):
