@@ -70,3 +70,12 @@ def test_what_a_variable_stands_for_is_also_taken_from_spark(store):
 )
 def test_a_scheme_gives_the_store_and_what_spark_calls_it(text, uri, kind):
     assert (Location.parse(text).uri, Location.parse(text).kind) == (uri, kind)
+
+
+def test_a_spark_without_a_client_is_told_which_to_add():
+    assert {store.kind: store.spark_client("3.4.2") for store in access.STORES} == {
+        "s3": "org.apache.hadoop:hadoop-aws:3.4.2 to spark.jars.packages",
+        "gcs": "the shaded jar of Google's gcs-connector to spark.jars",
+        "azure": "org.apache.hadoop:hadoop-azure:3.4.2 to spark.jars.packages",
+        "hdfs": "one",
+    }
