@@ -5,55 +5,56 @@ Every call to a store is retried. See `retries`.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
-import io
+import itertools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from graphpipe.storage.backends import kind_of, store_at
-from graphpipe.storage.backends.base import Info, OpenFile, Store
+from graphpipe.errors import InputError
+from graphpipe.storage.access import BY_SCHEME, store_at
+from graphpipe.storage.backends.base import PIECE_BYTES, Info, Store
 from graphpipe.storage.backends.disk import Disk
 from graphpipe.storage.retries import is_misuse, retried
-from graphpipe.storage.uris import split_uri
+from graphpipe.storage.uris import without_credentials
 
 VOLUMES = "/Volumes/"
-_PIECE_BYTES = 2**24
+_PIECES_AT_ONCE = 4
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(.*)", re.S)
 
 
-class _RetriedFile(io.RawIOBase):
-    """Reads by range, so that a failed read can be made again."""
-
-    def __init__(self, file: OpenFile) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(self._file.size - self._position, 0)
-        count = left if size < 0 else min(size, left)
-        data: bytes = retried(self._file.read_at, count, self._position) if count else b""
-        self._position += len(data)
-        return data
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+def _split(text: str) -> tuple[str, str]:
+    """Return `scheme://authority`, or nothing for a local path, and the path."""
+    if not (match := _URI.fullmatch(without_credentials(text))):
+        return "", text
+    scheme, authority, path = match[1].lower(), match[2], match[3]
+    relative = authority is None and not path.startswith("/")
+    store = BY_SCHEME.get(scheme)
+    has_buckets = store.has_buckets if store else scheme == "s3n"  # Which only Spark can read.
+    if relative and not (store or has_buckets or scheme in ("file", "dbfs")):
+        return "", text  # A name with a colon in it, such as `cut:32`.
+    if scheme == "file" and authority in (None, "", "localhost"):
+        return "", unquote(path)
+    if scheme == "dbfs" and not authority and path.startswith("/Volumes/"):
+        return "", path
+    if scheme == "file":
+        raise InputError(f"{text} names the host {authority!r}. Write file:///path, or a path.")
+    if relative or (has_buckets and not authority):
+        raise InputError(
+            f"{text} is not a whole URI. Write {scheme}://{path.lstrip('/')}, or for a local "
+            f"folder of that name ./{text}"
+        )
+    return f"{scheme}://{authority or ''}", path
 
 
 def _sync(path: str) -> None:
@@ -83,7 +84,7 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> Location:
-        root, path = split_uri(os.fspath(text))
+        root, path = _split(os.fspath(text))
         return cls(root, path.rstrip("/") if root else os.path.abspath(os.path.expanduser(path)))
 
     def __truediv__(self, name: str) -> Location:
@@ -103,9 +104,14 @@ class Location:
         return not (self.root or self.is_volume)
 
     @property
+    def backend(self) -> type[Store] | None:
+        """None if only Spark can reach it. Unlike `store`, this needs no client."""
+        return BY_SCHEME.get(self.root.partition("://")[0]) if self.root else Disk
+
+    @property
     def kind(self) -> str | None:
-        """Such as `disk` or `s3`; None if only Spark can reach it."""
-        return kind_of(self.root)
+        """Such as `disk` or `s3`."""
+        return self.backend.kind if self.backend else None
 
     @property
     def store(self) -> Store:
@@ -122,7 +128,10 @@ class Location:
     @property
     def uri(self) -> str:
         """With Hadoop's scheme, and not percent-encoded."""
-        return re.sub("^gcs:", "gs:", re.sub("^s3:", "s3a:", self.root or "file://")) + self.path
+        scheme, _, authority = self.root.partition("://")
+        return (
+            f"{self.backend.schemes[scheme] if self.backend else scheme}://{authority}{self.path}"
+        )
 
     @property
     def spark(self) -> str:
@@ -170,12 +179,28 @@ class Location:
         return retried(pa.memory_map, self.path) if self.is_local else self.stream()
 
     def stream(self) -> pa.NativeFile:
-        return pa.PythonFile(_RetriedFile(retried(self.store.open, self.path)), "r")
+        return pa.PythonFile(retried(self.store.open, self.path), "r")
+
+    def read_ranges(
+        self, ranges: Iterable[tuple[int, int]], concurrency: int = 16
+    ) -> Iterator[bytes]:
+        """Yield the bytes of each start and count, in order, as far as the file has them.
+
+        A store is asked for `concurrency` of them at once, and no more than that are held.
+        """
+        with retried(self.store.open, self.path) as file, ThreadPoolExecutor(concurrency) as pool:
+            if not self.root:
+                yield from itertools.starmap(file.read_range, ranges)
+                return
+            asked = (pool.submit(file.read_range, start, count) for start, count in ranges)
+            pending = collections.deque(itertools.islice(asked, concurrency))
+            while pending:
+                yield pending.popleft().result()
+                pending.extend(itertools.islice(asked, 1))
 
     def pieces(self) -> Iterator[bytes]:
-        with self.stream() as stream:
-            while data := stream.read(_PIECE_BYTES):
-                yield data
+        ranges = ((start, PIECE_BYTES) for start in itertools.count(0, PIECE_BYTES))
+        yield from itertools.takewhile(bool, self.read_ranges(ranges, _PIECES_AT_ONCE))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

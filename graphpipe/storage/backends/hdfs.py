@@ -7,13 +7,11 @@ import contextlib
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-
-from hdfs_native import Client, FileStatus
+from typing import Any, ClassVar
 
 from graphpipe.errors import InputError
-from graphpipe.storage.backends.base import FOLDER, Info, OpenFile, RemoteStore, below, draft_of
+from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, OpenFile, RemoteStore
 
-_PIECE_BYTES = 2**24
 _PATIENCE = {"dfs.client.failover.max.attempts": "3"}
 """Of each call. The client would go on for minutes."""
 _REFUSED = re.compile("AccessControlException|ParentNotDirectory|InvalidPath|SASL|GSSAPI")
@@ -31,9 +29,20 @@ def _as_os_errors() -> Iterator[None]:
 
 
 class Hdfs(RemoteStore):
+    kind = "hdfs"
+    schemes: ClassVar = {"hdfs": "hdfs", "viewfs": "viewfs"}
+    has_buckets = False
+    imports = ("hdfs_native",)
+    options = (
+        r"fs\.defaultFS|fs\.viewfs\.mounttable|hadoop\.security\.authentication|dfs\.(nameservices|"
+        r"ha\.namenodes|namenode\.rpc-address|client\.(failover\.proxy|use\.datanode\.hostname))"
+    )
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
-        own = ("dfs.", "hadoop.", "fs.viewfs.", "fs.defaultFS")
-        self._root, self._settings = root, {k: v for k, v in settings.items() if k.startswith(own)}
+        from hdfs_native import Client
+
+        self._root = root
+        self._settings = {k: v for k, v in settings.items() if re.match(self.options, k)}
         try:
             named = root if root.partition("://")[2] else None
             self._client = Client(named, self._settings | _PATIENCE)
@@ -63,16 +72,16 @@ class Hdfs(RemoteStore):
             if self.info(path):
                 raise
             return {}
-        found = below(f"{path.rstrip('/')}/", ((entry.path, _info(entry)) for entry in entries))
-        for name in [name for name, own in found.items() if recursive and own.is_folder]:
+        found = {entry.path.rpartition("/")[2]: _info(entry) for entry in entries}
+        for name in [name for name, info in found.items() if recursive and info.is_folder]:
             inside = self.listing(f"{path}/{name}", recursive)
-            found |= {f"{name}/{rest}": own for rest, own in inside.items()}
+            found |= {f"{name}/{rest}": info for rest, info in inside.items()}
         return found
 
     @_as_os_errors()
     def open(self, path: str) -> OpenFile:
         file = self._client.read(path)
-        return OpenFile(len(file), _as_os_errors()(lambda count, at: file.read_range(at, count)))
+        return OpenFile(len(file), _as_os_errors()(file.read_range))
 
     @_as_os_errors()
     def read(self, path: str) -> bytes:
@@ -80,15 +89,10 @@ class Hdfs(RemoteStore):
 
     @_as_os_errors()
     def upload(self, source: str, path: str) -> None:
-        draft = draft_of(path)
-        try:
-            with open(source, "rb") as data, self._client.create(draft) as file:
-                shutil.copyfileobj(data, file, _PIECE_BYTES)
+        with self.draft_of(path) as draft, open(source, "rb") as data:
+            with self._client.create(draft) as file:
+                shutil.copyfileobj(data, file, PIECE_BYTES)
             self._client.rename(draft, path, overwrite=True)
-        except BaseException:
-            with contextlib.suppress(RuntimeError, OSError):
-                self._client.delete(draft)
-            raise
 
     @_as_os_errors()
     def delete_file(self, path: str) -> None:
@@ -102,8 +106,5 @@ class Hdfs(RemoteStore):
         return self._root + path, self._settings
 
 
-def _info(status: FileStatus) -> Info:
+def _info(status: Any) -> Info:
     return FOLDER if status.isdir else Info(False, status.length, status.modification_time / 1000)
-
-
-connect = Hdfs

@@ -4,29 +4,20 @@ import base64
 import contextlib
 import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-import botocore
-import botocore.session
-from boto3.exceptions import S3UploadFailedError
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-
-from graphpipe.storage import access
+from graphpipe.storage.backends import s3a
 from graphpipe.storage.backends.base import (
     FOLDER,
     Info,
-    OpenFile,
-    RemoteStore,
-    below,
+    ObjectStore,
+    folders_above,
     http_error,
     prefix_of,
 )
-from graphpipe.storage.backends.s3a import S3a
 from graphpipe.storage.retries import WAITS
 
 _ONE_REQUEST_BYTES = 2**27
@@ -34,10 +25,26 @@ _CONNECTIONS = 32
 _MAY_PASS = {"RequestTimeout", "ExpiredToken", "Throttling", "KMS.ThrottlingException"}
 
 
-class S3(RemoteStore):
+class S3(ObjectStore):
+    kind = "s3"
+    schemes: ClassVar = {"s3": "s3a", "s3a": "s3a"}
+    imports = ("boto3",)
+    jars = "org.apache.hadoop:hadoop-aws:{hadoop}"
+    options = (
+        r"fs\.s3a\.(bucket\..+\.)?(endpoint|(access|secret)\.key|session\.token|path\.style|"
+        r"connection\.ssl\.enabled|aws\.credentials|assumed\.role|(server-side-)?encryption)"
+    )
+    variables: ClassVar = {
+        s3a.ENDPOINT: ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+        s3a.REGION: ("AWS_REGION", "AWS_DEFAULT_REGION"),
+        s3a.KEY: ("AWS_ACCESS_KEY_ID",),
+        s3a.SECRET: ("AWS_SECRET_ACCESS_KEY",),
+        s3a.TOKEN: ("AWS_SESSION_TOKEN",),
+    }
+
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
         self._bucket = root.partition("://")[2]
-        self._s3a = S3a(settings, self._bucket)
+        self._s3a = s3a.S3a(settings, self._bucket)
         self._writing, self._reading = self._s3a.encryption()
         self._lock, self._renewal = threading.Lock(), 0.0
         self._clients: dict[int, Any] = {}
@@ -62,25 +69,31 @@ class S3(RemoteStore):
         return not self._lacks_keys
 
     def _new_client(self, attempts: int) -> Any:
-        s3a = self._s3a
-        signed = not s3a.is_anonymous and self._session.get_credentials()
-        self._lacks_keys = not (signed or s3a.is_anonymous)
+        from botocore import UNSIGNED
+        from botocore.config import Config
+
+        given = self._s3a
+        signed = not given.is_anonymous and self._session.get_credentials()
+        self._lacks_keys = not (signed or given.is_anonymous)
         config = Config(
-            signature_version=None if signed else botocore.UNSIGNED,
-            s3={"addressing_style": "path"} if s3a.by_path else None,
+            signature_version=None if signed else UNSIGNED,
+            s3={"addressing_style": "path"} if given.by_path else None,
             retries={"mode": "standard", "total_max_attempts": attempts},
             max_pool_connections=_CONNECTIONS,
             # Stores other than AWS's often lack its newer checksums, and want MD5.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        region = s3a.region or access.ANY_REGION
-        client = self._session.client("s3", region, endpoint_url=s3a.endpoint, config=config)
+        region = given.region or s3a.ANY_REGION
+        client = self._session.client("s3", region, endpoint_url=given.endpoint, config=config)
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         return client
 
     @contextlib.contextmanager
     def _reaching(self, path: str, attempts: int = 1) -> Iterator[Any]:
+        from boto3.exceptions import S3UploadFailedError
+        from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+
         place = f"{path or '/'} in the bucket {self._bucket!r}"
         try:
             yield self._client(attempts)
@@ -96,40 +109,25 @@ class S3(RemoteStore):
         except BotoCoreError as error:
             raise OSError(f"Cannot reach {place}: {error}") from None
 
-    def _head(self, path: str) -> Info:
+    def head(self, path: str) -> Info:
         with self._reaching(path) as client:
             head = client.head_object(Bucket=self._bucket, Key=path[1:], **self._reading)
         return Info(False, head["ContentLength"], head["LastModified"].timestamp())
 
-    def info(self, path: str) -> Info | None:
-        if not path:
-            return FOLDER
-        with contextlib.suppress(FileNotFoundError):
-            return self._head(path)
-        with self._reaching(path) as client:
-            page = client.list_objects_v2(Bucket=self._bucket, Prefix=prefix_of(path), MaxKeys=1)
-        return FOLDER if page.get("Contents") else None
+    def objects(
+        self, prefix: str, recursive: bool = True, page: int | None = None
+    ) -> Iterator[tuple[str, Info]]:
+        options = {} if recursive else {"Delimiter": "/"}
+        with self._reaching(f"/{prefix}") as client:
+            for found in client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": page}, **options
+            ):
+                for item in found.get("Contents", []):
+                    yield item["Key"], Info(False, item["Size"], item["LastModified"].timestamp())
+                yield from ((item["Prefix"], FOLDER) for item in found.get("CommonPrefixes", []))
 
-    def _objects(self, path: str, **options: str) -> Iterator[tuple[str, Info]]:
-        with self._reaching(path) as client:
-            pages = client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix_of(path), **options):
-                for own in page.get("Contents", []):
-                    yield own["Key"], Info(False, own["Size"], own["LastModified"].timestamp())
-                yield from ((own["Prefix"], FOLDER) for own in page.get("CommonPrefixes", []))
-
-    def listing(self, path: str, recursive: bool) -> dict[str, Info]:
-        return below(
-            prefix_of(path), self._objects(path, **{} if recursive else {"Delimiter": "/"})
-        )
-
-    def open(self, path: str) -> OpenFile:
-        def read_at(count: int, start: int) -> bytes:
-            return self.read(path, Range=f"bytes={start}-{start + count - 1}")
-
-        return OpenFile(self._head(path).size or 0, read_at)
-
-    def read(self, path: str, **options: str) -> bytes:
+    def read(self, path: str, start: int | None = None, count: int = 0) -> bytes:
+        options = {} if start is None else {"Range": f"bytes={start}-{start + count - 1}"}
         with self._reaching(path) as client:
             found = client.get_object(Bucket=self._bucket, Key=path[1:], **options, **self._reading)
             return bytes(found["Body"].read())
@@ -148,11 +146,10 @@ class S3(RemoteStore):
 
     def delete_folder(self, path: str) -> None:
         """Some stores keep a folder that has no marker until it is deleted by name."""
-        prefix, held = prefix_of(path), {key for key, _ in self._objects(path)}
-        above = {
-            key[: at.end()] for key in held for at in re.compile("/").finditer(key, len(prefix))
-        }
-        keys = [{"Key": key} for key in sorted({prefix, *above, *held}, reverse=True)]
+        prefix = prefix_of(path)
+        held = {key.removeprefix(prefix) for key, _ in self.objects(prefix)}
+        held |= {"", *(f"{folder}/" for folder in folders_above(held))}
+        keys = [{"Key": prefix + name} for name in sorted(held, reverse=True)]
         for start in range(0, len(keys), 1000):
             batch = {"Objects": keys[start : start + 1000], "Quiet": True}
             with self._reaching(path) as client:
@@ -172,19 +169,17 @@ class S3(RemoteStore):
 
     def _ask_region(self) -> str:
         """deltalake follows no redirect. Even a refusal names the bucket's region."""
+        client = self._client(1)
         try:
-            answer = self._client(1).head_bucket(Bucket=self._bucket)
-        except ClientError as error:
+            answer = client.head_bucket(Bucket=self._bucket)
+        except client.exceptions.ClientError as error:
             if (answer := error.response)["ResponseMetadata"]["HTTPStatusCode"] in (429, 500, 503):
                 raise
         named = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-        return str(named or self._s3a.region or access.ANY_REGION)
+        return str(named or self._s3a.region or s3a.ANY_REGION)
 
 
 def _add_md5(request: Any, **_: Any) -> None:
     digest = hashlib.md5(request.body, usedforsecurity=False).digest()
     del request.headers["Content-MD5"]
     request.headers["Content-MD5"] = base64.b64encode(digest).decode()
-
-
-connect = S3
