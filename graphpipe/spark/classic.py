@@ -4,12 +4,14 @@ import contextlib
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import GraphpipeError
@@ -115,6 +117,7 @@ def start(s3: bool) -> SparkSession:
     """Join the JVM of `spark-submit`, or start a local one on loopback. Say if it needs `s3`."""
     if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
         _prepare_local_launch(s3)
+        _launch_quietly()
     SparkContext._ensure_initialized()
     _require_class("io.delta.tables.DeltaTable", "Delta Lake")
     conf = SparkConf()
@@ -161,6 +164,21 @@ def _prepare_local_launch(s3: bool) -> None:
     os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(arguments)} {given}"
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     os.environ["PYSPARK_PYTHON"] = os.environ["PYSPARK_DRIVER_PYTHON"] = sys.executable
+
+
+def _launch_quietly() -> None:
+    """No flag keeps the JVM from warning of a module that Spark 4 asks for."""
+    read, write = os.pipe()
+
+    def pass_on() -> None:
+        for line in os.fdopen(read, "rb"):
+            if not line.startswith(b"WARNING: Using incubator modules"):
+                with contextlib.suppress(OSError):
+                    os.write(2, line)
+
+    threading.Thread(target=pass_on, daemon=True).start()
+    with os.fdopen(write, "wb") as stderr:
+        SparkContext._ensure_initialized(gateway=launch_gateway(popen_kwargs={"stderr": stderr}))
 
 
 def _require_class(name: str, words: str, s3: bool = False) -> None:
