@@ -19,7 +19,7 @@ from graphpipe.blocks.saving import converter
 from graphpipe.blocks.shuffle import files as shuffle
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
-from graphpipe.storage.checksummed import CHECKSUM, read_sealed, seal
+from graphpipe.storage.checksummed import CHECKSUM, read_checksummed, with_checksum
 from graphpipe.storage.location import Location
 
 T = TypeVar("T")
@@ -142,7 +142,7 @@ class Journal:
         saved = json.dumps(self._records.unstructure(value, kind), default=np.generic.item)
         removed = sorted(self._released)
         entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), added, removed)
-        self._entry_file(len(self._entries)).write_json(seal(vars(entry)), durable=False)
+        self._entry_file(len(self._entries)).write_json(with_checksum(vars(entry)), durable=False)
         self._entries.append(entry)
         self._take_stock()
         self._new.clear()
@@ -191,7 +191,7 @@ class Journal:
 
     def _read(self) -> list[_Entry]:
         entries: list[_Entry] = []
-        while (saved := read_sealed(self._entry_file(len(entries)))) and CHECKSUM in saved:
+        while (saved := read_checksummed(self._entry_file(len(entries)))) and CHECKSUM in saved:
             if saved["version"] != VERSION:
                 break
             entries.append(cattrs.structure(saved, _Entry))

@@ -22,9 +22,9 @@ from pydantic import BaseModel, ValidationError
 
 from graphpipe.errors import BusyError, InputError
 from graphpipe.format.layout import LOCKS
-from graphpipe.storage.checksummed import read_sealed, seal
+from graphpipe.storage.checksummed import read_checksummed, with_checksum
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import is_misuse
+from graphpipe.storage.retries import is_misuse, refusing_misuse
 
 _FILE = re.compile(r"(.+)@[0-9a-f]{32}")
 _BEAT_SECONDS = 20
@@ -66,7 +66,7 @@ class Holder(BaseModel):
         return f"process {self.pid} on {self.machine[0]}"
 
     def write(self, file: Location) -> None:
-        file.write_json(seal(self.model_dump()), durable=False)
+        file.write_json(with_checksum(self.model_dump()), durable=False)
 
     def is_of_another(self, output: Location) -> bool:
         """Only this machine knows what a path stands for."""
@@ -105,7 +105,7 @@ def holders(
     for file in (folder / entry for entry in folder.names() if leased_name(entry) == name):
         living = None
         with contextlib.suppress(FileNotFoundError, ValidationError):
-            holder = Holder.model_validate(read_sealed(file))
+            holder = Holder.model_validate(read_checksummed(file))
             is_void = file.name in _released or holder.is_of_another(folder.parent)
             if not is_void and holder.is_alive(now - file.modified(), patience):
                 living = holder
@@ -173,15 +173,9 @@ class Lease:
 
     def _contend(self) -> Holder | None:
         """Return a living rival, and clear away dead ones."""
-        try:
+        output = self._file.parent.parent
+        with refusing_misuse(f"Cannot write to {output}", "Make it writable, or choose another."):
             self._holder.write(self._file)
-        except OSError as error:
-            if not is_misuse(error):
-                raise
-            raise InputError(
-                f"Cannot write to {self._file.parent.parent}: {error}. Make it writable, or "
-                "choose another output."
-            ) from None
         self.taken = self._file.modified()
         for file, holder in holders(self._file.parent, self._name, self.taken, self._patience):
             if file != self._file:

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from graphpipe.errors import InputError
 from graphpipe.format import layout
-from graphpipe.storage.checksummed import CHECKSUM, is_intact, seal
+from graphpipe.storage.checksummed import CHECKSUM, is_intact, with_checksum
 from graphpipe.storage.location import Location
 
 FORMAT_VERSION = 2
@@ -151,7 +151,7 @@ def version_for(*groups: Mapping[str, TypeEntry]) -> int:
 
 def write_manifest(output: Location, manifest: Manifest) -> Manifest:
     """Complete a run, and return the manifest as it was written."""
-    _validator().validate_python(checksummed := seal(manifest), strict=True)
+    _validator().validate_python(checksummed := with_checksum(manifest), strict=True)
     layout.manifest_file(output, manifest["run_id"]).write_json(checksummed)
     return cast(Manifest, checksummed)
 

@@ -8,7 +8,7 @@ from graphpipe.format import layout
 from graphpipe.format.layout import Link
 from graphpipe.lifecycle.turns import one_writer
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import is_misuse
+from graphpipe.storage.retries import refusing_misuse
 
 
 def claim_tables(output: Location, given: str | None = None) -> Location:
@@ -17,12 +17,8 @@ def claim_tables(output: Location, given: str | None = None) -> Location:
     Two outputs in one folder would publish and prune each other's runs.
     """
     wanted = Location.parse(given) if given else None
-    try:
+    with refusing_misuse(f"Cannot use {output}", "Check its name and access."):
         link = Link.read(output / layout.TO_TABLES)
-    except OSError as error:
-        if not is_misuse(error):
-            raise
-        raise InputError(f"Cannot use {output}: {error}. Check its name and access.") from None
     if not link and wanted in (None, output / layout.TABLES):
         return output / layout.TABLES
     with one_writer(output):

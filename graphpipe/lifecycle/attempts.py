@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from graphpipe.format.layout import ATTEMPTS, attempt_file
 from graphpipe.format.manifest import Start
 from graphpipe.format.names import is_run_id
-from graphpipe.storage.checksummed import read_sealed, seal
+from graphpipe.storage.checksummed import read_checksummed, with_checksum
 from graphpipe.storage.location import Location
 
 State = Literal["running", "waiting", "refused", "pruning"]
@@ -41,7 +41,7 @@ class Attempt(BaseModel):
     @classmethod
     def find(cls, output: Location, run_id: str) -> Attempt | None:
         """A record that is damaged, or is not one of ours, counts as absent."""
-        saved = read_sealed(attempt_file(output, run_id)) or {}
+        saved = read_checksummed(attempt_file(output, run_id)) or {}
         try:
             is_ours = saved.get("run_id") == run_id and "input_settings" in saved
             return cls.model_validate(saved) if is_ours else None
@@ -50,7 +50,7 @@ class Attempt(BaseModel):
 
     def record(self, output: Location, state: State) -> None:
         self.state, self.updated = state, datetime.now(UTC)
-        attempt_file(output, self.run_id).write_json(seal(self.model_dump(mode="json")))
+        attempt_file(output, self.run_id).write_json(with_checksum(self.model_dump(mode="json")))
 
 
 def forget(output: Location, run_id: str) -> None:

@@ -17,7 +17,7 @@ from graphpipe.spark.executors import Batches, store_settings_for
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
 from graphpipe.storage import access
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import is_misuse
+from graphpipe.storage.retries import refusing_misuse
 from graphpipe.version import __version__
 
 _MOST_TASKS = 256
@@ -56,14 +56,8 @@ def check_executors(
 @contextlib.contextmanager
 def _marked(folder: Location) -> Iterator[Location]:
     marker = folder / f".{uuid.uuid4().hex}.tmp"
-    try:
+    with refusing_misuse(f"Cannot write to {folder}", "Make it writable, or choose another."):
         marker.write_text("", durable=False)
-    except OSError as error:
-        if not is_misuse(error):
-            raise
-        raise InputError(
-            f"Cannot write to {folder}: {error}. Make it writable, or choose another folder."
-        ) from None
     try:
         yield marker
     finally:
@@ -74,7 +68,7 @@ def _ask(
     spark: SparkSession, tasks: int, markers: Sequence[Location], thorough: bool
 ) -> list[dict[str, Any]]:
     places = [(marker.root, marker.path) for marker in markers]
-    task = _survey(places, store_settings_for(spark), thorough)
+    task = _probe(places, store_settings_for(spark), thorough)
     try:
         rows = spark.range(0, tasks, 1, tasks).mapInArrow(task, "found string").collect()
     except SPARK_ERRORS as error:
@@ -87,7 +81,7 @@ def _ask(
     return [json.loads(row[0]) for row in rows]
 
 
-def _survey(
+def _probe(
     places: list[tuple[str, str]], settings: dict[str, str], thorough: bool
 ) -> Callable[[Batches], Batches]:
     """The task is pickled whole and names nothing of ours, so it runs without our package."""

@@ -1,13 +1,14 @@
 """Tell storage errors that may pass from those that will not, and wait for the first kind."""
 
+import contextlib
 import errno
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from graphpipe.errors import StorageError
+from graphpipe.errors import InputError, StorageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,3 +59,14 @@ def retried(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
             if (wait := next(waits, None)) is None:
                 raise outage(error) from error
         time.sleep(wait + random.uniform(0, min(wait, 0.1)))
+
+
+@contextlib.contextmanager
+def refusing_misuse(failed: str, remedy: str) -> Iterator[None]:
+    """Blame the user for an error that no repeat would get past."""
+    try:
+        yield
+    except OSError as error:
+        if not is_misuse(error):
+            raise
+        raise InputError(f"{failed}: {error}. {remedy}") from None

@@ -11,7 +11,7 @@ import pytest
 from graphpipe.errors import BusyError
 from graphpipe.format.lease import Lease
 from graphpipe.lifecycle.attempts import Attempt, all_attempts
-from graphpipe.storage.checksummed import seal
+from graphpipe.storage.checksummed import with_checksum
 from graphpipe.storage.location import Location
 
 
@@ -41,7 +41,9 @@ def test_another_machine_is_dead_only_after_silence_and_then_learns_of_it(tmp_pa
     output = Location.parse(tmp_path)
     with Lease(output, "r") as first:
         (file,) = tmp_path.glob("_locks/*")
-        file.write_text(json.dumps(seal(json.loads(file.read_text()) | {"machine": ["far", 0]})))
+        file.write_text(
+            json.dumps(with_checksum(json.loads(file.read_text()) | {"machine": ["far", 0]}))
+        )
         with pytest.raises(BusyError, match="on far"):
             Lease(output, "r").__enter__()
         os.utime(file, (time.time() - 200,) * 2)

@@ -13,7 +13,7 @@ import pytest
 import graphpipe
 from graphpipe.format.lease import Lease
 from graphpipe.lifecycle.retention import reader_of
-from graphpipe.storage.checksummed import seal
+from graphpipe.storage.checksummed import with_checksum
 from graphpipe.storage.location import Location
 from graphpipe.training import NeighborLoader
 from tests import graphs
@@ -52,7 +52,7 @@ def test_a_mark_lasts_as_long_as_anything_of_the_run(output, keep):
 
 def test_a_reader_on_another_machine_counts_until_it_is_long_silent(output):
     holder = {"machine": ["far", 0], "pid": 1, "started": 0, "brief": False}
-    Location.parse(file := output / f"_readers/r@{'0' * 32}").write_json(seal(holder))
+    Location.parse(file := output / f"_readers/r@{'0' * 32}").write_json(with_checksum(holder))
     assert is_held(output)
     os.utime(file, (time.time() - 4000,) * 2)
     assert not is_held(output)
