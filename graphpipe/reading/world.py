@@ -81,6 +81,7 @@ class World:
             options = gloo_options(self.group or dist.group.WORLD)
             self._apart = dist.ProcessGroupGloo(store, self.rank, self.size, options)
             self.device = torch.device("cpu")
+            self.gather(None)  # Or a quick rank could close them while another is still connecting.
 
     def hang_up(self) -> None:
         """Close those connections, so that the other ranks fail rather than wait."""
