@@ -93,14 +93,14 @@ def test_the_hash_cut_tells_apart_the_last_ids_parts_and_types():
 
 def test_a_tag_a_proposal_and_a_nets_entry():
     heaviest = 2 * limits.MAX_EDGES * 2048  # Every arc, at the greatest weight.
-    (tag,) = clustering.lone_tags(one(LAST_ID), np.array([[9, heaviest]]), one(1))
+    (tag,) = clustering.singleton_tags(one(LAST_ID), np.array([[9, heaviest]]), one(1))
     assert (tag & LAST_ID, tag >> 40 & 2047, tag >> 51) == (LAST_ID, 32 * 50, 511)
     proposals = [moves.proposal(LAST_PART, float(gain)) for gain in (-heaviest, 0, heaviest)]
     assert 0 <= proposals[0] < proposals[1] < proposals[2] < 2**31
     assert {proposal & limits.PART_MASK for proposal in proposals} == {LAST_PART}
     parts = np.concatenate([np.full(99, LAST_PART), np.arange(127)]).astype(np.int16)
     pins = np.array([0, len(parts)]), np.arange(len(parts), dtype=np.int32), parts
-    lengths, entries = nets.survey(*pins, LAST_PART + 1)
+    lengths, entries = nets.count_pins(*pins, LAST_PART + 1)
     assert (lengths.item(), entries[0]) == (128, LAST_PART << 5 | nets.MAX_COUNT)
 
 

@@ -16,7 +16,7 @@ from graphpipe.blocks.records import R
 from graphpipe.blocks.results import Result
 from graphpipe.blocks.shuffle.merging import merge, merges
 from graphpipe.blocks.tasks import Report, Task, per_block
-from graphpipe.format.ownership import BLOCKS, clear_data
+from graphpipe.format.ownership import SHUFFLE, clear_data
 from graphpipe.storage.location import Location
 
 P = ParamSpec("P")
@@ -51,7 +51,7 @@ class Runner:
         self.report: Reporter = silent
         self._prefix = ""
         self.journal: Journal | None = None
-        self._folder = folder / BLOCKS if folder else None
+        self._folder = folder / SHUFFLE if folder else None
         self._scopes: list[dict[Hashable, Result]] = [{}]
 
     # fmt: off

@@ -32,7 +32,7 @@ _WORK_FILE = re.compile(
     rf"(.*/)?(|{_BY_STEP}|_kept|_dropped|{_DRAFT}|{_BY_SPARK})"
     rf"|(.*/)?(_temporary|{_UUID})/.*"
 )
-JOURNAL, BLOCKS, FRAMES = "_journal", "blocks", "frames"
+JOURNAL, SHUFFLE, FRAMES = "_journal", "shuffle", "frames"
 """A work folder has the checkpoints, what steps hand on, and what is shared with Spark SQL."""
 _BOOKKEEPING = re.compile(rf"marker|{_DRAFT}|{JOURNAL}/(\d+(\.json)?|{_DRAFT})?")
 
@@ -42,7 +42,7 @@ def is_work(path: str) -> bool:
     top, _, rest = path.partition("/")
     if top == "shards":  # `plan` makes some.
         return path == "shards/" or bool(_IN_RUN.fullmatch(rest))
-    in_stage = top in (BLOCKS, FRAMES) and path != top and _WORK_FILE.fullmatch(rest)
+    in_stage = top in (SHUFFLE, FRAMES) and path != top and _WORK_FILE.fullmatch(rest)
     return bool(in_stage or _BOOKKEEPING.fullmatch(path))
 
 

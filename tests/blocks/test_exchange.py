@@ -81,7 +81,7 @@ def test_a_block_splits_into_any_number(runner):
 
 def test_a_scope_frees_what_it_made_and_does_not_return(tmp_path):
     def held():
-        return len(list(tmp_path.glob("blocks/*")))
+        return len(list(tmp_path.glob("shuffle/*")))
 
     @scoped
     def count_up(runner, start):

@@ -125,7 +125,7 @@ def journal(folder, key, **by_name):
 def test_work_under_another_key_is_discarded(tmp_path):
     first = journal(tmp_path, "run", staged="input")
     first.checkpoint("staged", lambda: 1, int, None)
-    file = Location.parse(tmp_path / "work/placed/0.parquet")
+    file = Location.parse(tmp_path / "work/frames/placed/0.parquet")
     first.checkpoint("owners", lambda: file.write_text(""), NoneType, lambda _: {})
     second = journal(tmp_path, "other run", staged="input")
     assert [second.has(name) for name in ("staged", "owners")] == [True, False]

@@ -89,7 +89,7 @@ def test_the_files_of_many_tasks_are_merged(tmp_path, monkeypatch, opened):
     opened.clear()
     runner.run(lambda inbox: Summed(len(inbox.rows().value)), sent.each)
     assert len(opened) <= 4 * 50
-    assert len(list(tmp_path.glob("blocks/*"))) == 1
+    assert len(list(tmp_path.glob("shuffle/*"))) == 1
 
 
 def test_a_task_holds_one_file_at_a_time(tmp_path, monkeypatch):

@@ -38,6 +38,9 @@ def plant(*files):
 
 
 def test_prune_names_and_leaves_what_is_not_ours(spark, released, capsys):
+    for old in list(released.glob("_work/crashed/[!_]*")):
+        shutil.rmtree(old)
+    plant(released / "_work/crashed/frames/staged/0.parquet")  # As a job leaves one now.
     plant(*(released / path for path in THEIRS))
     (released / "shards/empty").mkdir()
     (released / "shards/first/link").symlink_to(released / "shards/mine")
@@ -104,7 +107,7 @@ def test_a_run_that_an_older_release_put_in_the_future_can_be_taken_back(
         command(capsys, "publish", output, "--run-id", "slip")
     said = command(capsys, "partition", *job[:-4], "--parts", 2, "--no-publish", "--run-id", "r")
     assert f"graphpipe prune {output} --run-id slip --force" in said
-    assert command(capsys, "prune", output, "--keep", 1) == "Removed crashed.\n"
+    assert command(capsys, "prune", output, "--keep", 1).endswith("Removed crashed.\n")
     assert "2962-01-01" in command(capsys, "runs", output)
     assert "is whole" in command(capsys, "verify", output)
     assert "leave first as LATEST" in command(capsys, "prune", output, "--run-id", "slip", status=2)

@@ -57,7 +57,9 @@ def test_both_runners_give_the_same_assignment(spark, tmp_path):
         )
         results[-1].append([links.part.tolist() for links in runner.gather(owners.links)])
     assert results[0] == results[1]
-    assert len(list(tmp_path.glob("blocks/*"))) == 4  # The graph and its owners. All else is freed.
+    assert (
+        len(list(tmp_path.glob("shuffle/*"))) == 4
+    )  # The graph and its owners. All else is freed.
 
 
 @pytest.mark.parametrize(

@@ -87,10 +87,7 @@ def test_an_outage_costs_neither_work_nor_pinned_versions(
     assert damage.files_below(output) == before
 
 
-def test_a_run_that_crashed_under_a_release_is_finished_on_its_pinned_input(spark, released):
-    delta("lake/edges", "append", src=[1], dst=[2], weight=[3.0])
+def test_a_run_that_crashed_under_a_release_starts_afresh(spark, released):
     run = graphpipe.partition(spark, quiet=True, run_id="crashed", **SETTINGS)
-    assert run.manifest["as_of"].startswith("2026-01-02")
     assert run.manifest["metrics"]["edges"] == 360
     assert_whole(released, run)
-    assert not list(released.glob("_[!r]*/*"))

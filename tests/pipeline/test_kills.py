@@ -18,7 +18,7 @@ from tests.runs import assert_whole, checksums, delta, partition, table
 MOMENTS = {
     "open": lambda log, output: "open: started" in log.read_text(),
     "stage": lambda log, output: any(output.glob("_work/r/frames/staged/**/*.parquet")),
-    "degrees": lambda log, output: any(output.glob("_work/r/blocks/**/*.shuffle")),
+    "degrees": lambda log, output: any(output.glob("_work/r/shuffle/**/*.shuffle")),
     "ids": lambda log, output: (output / "_work/r/frames/handles/_SUCCESS").exists(),
     "coarsening": lambda log, output: "partition: coarsening" in log.read_text(),
     "refining": lambda log, output: "partition: refining" in log.read_text(),

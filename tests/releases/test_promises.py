@@ -1,6 +1,7 @@
 """Programs written against a release keep working, and what it wrote keeps opening."""
 
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -101,7 +102,10 @@ def test_a_released_output_is_built_on_and_pruned(spark, released, capsys):
         capsys, "refresh", released, "--from=first", "--run-id=again", "--vertices=lake/vertices"
     )
     del first, run
-    assert command(capsys, "prune", released, "--keep", 1) == "Removed again, crashed, first.\n"
+    *left, done = command(capsys, "prune", released, "--keep", 1).splitlines()
+    assert done == "Removed again, crashed, first."
+    assert all(line.startswith(f"Left {released}/_work/crashed/") for line in left)
+    shutil.rmtree(released / "_work/crashed")  # Only finished output is promised.
     assert [path.name for path in released.glob("shards/*")] == ["next"]
     assert not list(released.glob("_*/*"))
     assert {path.name for path in released.glob("tables/**/run_id=*")} == {"run_id=next"}

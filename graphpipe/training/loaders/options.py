@@ -41,7 +41,7 @@ class Options(NamedTuple):
         if given.batch_size < 1:
             raise InputError(f"batch_size must be at least 1, not {given.batch_size}.")
         if not 0 <= given.cache < math.inf:
-            raise InputError(f"cache must be at least 0, such as 0.25, not {given.cache}.")
+            raise InputError(f"cache must be a share from 0, such as 0.25, not {given.cache}.")
         if not isinstance(given.prefetch, int) or given.prefetch < 0:
             raise InputError(f"prefetch must be a count of at least 0, not {given.prefetch}.")
         if not (isinstance(given.dtype, torch.dtype) or given.dtype == STORED):
