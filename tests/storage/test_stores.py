@@ -1,5 +1,6 @@
 """What graphpipe needs of a store, held against each of them."""
 
+import contextlib
 import multiprocessing
 import os
 import threading
@@ -13,7 +14,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.seaweed import free_ports
-from graphpipe.errors import BusyError, StorageError
+from graphpipe.errors import BusyError, InputError, StorageError
 from graphpipe.format.lease import Lease
 from graphpipe.storage import location, retries
 from graphpipe.storage.backends import gcs, hdfs
@@ -106,12 +107,12 @@ def test_ranges_are_asked_for_together_and_retried_alone(monkeypatch):
 
 
 def test_a_forked_process_reads_with_a_client_of_its_own(folder):
-    if folder.kind == "hdfs":
-        pytest.skip("hdfs-native hangs in a child that is forked after a read")
     (file := folder / "file").write_text("text")
     digest = file.sha256()
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(file.sha256).get(20) == digest
+        refused = pytest.raises(InputError, match="with spawn")
+        with refused if folder.kind == "hdfs" else contextlib.nullcontext():
+            assert pool.apply_async(file.sha256).get(20) == digest
     assert file.sha256() == digest
 
 

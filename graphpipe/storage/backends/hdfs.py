@@ -4,6 +4,7 @@ Arrow's would not do: it deletes a file before it replaces it, and takes any err
 """
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from graphpipe.storage.backends.base import FOLDER, PIECE_BYTES, Info, OpenFile,
 _PATIENCE = {"dfs.client.failover.max.attempts": "3"}
 """Of each call. The client would go on for minutes."""
 _REFUSED = re.compile("AccessControlException|ParentNotDirectory|InvalidPath|SASL|GSSAPI")
+_processes: set[int] = set()
 
 
 @contextlib.contextmanager
@@ -41,6 +43,9 @@ class Hdfs(RemoteStore):
     def __init__(self, root: str, settings: Mapping[str, str]) -> None:
         from hdfs_native import Client
 
+        _processes.add(os.getpid())
+        if len(_processes) > 1:  # The client's threads are gone, and it would wait for ever.
+            raise InputError("Cannot reach HDFS after a fork. Start this process with spawn.")
         self._root = root
         self._settings = {k: v for k, v in settings.items() if re.match(self.options, k)}
         try:
