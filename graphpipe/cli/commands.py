@@ -21,6 +21,7 @@ from graphpipe.settings.config import load_settings, read_config, validated
 from graphpipe.settings.models import Places, Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.settings.schema import Schema
+from graphpipe.storage.access import class_at
 from graphpipe.storage.location import Location
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkS
     """
     written, read = ([Location.parse(str(p)) for p in places if p] for places in (folders, inputs))
     for folder in written:
-        if not folder.kind:
-            folder.store  # noqa: B018  It refuses, with the reason.
+        if folder.root:
+            class_at(folder.root)
     from graphpipe.spark.session import active_session, start_session
 
     if (active := active_session()) is not None:

@@ -49,6 +49,11 @@ def store_at(root: str) -> Store:
 @functools.lru_cache(32)
 def _connect(root: str, _process: int, /, **settings: str) -> Store:
     """A forked process must not share its parent's connections."""
+    return class_at(root)(root, settings)
+
+
+def class_at(root: str) -> type[RemoteStore]:
+    """Refuse a URI that no installed client reaches."""
     scheme = root.partition("://")[0]
     if scheme == "dbfs":
         raise InputError(
@@ -67,4 +72,4 @@ def _connect(root: str, _process: int, /, **settings: str) -> Store:
         raise InputError(
             f'{scheme}:// needs the {store.kind} extra: pip install "graphpipe[{store.kind}]"'
         ) from None
-    return store(root, settings)
+    return store

@@ -5,11 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorAttr
-from torch_geometric.data import FeatureStore as BaseFeatureStore
-from torch_geometric.data import GraphStore as BaseGraphStore
 
-from graphpipe.errors import GraphpipeError, InputError
+from graphpipe.errors import GraphpipeError, InputError, needing
 from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.format.attributes import MISSING_CLASS
 from graphpipe.format.transforms import unscaled
@@ -21,6 +18,11 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.routing import Router
 from graphpipe.training.fetch import content
 from graphpipe.training.fetch.features import Features, RowArrays
+
+with needing("torch", "graphpipe.training.pyg"):
+    from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorAttr
+    from torch_geometric.data import FeatureStore as BaseFeatureStore
+    from torch_geometric.data import GraphStore as BaseGraphStore
 
 __all__ = ["FeatureStore", "GraphStore", "to_data"]
 
