@@ -1,6 +1,7 @@
 """What only Spark Connect has. `GRAPHPIPE_SPARK=connect` also runs all other tests through it."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -8,8 +9,7 @@ import graphpipe
 from benchmarks.seaweed import free_ports
 from tests import graphs
 from tests.platforms import PLATFORM, connect
-from tests.platforms.test_installing import installed
-from tests.processes import GRAPHPIPE, finished, python
+from tests.processes import GRAPHPIPE, ROOT, finished, python
 from tests.runs import checksums, command, delta, partition
 
 pytestmark = [
@@ -39,7 +39,9 @@ def test_a_bare_client_and_a_server_that_refuses_settings_and_caching(spark, tmp
         "".join(f"{u},{v}\n" for u, v in zip(src, dst, strict=True))
     )
     vertices = delta(tmp_path / "vertices", id=range(300), features=[[n, 1.5] for n in range(300)])
-    client = installed(tmp_path / "client", "cluster", "pyspark-client==4.1.*")
+    packages = ["--editable", f"{ROOT}[cluster]", "pyspark-client==4.1.*"]  # With our kernels.
+    subprocess.run([ROOT / "scripts/install", tmp_path / "client", *packages], check=True)
+    client = tmp_path / "client/bin/python"
     with connect.strict(os.environ["SPARK_REMOTE"]) as (url, refusals):
         script = [client, *python(COMMANDS, vertices)[1:]]
         status, said = finished(tmp_path / "log", script, SPARK_REMOTE=url, SPARK_HOME=None)
