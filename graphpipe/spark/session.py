@@ -113,7 +113,7 @@ def _tuned(engine: Engine) -> Iterator[list[str]]:
                         f"{key} is on, so Spark would leave out edges in silence, and this server "
                         "will not change it. Have it turned off."
                     )
-        yield [key for key in _JOB_SETTINGS if key not in before]
+        yield [key for key in _JOB_SETTINGS if key not in {*before, *_SKIPPING_FILES}]
     finally:
         for key, old in before.items():
             with contextlib.suppress(*SPARK_ERRORS):
