@@ -65,7 +65,7 @@ def test_another_graphpipe_on_the_executors(spark, job, capsys, monkeypatch):
 
 def test_executors_that_never_answer(spark, capsys, monkeypatch):
     monkeypatch.setattr(check, "PATIENCE", 2)
-    monkeypatch.setattr(probe, "_survey", lambda *_: lambda _: iter([time.sleep(60)]))
+    monkeypatch.setattr(probe, "_probe", lambda *_: lambda _: iter([time.sleep(60)]))
     assert "None finished a task in 2 seconds" in command(capsys, "check", status=1)
 
 
