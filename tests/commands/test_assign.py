@@ -17,6 +17,7 @@ def owners(run, node_type=None):
 
 
 @pytest.mark.short
+@pytest.mark.ci
 def test_the_owners_are_those_of_a_run(spark, tmp_path, capsys):
     (src, dst), ids = graphs.communities(600, 6000, 20), np.arange(610)
     settings = {

@@ -1,6 +1,7 @@
 """What is balanced when the settings do not say."""
 
 import numpy as np
+import pytest
 
 from tests.runs import delta, partition
 
@@ -30,6 +31,7 @@ def test_each_large_node_type_is_balanced(spark, tmp_path):
     assert imbalance(run, "item") > 1.1
 
 
+@pytest.mark.ci
 def test_types_are_let_go_where_not_all_can_be_met(spark, tmp_path):
     """One item has half of all edges, so its part has room for no other."""
     src, dst = (

@@ -150,6 +150,7 @@ def test_a_released_run_is_exported_unless_it_is_damaged(released, capsys):
     assert not Path("other/chunked/metadata.json").exists()
 
 
+@pytest.mark.ci
 def test_what_dgl_would_fail_on_is_told(spark, tmp_path, capsys):
     edges = [
         {"type": ["user", "has", "tag"], "table": delta(tmp_path / "e", src=[1, 2, 3], dst=[0] * 3)}

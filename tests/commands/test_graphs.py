@@ -19,6 +19,7 @@ from tests.runs import (
 )
 
 
+@pytest.mark.ci
 def test_the_arrays_do_not_depend_on_files_plans_or_cores(spark, tmp_path, monkeypatch):
     src, dst = graphs.communities()
     one = delta(tmp_path / "one", src=src, dst=dst)

@@ -1,6 +1,7 @@
 """A small run is all overhead, so its Spark jobs are counted."""
 
 import numpy as np
+import pytest
 
 from graphpipe.spark.engine import is_connect
 from tests.runs import assert_stores, assert_whole, delta, partition, table
@@ -22,6 +23,7 @@ def test_four_edges_take_few_jobs(spark, tmp_path):
     assert jobs <= 30
 
 
+@pytest.mark.ci
 def test_the_most_edge_types_are_worked_on_together(spark, tmp_path):
     rng, ends = np.random.default_rng(0), {}
     for number in range(64):

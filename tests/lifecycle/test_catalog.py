@@ -15,6 +15,7 @@ def rows(spark, query):
 
 
 @pytest.mark.short
+@pytest.mark.ci
 def test_the_views_follow_publishing_and_pruning(spark, tmp_path, capsys):
     output, edges = tmp_path / "it's 100% é", delta(tmp_path / "edges", src=[1, 2], dst=[2, 3])
     latest, named = "SELECT run_id, id FROM graphs.vertices_latest", {"catalog_schema": "graphs"}

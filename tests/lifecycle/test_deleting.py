@@ -94,6 +94,7 @@ def test_a_job_leaves_what_is_not_its_own(spark, tmp_path, capsys, monkeypatch, 
     assert (output / "shards/mine/notes.txt").exists()
 
 
+@pytest.mark.ci
 def test_a_run_that_an_older_release_put_in_the_future_can_be_taken_back(
     spark, released, capsys, monkeypatch
 ):

@@ -16,6 +16,7 @@ def ring(folder, count):
     return delta(folder, "overwrite", src=ids, dst=(ids + 1) % 20)
 
 
+@pytest.mark.ci
 def test_a_type_that_falls_by_over_a_quarter_is_refused(spark, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

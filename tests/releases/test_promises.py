@@ -113,6 +113,7 @@ def test_a_released_output_is_built_on_and_pruned(spark, released, capsys):
 
 
 @pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+@pytest.mark.ci
 def test_a_released_run_with_times_and_its_embedding(spark, released, capsys):
     output, ratings, tags = released.with_name("events"), lake("ratings"), lake("tags")
     run, cut = graphpipe.open(output, verify=True), ratings["at"].sort_values().iloc[240]

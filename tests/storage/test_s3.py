@@ -116,6 +116,7 @@ def test_a_bucket_that_does_not_exist_is_bad_input():
         claim_tables(Location.parse("s3://nothing/out"))
 
 
+@pytest.mark.ci
 def test_a_short_outage_is_waited_out(variables, monkeypatch):
     file = Location.parse("s3://lake/patient")
     with FailingProxy(variables["AWS_ENDPOINT_URL"]) as proxy:

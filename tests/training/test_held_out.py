@@ -153,7 +153,14 @@ def of_links(run, kind, loader):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, *range(4, 14)))]
+    "seed",
+    [
+        0,
+        *(
+            pytest.param(n, marks=pytest.mark.ci if n in (1, 3) else pytest.mark.slow)
+            for n in range(1, 14)
+        ),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:No edge of")
 def test_held_out_edges_change_nothing_that_training_reads(spark, tmp_path, seed):
