@@ -68,6 +68,13 @@ class Holder(BaseModel):
     def write(self, file: Location) -> None:
         file.write_json(with_checksum(self.model_dump()), durable=False)
 
+    def beat(self, file: Location, over: threading.Event, seconds: float) -> None:
+        """Rewrite the file as a sign of life until it is `over`, unless someone has removed it."""
+        while not over.wait(seconds):
+            with contextlib.suppress(OSError):
+                if file.exists():
+                    self.write(file)
+
     def is_of_another(self, output: Location) -> bool:
         """Only this machine knows what a path stands for."""
         is_other = self.machine == _machine() and self.output not in (None, _real(output))
@@ -126,7 +133,8 @@ class Lease:
         self.taken = 0.0
         """When, by the storage's clock."""
         self._done = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+        beating = self._file, self._done, _BEAT_SECONDS
+        self._heart = threading.Thread(target=self._holder.beat, args=beating, daemon=True)
 
     def __enter__(self) -> Lease:
         tries = _TRIES
@@ -183,9 +191,3 @@ class Lease:
                     return holder
                 file.remove()
         return None
-
-    def _beat(self) -> None:
-        while not self._done.wait(_BEAT_SECONDS):
-            with contextlib.suppress(OSError):
-                if self._file.exists():
-                    self._holder.write(self._file)

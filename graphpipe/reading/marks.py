@@ -40,7 +40,8 @@ class Mark:
         except OSError:
             return
         weakref.finalize(self, _lift, self.file, over, holder.pid)
-        threading.Thread(target=_beat, args=(self.file, holder, over), daemon=True).start()
+        beating = self.file, over, _BEAT_SECONDS
+        threading.Thread(target=holder.beat, args=beating, daemon=True).start()
         began = time.monotonic()
         while any(
             rival and rival.brief
@@ -51,13 +52,6 @@ class Mark:
     def __reduce__(self) -> tuple[object, tuple[Location, str]]:
         """A copy in another process leaves a mark of its own."""
         return mark, self._of
-
-
-def _beat(file: Location, holder: Holder, over: threading.Event) -> None:
-    while not over.wait(_BEAT_SECONDS):
-        with contextlib.suppress(OSError):
-            if file.exists():
-                holder.write(file)
 
 
 def _lift(file: Location, over: threading.Event, process: int) -> None:
