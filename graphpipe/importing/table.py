@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 from graphpipe.errors import GraphpipeError, InputError, StorageError
 from graphpipe.format.layout import has_commit
 from graphpipe.lifecycle.turns import check_is_table_or_new, one_writer, tidied
-from graphpipe.storage.delta_tables import LOG, log_of, opened
+from graphpipe.storage.delta_tables import LOG, is_misread, log_of, opened
 from graphpipe.storage.location import Location
 
 
@@ -23,8 +23,8 @@ class Rows(NamedTuple):
 
 def columns_to_fit(table: Location, mode: str) -> pa.Schema:
     """Refuse a place that cannot take the rows. Only an append has columns to fit."""
-    if re.search("%[0-9A-Fa-f]{2}", os.path.realpath(table.path)):
-        raise InputError(f"deltalake cannot write to {table}. Choose a name without %.")
+    if is_misread(table):
+        raise InputError(f"deltalake cannot write to {table}. Choose a name without % # or ?.")
     if not has_commit(table):
         check_is_table_or_new(table)
     elif mode == "error":

@@ -34,7 +34,7 @@ def log_of(table: Location) -> Iterator[tuple[str, dict[str, str]]]:
     `deltalake` decodes a path once too often, and so takes `a%41` for `aA`. Such a table is
     reached through links.
     """
-    if not _is_misread(table):
+    if not is_misread(table):
         uri, options = retried(table.store.for_deltalake, table.path)
         yield uri, {"allow_unsafe_rename": "true"} if table.is_volume else options  # No links.
     elif table.is_local:
@@ -47,7 +47,7 @@ def log_of(table: Location) -> Iterator[tuple[str, dict[str, str]]]:
         raise InputError(f"deltalake cannot write to {table}. Choose a name without % # or ?.")
 
 
-def _is_misread(table: Location) -> bool:
+def is_misread(table: Location) -> bool:
     path = os.path.realpath(table.path) if table.is_local else table.path
     return bool(_ESCAPE.search(path) or (table.root and re.search("[#?]", path)))
 
@@ -74,7 +74,7 @@ def opened(
                 raise OSError(str(error)) from None
             raise
 
-    is_copied = _is_misread(table) and not (table.is_local or to_write)
+    is_copied = is_misread(table) and not (table.is_local or to_write)
     with (_copy_of_log if is_copied else log_of)(table) as (uri, options):
         try:
             yield retried(load)
