@@ -19,6 +19,7 @@ from graphpipe.spark import versions
 from graphpipe.spark.engine import Engine
 from graphpipe.spark.jars import missing_jars, require_java
 from graphpipe.storage import access
+from graphpipe.storage.backends import s3a
 
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
@@ -39,7 +40,7 @@ _LOCAL_DEFAULTS = {
     "spark.sql.adaptive.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
 }
-_SECRETS = (access.S3_KEY, access.S3_SECRET, access.S3_TOKEN, "fs.s3a.encryption.key")
+_SECRETS = (s3a.KEY, s3a.SECRET, s3a.TOKEN, "fs.s3a.encryption.key")
 
 
 class Classic(Engine):
@@ -136,12 +137,12 @@ def start(s3: bool) -> SparkSession:
 
 def _tell_hadoop_of_s3(conf: SparkConf) -> None:
     """Spark copies the keys from the environment by itself, and keeps them out of its logs."""
-    given, endpoint = access.current(), f"spark.hadoop.{access.S3_ENDPOINT}"
-    if address := conf.get(endpoint, None) or given.get(access.S3_ENDPOINT):
-        given[access.S3_ENDPOINT] = address
+    given, endpoint = access.current(), f"spark.hadoop.{s3a.ENDPOINT}"
+    if address := conf.get(endpoint, None) or given.get(s3a.ENDPOINT):
+        given[s3a.ENDPOINT] = address
         conf.set(endpoint, address).setIfMissing("spark.hadoop.fs.s3a.path.style.access", "true")
-    if region := access.s3_region(given) or (address and access.ANY_REGION):
-        conf.setIfMissing(f"spark.hadoop.{access.S3_REGION}", region)
+    if region := s3a.region(given) or (address and s3a.ANY_REGION):
+        conf.setIfMissing(f"spark.hadoop.{s3a.REGION}", region)
 
 
 def _prepare_local_launch(s3: bool) -> None:

@@ -14,10 +14,6 @@ BY_SCHEME = {scheme: store for store in STORES for scheme in store.schemes}
 WANTED = f"^({'|'.join(store.options for store in STORES)})"
 """Finds the settings that some store reads."""
 
-# For a Spark that graphpipe starts itself.
-S3_ENDPOINT, S3_REGION, ANY_REGION, s3_region = s3a.ENDPOINT, s3a.REGION, s3a.ANY_REGION, s3a.region
-S3_KEY, S3_SECRET, S3_TOKEN = s3a.KEY, s3a.SECRET, s3a.TOKEN
-
 _DISK = disk.Disk()
 _from_spark: dict[str, str] = {}
 

@@ -153,7 +153,7 @@ class Bucket(Recorder):
 def bucket():
     with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        access.adopt({access.S3_ENDPOINT: f"http://127.0.0.1:{server.server_port}"})
+        access.adopt({s3a.ENDPOINT: f"http://127.0.0.1:{server.server_port}"})
         yield Location.parse("s3://lake/table")
         server.shutdown()
 
