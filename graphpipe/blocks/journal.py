@@ -26,7 +26,6 @@ T = TypeVar("T")
 VERSION = 8
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
-"""The folder of the data between steps."""
 _OUTSIDE = "/"
 """Starts the path of a file in the folder outside."""
 _SELF_CHECKED = "whole"

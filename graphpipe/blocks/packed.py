@@ -59,7 +59,7 @@ class Vertices(NamedTuple):
     hash: np.ndarray | None = None
     """Gives its part in a hash cut into any number of parts. A handle has that for just one."""
     slot: np.ndarray | None = None
-    """Where its id and its degrees are. See `stats.count_ids`."""
+    """Where its id and its degrees are. See `stages.degrees.counts`."""
 
 
 class Edges(NamedTuple):

@@ -122,7 +122,7 @@ class _Strangers:
     def beside(
         self, sources: np.ndarray, queries: torch.Tensor, true_scores: torch.Tensor
     ) -> Standing:
-        """A collective. `own` are the scores of the links themselves."""
+        """A collective. `true_scores` are those of the links themselves."""
         world, device = self._world, self._rows.device
         ids, counts = world.from_all(tensor(sources))
         queries, true_scores = world.from_all(queries)[0], world.from_all(true_scores)[0][:, None]
