@@ -16,7 +16,7 @@ from graphpipe.partitioner import hash_cut, level
 from graphpipe.partitioner.kernels import clustering, moves, nets
 from graphpipe.settings.config import load_settings
 from graphpipe.settings.schema import Schema
-from graphpipe.stages.ids.encode import _check_size
+from graphpipe.stages.ids.handles import _check_size
 from graphpipe.stages.shards import numbering, pieces
 
 LAST_ID, LAST_PART, LAST_TYPE = 2**40 - 1, 2**15 - 2, 127

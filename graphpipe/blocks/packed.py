@@ -13,7 +13,7 @@ import numpy as np
 
 from graphpipe.arrays.compiled import elementwise
 from graphpipe.blocks.exchange import Blocks
-from graphpipe.limits import BLOCK_EDGES, ID_BITS, ID_MASK, PART_BITS, PART_MASK
+from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
 CLASS_SHIFT = ID_BITS + PART_BITS
 HUB_SHIFT = 62
@@ -21,8 +21,6 @@ CLASSES = 128
 CLASSES_PER_DOUBLING = 4
 """A degree `d` has the class `floor(4 * log2(d))`."""
 
-BLOCK_SIZE = 2 * BLOCK_EDGES
-"""A *block size* is about the most arcs that a task holds."""
 _VERTEX_SIZE = 4
 """The arcs that a vertex counts as."""
 _SMALL_BLOCKS = 4
@@ -31,7 +29,7 @@ EDGE_BYTES = 16
 
 
 def chunk_rows(block_size: int) -> int:
-    """Return the most edges in a chunk. Each becomes two arcs."""
+    """Return the most edges in a chunk. A *block size* is about the most arcs that a task holds."""
     return block_size // 3
 
 
@@ -57,7 +55,7 @@ class Vertices(NamedTuple):
     earlier: np.ndarray | None = None
     """Its global id in the previous run, or -1."""
     hash: np.ndarray | None = None
-    """Gives its part in a hash cut into any number of parts. A handle has that for just one."""
+    """Under --method hash: gives its part for any number of parts. A handle has it for one."""
     slot: np.ndarray | None = None
     """Where its id and its degrees are. See `stages.degrees.counts`."""
 

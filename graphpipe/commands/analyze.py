@@ -12,29 +12,27 @@ from graphpipe.lifecycle.turns import one_writer
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline
-from graphpipe.pipeline.stages import STATISTICS, degrees, encode_options, scores_of
+from graphpipe.pipeline.stages import STATISTICS, degrees
 from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.spark.session import borrowed
 from graphpipe.stages.analytics.algorithms import UNREACHABLE
-from graphpipe.stages.analytics.staged import Scores
-from graphpipe.stages.ids.encode import number_densely
-from graphpipe.stages.ids.handles import Handles
+from graphpipe.stages.analytics.staged import Scores, score
+from graphpipe.stages.ids.handles import Handles, make_handles
 from graphpipe.storage.location import Location
 
 
 def ids(job: Pipeline) -> Handles:
-    options = encode_options(job.settings)
-    return number_densely(job.runner, job.work, job.schema, job[degrees], options).handles
+    return make_handles(job.runner, job.schema, job[degrees]).handles
 
 
 def analytics(job: Pipeline) -> Scores:
-    return scores_of(job, job[ids])
+    return score(job.work, job.schema, job[degrees], job[ids])
 
 
 def tables(job: Pipeline) -> list[Location]:
     written = []
     with one_writer(job.output):
-        for node_type, frame in job[analytics].frames.items():
+        for node_type, frame in job[analytics].items():
             for name in job.settings.analytics:
                 written.append(table := analytics_table(job.output, name, node_type))
                 replace_table(table, _rows(job.work.read(frame), name, job.settings))

@@ -60,7 +60,7 @@ def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
             counted, goal = job[degrees], goal_of(job)
             with progress.stage("table"):
                 frames, counts = with_parts(
-                    job.runner, job.work, counted, job[ids].graph, job[partition], goal.parts
+                    job.runner, counted, job[ids].graph, job[partition], goal.parts
                 )
                 table.replace(_rows(job, frames))
     warnings = list(counted.staged.warnings)
@@ -82,14 +82,8 @@ def _for_the_cut(settings: Settings, folder: str) -> Settings:
         )
         for name, node in settings.nodes.items()
     }
-    changes: dict[str, object] = {
-        "output": folder,
-        "nodes": nodes,
-        "analytics": [],
-        "landmarks": [],
-        "work_dir": None,
-    }
-    return settings.model_copy(update=changes)
+    unused = {"analytics": [], "landmarks": [], "work_dir": None}
+    return settings.model_copy(update={"output": folder, "nodes": nodes, **unused})
 
 
 def _rows(job: Pipeline, frames: dict[str, Frame]) -> DataFrame:

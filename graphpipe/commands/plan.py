@@ -27,7 +27,7 @@ from graphpipe.settings.plan import PlanOptions
 from graphpipe.spark.session import borrowed
 from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.ids.encode import Encoded, encode
-from graphpipe.stages.shards.writer import ShardOptions, write_shards
+from graphpipe.stages.shards.writer import write_shards
 from graphpipe.storage.location import Location
 
 _STAGES = *stages.STATISTICS, stages.check
@@ -46,13 +46,11 @@ def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> 
         on = "auto" if settings.hub_degree == "off" else settings.hub_degree
         for name, hub_degree in zip(_HUBS, (on, "off"), strict=True):
             with progress.stage(name):
-                usual = stages.encode_options(job.settings)
-                chosen = dataclasses.replace(usual, hub_degree=hub_degree, any_parts=True)
-                encoded = encode(job.runner, job.work, job.schema, job[stages.degrees], chosen)
-                job[stages.ids] = encoded
+                hashed = job.schema.given(hub_degree=hub_degree, method="hash")  # For any parts.
+                job[stages.ids] = encoded = encode(job.runner, hashed, job[stages.degrees])
                 if not candidates:
                     if settings.analytics:
-                        job[stages.analytics] = stages.scores_of(job, encoded.handles)
+                        job[stages.analytics] = stages.analytics(job)
                     job[stages.features] = stages.features(job)
                 for parts, method in itertools.product(sorted(set(options.parts)), _METHODS):
                     progress.report(f"{method}, {parts:,} parts")
@@ -73,17 +71,17 @@ def _job(
 
 
 def _candidate(job: Pipeline, parts: int, method: str, wanted: PlanOptions) -> Candidate:
-    runner, work = job.runner, job.work
+    runner, folder = job.runner, job.work.folder / SHARDS
     degrees, encoded, nodes = job[stages.degrees], job[stages.ids], job[stages.features]
     goal = dataclasses.replace(stages.goal_of(job), parts=parts)
     owners = find_owners(runner, encoded.graph, goal, method)
-    options = ShardOptions(work.folder / SHARDS, parts)
-    shards = write_shards(runner, work, job.schema, degrees, encoded, owners, nodes, options)
+    schema = job.schema.given(parts=parts, edge_table=False)
+    shards = write_shards(runner, schema, degrees, encoded, owners, nodes, folder)
     runner.free(owners)
     loads, sampled = shards.parts, {}
     if wanted.fanouts:
         stored = describe_shards(job.schema, job.inputs.id_types, nodes, encoded, shards)
-        (found,) = runner.run(_fetched, options.folder, one_each([stored]), wanted)
+        (found,) = runner.run(_fetched, folder, one_each([stored]), wanted)
         sampled = {"sampled_rows": found.rows, "sampled_bytes": found.bytes}
     return Candidate(
         parts=parts,

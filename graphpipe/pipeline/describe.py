@@ -71,7 +71,7 @@ def describe_shards(
         "format_version": version_for(entries, edges),
         "run_id": "",
         "parts": len(shards.files),
-        "direction": "in" if schema.direction == "in" else "out",
+        "direction": "in" if schema.settings.direction == "in" else "out",
         "node_types": entries,
         "edge_types": edges,
         "files": _files(shards.files),

@@ -28,7 +28,7 @@ from graphpipe.stages.inputs.copying import blaming
 from graphpipe.stages.inputs.inputs import Input
 from graphpipe.stages.inputs.labels import is_negative, with_missing_labels
 from graphpipe.stages.inputs.stage import narrowed
-from graphpipe.stages.refresh.matching import ODD, Match, MatchOptions, check_match, match_vertices
+from graphpipe.stages.refresh.matching import ODD, Match, check_match, match_vertices
 from graphpipe.stages.refresh.renewing import expected_attributes, with_room_for_old_rows
 from graphpipe.stages.shards.carrying import OldRows, carry_files
 from graphpipe.stages.shards.nodes import GLOBAL_ID, NodeFiles, write_attributes
@@ -59,7 +59,7 @@ class Refresh(Pipeline):
 
     def _table(self, name: str) -> Input | None:
         table = self.inputs.tables.get(key := f"nodes/{name}")
-        return table and narrowed(self.schema, key, table, self.value_options)
+        return table and narrowed(self.schema, key, table)
 
     def _vertices(self, name: str) -> DataFrame:
         """Return the base run's `id`, `global_id` and `has_row`."""
@@ -108,11 +108,10 @@ class Refresh(Pipeline):
         id_ranges = id_ranges_for(work, *self._files(name, expected or Attributes()))
         work.expect_rows_of(rows)
         with blaming(work, table):
-            match = match_vertices(self.runner, work, name, vertices, rows, expected, id_ranges)
+            match = match_vertices(self.runner, name, vertices, rows, expected, id_ranges)
         if match.count("vertices") != old["count"]:
             raise self._lacking(Table.VERTICES.of(name))
-        options = MatchOptions(self.settings.lost_vertices, self.settings.unknown_vertices)
-        check_match(work, match, table.title if table else name, self.base["run_id"], options)
+        check_match(work, match, table.title if table else name, self.base["run_id"], self.settings)
         if match.stored or not (table and match.count("unknown")):
             return match
         known = table.frame.join(match.ids(work, "vertices").hint("shuffle_hash"), "id", "semi")
@@ -135,7 +134,7 @@ class Refresh(Pipeline):
             if match.count("rowless"):
                 frame = frame.unionByName(match.ids(work, "rowless"), allowMissingColumns=True)
                 title += ", with the vertices added from edges,"
-            node = checked_attributes(frame, schema, name, title, self.value_options)
+            node = checked_attributes(frame, schema, name, title)
             node = node.transformed(schema, name, Earlier.of(old))
         if not (lost := match.count("lost")):
             return node
@@ -163,7 +162,7 @@ class Refresh(Pipeline):
             training = np.zeros(base["parts"], np.int64)
             for name, match in matches.items():
                 types, offsets = self._files(name, nodes[name].stored, match.count("lost") > 0)
-                writer = NodeWriter(runner, work, types, offsets, folder, files)
+                writer = NodeWriter(runner, types, offsets, folder, files)
                 if match.sent:
                     training += writer.write(match.sent, write_attributes)
                 else:

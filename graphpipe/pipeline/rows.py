@@ -166,7 +166,7 @@ def _edges_table(
         if rows.rows
         else work.read(rows).withColumn("spread", F.lit(0))
     )
-    src, dst = ("column", "row") if schema.direction == "in" else ("row", "column")
+    src, dst = ("column", "row") if schema.settings.direction == "in" else ("row", "column")
     ids = {"src": src, "dst": dst, "src_global_id": src, "dst_global_id": dst}
     edges = stored.select(*(F.col(old).alias(new) for new, old in ids.items()), "part", "spread")
     for end, side in (("src", "out"), ("dst", "in")):

@@ -16,7 +16,6 @@ from graphpipe.settings.schema import Schema
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.stages.inputs.inputs import Inputs
-from graphpipe.stages.inputs.values import ValueOptions
 from graphpipe.storage.location import Location
 
 T = TypeVar("T")
@@ -73,8 +72,3 @@ class Pipeline:
     @property
     def output(self) -> Location:
         return Location.parse(self.settings.output)
-
-    @property
-    def value_options(self) -> ValueOptions:
-        settings = self.settings
-        return ValueOptions(settings.fill_value, settings.non_finite, settings.negative_labels)

@@ -1,4 +1,4 @@
-"""The stages of the partition job. Here settings become each one's own small options."""
+"""The stages of the partition job."""
 
 from dataclasses import dataclass
 from types import NoneType
@@ -14,25 +14,22 @@ from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline import rows
 from graphpipe.pipeline.identity import held_id_type
 from graphpipe.pipeline.running import Pipeline
-from graphpipe.settings.models import Settings
-from graphpipe.stages.analytics.staged import AnalyticsOptions, Scores, as_features, score
-from graphpipe.stages.degrees.degrees import DegreeOptions, Degrees, count_degrees
+from graphpipe.stages.analytics.staged import Scores, as_features, score
+from graphpipe.stages.degrees.degrees import Degrees, count_degrees
 from graphpipe.stages.features.fitting import Earlier
 from graphpipe.stages.features.nodes import NodeAttributes, node_attributes
-from graphpipe.stages.ids.encode import Encoded, EncodeOptions, encode
-from graphpipe.stages.ids.handles import Handles
+from graphpipe.stages.ids.encode import Encoded, encode
 from graphpipe.stages.ids.previous import earlier_codes, stage_previous
 from graphpipe.stages.inputs.inputs import with_frames
-from graphpipe.stages.inputs.stage import Staged, StageOptions, stage_inputs
-from graphpipe.stages.shards.writer import ShardOptions, Shards, write_shards
+from graphpipe.stages.inputs.stage import Staged, stage_inputs
+from graphpipe.stages.shards.writer import Shards, write_shards
 
 
 def stage(job: Pipeline) -> Staged:
     def work() -> Staged:
         job.runner.report("copying the input", 0, 0.9)
         inputs = with_frames(job.work.spark, job.schema, job.inputs)
-        options = StageOptions(job.settings.null_endpoints, job.value_options)
-        return stage_inputs(job.work, job.schema, inputs, options)
+        return stage_inputs(job.work, job.schema, inputs)
 
     staged = job.checkpointed(work, Staged)
     job.expect(2 * staged.ids)  # A row has two ids, and is stored up to four times.
@@ -40,12 +37,9 @@ def stage(job: Pipeline) -> Staged:
 
 
 def degrees(job: Pipeline) -> Degrees:
-    options = DegreeOptions(job.settings.unknown_vertices)
-    found = job.checkpointed(
-        lambda: count_degrees(job.runner, job.work, job.schema, job[stage], options), Degrees
-    )
+    found = job.checkpointed(lambda: count_degrees(job.runner, job.schema, job[stage]), Degrees)
     counts = {name: found.profile.vertices(name) for name in job.schema.nodes}
-    job.schema = job.schema.with_large_types(counts, job.settings.parts)
+    job.schema = job.schema.with_large_types(counts)
     return found
 
 
@@ -56,20 +50,8 @@ STATISTICS = stage, degrees
 def check(job: Pipeline) -> dict[str, NodeAttributes]:
     """It comes early, since it refuses bad features."""
     return {
-        name: node_attributes(job.work, job.schema, job[degrees], name, job.value_options)
-        for name in job.schema.nodes
+        name: node_attributes(job.work, job.schema, job[degrees], name) for name in job.schema.nodes
     }
-
-
-def encode_options(given: Settings) -> EncodeOptions:
-    return EncodeOptions(
-        given.parts,
-        given.hub_degree,
-        given.seed,
-        given.method,
-        given.driver_edges,
-        given.block_edges,
-    )
 
 
 def ids(job: Pipeline) -> Encoded:
@@ -83,8 +65,9 @@ def ids(job: Pipeline) -> Encoded:
 
     def work() -> Encoded:
         previous = stage_previous(job.work, counted, job.output, start) if start else None
-        options, earlier = encode_options(job.settings), earlier_codes(job.output, start)
-        encoded = encode(job.runner, job.work, job.schema, counted, options, previous, earlier)
+        encoded = encode(
+            job.runner, job.schema, counted, previous, earlier_codes(job.output, start)
+        )
         job.runner.free(counted.routes)
         release_edges(bare=False)
         return encoded
@@ -93,24 +76,17 @@ def ids(job: Pipeline) -> Encoded:
     return job.checkpointed(work, Encoded)
 
 
-def analytics_options(settings: Settings) -> AnalyticsOptions:
-    return AnalyticsOptions([*settings.analytics], settings.landmarks, settings.pagerank_error)
-
-
 def analytics(job: Pipeline) -> Scores:
-    return job.checkpointed(lambda: scores_of(job, job[ids].handles), Scores)
-
-
-def scores_of(job: Pipeline, handles: Handles) -> Scores:
-    return score(job.work, job.schema, job[degrees], handles, analytics_options(job.settings))
+    handles = job[ids].handles
+    return job.checkpointed(lambda: score(job.work, job.schema, job[degrees], handles), Scores)
 
 
 def features(job: Pipeline) -> dict[str, NodeAttributes]:
     """Add any scores. Keep the transforms that carry over from an earlier run, and fit the rest."""
-    nodes, options = dict(job[check]), analytics_options(job.settings)
+    nodes = dict(job[check])
     for name, node in nodes.items():
         if job.settings.analytics:
-            node = as_features(job.work.read(job[analytics].frames[name]), node, options)
+            node = as_features(job.work.read(job[analytics][name]), node, job.settings)
         nodes[name] = node.transformed(job.schema, name, job[ids].earlier.get(name, Earlier()))
     return nodes
 
@@ -148,11 +124,10 @@ def partition(job: Pipeline) -> Cut:
 
 def shards(job: Pipeline) -> Shards:
     folder, owners = run_folder(job.output, job.run_id), job[partition].owners
-    options = ShardOptions(folder, job.settings.parts, job.settings.edge_table)
 
     def work() -> Shards:
         return write_shards(
-            job.runner, job.work, job.schema, job[degrees], job[ids], owners, job[features], options
+            job.runner, job.schema, job[degrees], job[ids], owners, job[features], folder
         )
 
     return job.checkpointed(work, Shards, lambda written: shard_files(written.files))

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN
 from graphpipe.limits import MAX_TYPES
 from graphpipe.settings.models import (
     ANALYTICS,
+    OWNERS,
     EdgeSource,
     NodeSource,
     RefreshSettings,
@@ -41,20 +41,25 @@ class EdgeType:
 
 @dataclass(frozen=True)
 class Schema:
+    """The frozen plan of a run, which every stage is given."""
+
+    settings: Settings
     nodes: dict[str, NodeSource]
     sources: list[EdgeSource]
     edge_types: list[EdgeType]
     """The first is the first source's own type, and so on. Reverse types follow them."""
-    direction: str
     balance: list[str]
-    split_labelled_only: bool = False
-    string_ids: bool = False
-    keeps_cut: bool = False
-    """Only the vertex tables are read."""
-    read_at: datetime | None = None
-    split_seed: int = 0
-    may_balance_types: bool = False
-    """The settings leave it open what is balanced, and there are several node types."""
+
+    @property
+    def keeps_cut(self) -> bool:
+        """Only the vertex tables are read."""
+        return isinstance(self.settings, RefreshSettings)
+
+    @property
+    def may_balance_types(self) -> bool:
+        """The settings leave it open what is balanced, and there are several node types."""
+        searches = self.settings.method not in ("hash", "assignment")
+        return searches and not self.settings.balance and len(self.nodes) > 1
 
     @property
     def node_types(self) -> list[str]:
@@ -65,11 +70,15 @@ class Schema:
         """What is counted per part: vertices, edges, and whatever else is balanced."""
         return list(dict.fromkeys(["vertices", "edges", *self.balance]))
 
-    def with_large_types(self, counts: Mapping[str, int], parts: int) -> "Schema":
+    def with_large_types(self, counts: Mapping[str, int]) -> "Schema":
         """Also balance the node types that can give every part a good many vertices."""
-        large = [name for name in self.nodes if counts[name] >= _PER_PART * parts]
+        large = [name for name in self.nodes if counts[name] >= _PER_PART * self.settings.parts]
         balance = list(dict.fromkeys([*self.balance, *large * self.may_balance_types]))
         return replace(self, balance=balance)
+
+    def given(self, **settings: object) -> "Schema":
+        """Change settings that have no say in the types."""
+        return replace(self, settings=self.settings.model_copy(update=settings))
 
     def is_optional(self, quantity: str) -> bool:
         """Say if it is balanced only where all can be met."""
@@ -82,13 +91,13 @@ class Schema:
     def splits_when_staged(self, node_type: str) -> bool:
         """Say if a type's splits are in its staged table. Otherwise they follow from the ids."""
         source = self.nodes[node_type]
-        narrowed = self.split_labelled_only and source.label and source.split
+        narrowed = self.settings.split_labelled_only and source.label and source.split
         return isinstance(source.split, str) or bool(narrowed)
 
     def ends(self, edge_type: EdgeType) -> tuple[str, str]:
         """Return the node types of the rows and of the columns."""
         ends = edge_type.dst, edge_type.src
-        return ends if self.direction == "in" else (ends[1], ends[0])
+        return ends if self.settings.direction == "in" else (ends[1], ends[0])
 
     @classmethod
     def of(cls, settings: Settings, *, opened: bool = False) -> "Schema":
@@ -117,23 +126,8 @@ class Schema:
         _check_transforms(settings, nodes, opened)
         _check_names("edge", [edge.name for edge in edge_types])
         _check_names("node", list(nodes))
-        return cls(
-            nodes,
-            sources,
-            edge_types,
-            settings.direction,
-            _balance(settings, nodes, opened and not keeps_cut),
-            split_labelled_only=settings.split_labelled_only,
-            string_ids=settings.ids == "string",
-            keeps_cut=keeps_cut,
-            read_at=settings.read_at,
-            split_seed=settings.split_seed,
-            may_balance_types=(
-                not settings.balance
-                and len(nodes) > 1
-                and settings.method not in ("hash", "assignment")
-            ),
-        )
+        balance = _balance(settings, nodes, opened and not keeps_cut)
+        return cls(settings, nodes, sources, edge_types, balance)
 
 
 def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSource]:
@@ -144,14 +138,8 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
                 "Correct the name. To keep a type with no edges, give it a table and list "
                 "all types."
             )
-        needs_table = source.model_dump(exclude_defaults=True).keys() - {
-            "assignment",
-            "assignment_where",
-            "transforms",
-        }
-        if source.table is None and needs_table - (
-            {"split"} if isinstance(source.split, dict) else set()
-        ):
+        given = source.model_dump(exclude_defaults=True).keys() - {*OWNERS, "transforms"}
+        if source.table is None and given - {"split" if isinstance(source.split, dict) else ""}:
             raise InputError(
                 f"The node type {name!r} has settings but no vertex table. Give it one."
             )

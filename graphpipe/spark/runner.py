@@ -33,16 +33,16 @@ Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
 class SparkRunner(Runner):
     def __init__(self, work: Work) -> None:
         super().__init__(work.folder)
-        self._work = work
+        self.work = work
         self.on_driver = False
         """Set for a graph so small that starting a job would take longer than any step."""
 
     def _execute(self, task: Task) -> Report:
         if self.on_driver:
             return super()._execute(task)
-        tasks = task_count(task.blocks, self._work.cores, self._work.block_edges)
+        tasks = task_count(task.blocks, self.work.cores, self.work.block_edges)
         job = functools.partial(_run, task, tasks)
-        reports = on_executors(self._work.spark.range(0, tasks, 1, tasks), job, _PICKLED)
+        reports = on_executors(self.work.spark.range(0, tasks, 1, tasks), job, _PICKLED)
         if tasks > _FLAT_REDUCE_TASKS:
             reports = on_executors(reports.repartition(math.isqrt(tasks)), _add_up, _PICKLED)
         total: Report = functools.reduce(operator.add, _collected(reports))

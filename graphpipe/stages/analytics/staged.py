@@ -1,7 +1,6 @@
 """Run the analytics on a staged graph whose vertices have handles."""
 
 import dataclasses
-from dataclasses import dataclass
 
 from graphframes import GraphFrame
 from pyspark.sql import Column, DataFrame
@@ -10,7 +9,7 @@ from pyspark.sql import functions as F
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import ArrayColumn
 from graphpipe.limits import ID_MASK
-from graphpipe.settings.models import ANALYTICS
+from graphpipe.settings.models import ANALYTICS, Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.checkpoints import checkpointing
 from graphpipe.spark.work import Frame, Work, union
@@ -20,29 +19,16 @@ from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.ids.handles import Handles, edge_handles
 
 _DTYPES = {"pagerank": "float32", "component": "int64", "distances": "int32"}
-
-
-@dataclass(frozen=True)
-class AnalyticsOptions:
-    names: list[str]
-    landmarks: list[str]
-    pagerank_error: float
-
-
-@dataclass(frozen=True)
-class Scores:
-    frames: dict[str, Frame]
-    """By node type: the user's `id`, and a column for each of the analytics."""
+Scores = dict[str, Frame]
+"""By node type: the user's `id`, and a column for each of the analytics."""
 
 
 def _dense(column: str) -> Column:
     return F.col(column).bitwiseAND(ID_MASK)
 
 
-def score(
-    work: Work, schema: Schema, degrees: Degrees, handles: Handles, options: AnalyticsOptions
-) -> Scores:
-    landmarks = [_landmark(work, schema, handles, text) for text in options.landmarks]
+def score(work: Work, schema: Schema, degrees: Degrees, handles: Handles) -> Scores:
+    landmarks = [_landmark(work, schema, handles, text) for text in schema.settings.landmarks]
     work.size_shuffles(sum(map(degrees.profile.edges, schema.edge_types)))
     edges, scores = work.write("scores/edges", _edges(work, schema, degrees, handles)), []
     vertices = union(
@@ -50,10 +36,10 @@ def score(
     )
     with checkpointing(work.spark, work.fresh("checkpoints")):
         graph = GraphFrame(vertices, work.read(edges))
-        for name in options.names:
+        for name in schema.settings.analytics:
             column = F.col(ANALYTICS[name])
             if name == "pagerank":
-                found = algorithms.pagerank(graph, options.pagerank_error)
+                found = algorithms.pagerank(graph, schema.settings.pagerank_error)
             elif name == "components":
                 found = algorithms.components(graph)
             else:
@@ -71,7 +57,7 @@ def score(
     frames = work.write_all("analytics", [(rows, {}) for rows in typed])
     for frame in (edges, *scores):
         work.remove(frame)
-    return Scores(dict(zip(schema.nodes, frames, strict=True)))
+    return dict(zip(schema.nodes, frames, strict=True))
 
 
 def _edges(work: Work, schema: Schema, degrees: Degrees, handles: Handles) -> DataFrame:
@@ -106,12 +92,10 @@ def _landmark(work: Work, schema: Schema, handles: Handles, text: str) -> int:
     return int(found[0][0])
 
 
-def as_features(
-    scores: DataFrame, node: NodeAttributes, options: AnalyticsOptions
-) -> NodeAttributes:
+def as_features(scores: DataFrame, node: NodeAttributes, settings: Settings) -> NodeAttributes:
     features = dict(node.stored.features)
-    for column in (ANALYTICS[name] for name in options.names):
-        shape = (len(options.landmarks),) if column == "distances" else ()
+    for column in (ANALYTICS[name] for name in settings.analytics):
+        shape = (len(settings.landmarks),) if column == "distances" else ()
         features[column] = ArrayColumn(column, column, _DTYPES[column], shape)
     joined = scores if node.frame is None else node.frame.join(scores, "id", "inner")
     stored = dataclasses.replace(node.stored, features=features)

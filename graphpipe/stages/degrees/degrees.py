@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from pyspark.sql import functions as F
 
-from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.blocks.runner import scoped
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import SIDES
 from graphpipe.format.attributes import TRAIN
 from graphpipe.settings.schema import Schema
+from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work
 from graphpipe.stages.degrees.columns import LISTED, degree_terms, end_column, total_terms
 from graphpipe.stages.degrees.counts import (
@@ -33,16 +34,11 @@ from graphpipe.stages.inputs.stage import Staged, set_aside
 
 
 @dataclass(frozen=True)
-class DegreeOptions:
-    unknown_vertices: str
-
-
-@dataclass(frozen=True)
 class Degrees:
     staged: Staged
     """Without the edges that were dropped for naming an unknown vertex."""
     frames: dict[str, Frame]
-    """By node type. See `stats.columns`."""
+    """By node type. See `columns`."""
     routes: IdRoutes
     """Its first tables are the sources of edges."""
     profile: Profile
@@ -65,20 +61,18 @@ class Degrees:
 
 
 @scoped
-def count_degrees(
-    runner: Runner, work: Work, schema: Schema, staged: Staged, options: DegreeOptions
-) -> Degrees:
-    work.size_shuffles(staged.ids)
-    degrees, unknown = _count(runner, work, schema, staged), options.unknown_vertices
+def count_degrees(runner: SparkRunner, schema: Schema, staged: Staged) -> Degrees:
+    (work := runner.work).size_shuffles(staged.ids)
+    degrees, unknown = _count(runner, schema, staged), schema.settings.unknown_vertices
     lacking = [name for name in staged.nodes if _check_listed(work, degrees, name, unknown)]
     if lacking and unknown == "drop":
         runner.free(degrees)
-        return _count(runner, work, schema, _without_unknown(work, schema, degrees, lacking))
+        return _count(runner, schema, _without_unknown(work, schema, degrees, lacking))
     return degrees
 
 
-def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degrees:
-    tables = list(_tables(schema, staged))
+def _count(runner: SparkRunner, schema: Schema, staged: Staged) -> Degrees:
+    work, tables = runner.work, list(_tables(schema, staged))
     types = [NodeType(staged.id_types[n], work.fresh(f"degrees/{n}")) for n in schema.nodes]
     routes = count_ids(runner, tables, types, 3 * work.chunk_rows)
     frames, counts = {}, []
@@ -89,7 +83,7 @@ def _count(runner: Runner, work: Work, schema: Schema, staged: Staged) -> Degree
         frames[name] = Frame(folder, routes.vertices[number], ", ".join(columns))
         sides = [(e, s) for e in schema.edge_types for s in SIDES if e.node_type(s) == name]
         terms = {(edge.name, side): degree_terms(edge, side) for edge, side in sides}
-        terms[name, "rows"] = total_terms(schema, name, schema.direction)
+        terms[name, "rows"] = total_terms(schema, name, schema.settings.direction)
         counts.append(
             Counts(folder, terms | ({(name, "listed"): [LISTED]} if LISTED in names else {}))
         )

@@ -13,7 +13,6 @@ from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.fitting import Earlier, with_transforms
 from graphpipe.stages.inputs import features
 from graphpipe.stages.inputs.splits import hashed_split, of_split_names, split_names
-from graphpipe.stages.inputs.values import ValueOptions
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,7 @@ class NodeAttributes:
         return NodeAttributes(stored, self.frame, self.warnings + warnings)
 
 
-def node_attributes(
-    work: Work, schema: Schema, degrees: Degrees, node_type: str, options: ValueOptions
-) -> NodeAttributes:
+def node_attributes(work: Work, schema: Schema, degrees: Degrees, node_type: str) -> NodeAttributes:
     """Needs the degrees, which tell what vertices there are beyond those in the table."""
     source, staged = schema.nodes[node_type], degrees.staged
     if not source.has_attributes:
@@ -46,24 +43,24 @@ def node_attributes(
             added = everyone.where(F.col(LISTED) == 0).select("id")
             frame = frame.unionByName(added, allowMissingColumns=True)
             title += ", with the vertices added from edges,"
-    return checked_attributes(frame, schema, node_type, title, options)
+    return checked_attributes(frame, schema, node_type, title)
 
 
 def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str) -> DataFrame:
     ratios = schema.nodes[node_type].split
     if not isinstance(ratios, dict) or schema.splits_when_staged(node_type):
         return frame
-    return frame.withColumn(SPLIT, hashed_split(ratios, schema.split_seed, F.col("id")))
+    return frame.withColumn(SPLIT, hashed_split(schema, ratios, F.col("id")))
 
 
 def checked_attributes(
-    frame: DataFrame, schema: Schema, node_type: str, title: str, options: ValueOptions
+    frame: DataFrame, schema: Schema, node_type: str, title: str
 ) -> NodeAttributes:
     if not (source := schema.nodes[node_type]).has_attributes:
         return NodeAttributes(Attributes(), None)
-    frame, widths, warnings = features.checked_values(frame, source, title, options)
+    frame, widths, warnings = features.checked_values(frame, source, title, schema.settings)
     splits = split_names(frame, source, title)
     frame = with_drawn_split(frame, schema, node_type)
     warnings += of_split_names(splits, title, of_edges=False)
-    stored = features.describe(frame, source, title, widths, splits, options)
+    stored = features.describe(frame, source, title, widths, splits, schema.settings)
     return NodeAttributes(stored, frame, warnings)

@@ -7,43 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphpipe.blocks.exchange import Blocks, one_each
-from graphpipe.blocks.packed import Edges, PackedGraph, block_count
+from graphpipe.blocks.packed import Edges, PackedGraph
 from graphpipe.blocks.runner import scoped
-from graphpipe.errors import InputError
 from graphpipe.format.attributes import Attributes
-from graphpipe.limits import MAX_EDGES, MAX_VERTICES
-from graphpipe.partitioner.hubs import automatic_hub_degree
-from graphpipe.partitioner.methods import DRIVER_METHODS
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.stages.degrees.degrees import Degrees
-from graphpipe.stages.degrees.profile import Profile
-from graphpipe.stages.degrees.skew import merge
 from graphpipe.stages.features.fitting import Earlier, with_transforms
 from graphpipe.stages.ids import chunks
-from graphpipe.stages.ids.assignment import check_assignments
 from graphpipe.stages.ids.chunks import EdgePacker, Note
-from graphpipe.stages.ids.handles import (
-    HandleOptions,
-    Handles,
-    Numbered,
-    edge_handles,
-    make_handles,
-)
+from graphpipe.stages.ids.handles import Handles, Numbered, edge_handles, make_handles
 from graphpipe.stages.ids.previous import Previous
-
-
-@dataclass(frozen=True)
-class EncodeOptions:
-    parts: int
-    hub_degree: int | str
-    seed: int
-    method: str
-    driver_edges: int
-    block_edges: int
-    any_parts: bool = False
-    """Let the graph serve any number of parts, at the cost of a word per vertex."""
 
 
 @dataclass(frozen=True)
@@ -60,69 +35,19 @@ class Encoded:
     warnings: list[str]
 
 
-def number_densely(
-    runner: SparkRunner,
-    work: Work,
-    schema: Schema,
-    degrees: Degrees,
-    options: EncodeOptions,
-    previous: Previous | None = None,
-) -> Numbered:
-    profile = degrees.profile
-    vertices = sum(map(profile.vertices, schema.nodes))
-    edges = sum(map(profile.edges, schema.edge_types))
-    _check_size(vertices, edges, options)
-    work.size_shuffles(2 * vertices)
-    chosen = HandleOptions(
-        blocks=block_count(2 * edges, vertices, 2 * options.block_edges),
-        parts=options.parts,
-        hub_degree=_hub_degree(options.hub_degree, profile),
-        seed=options.seed,
-        with_hash=options.any_parts,
-    )
-    assigned = check_assignments(work, degrees, options.parts)
-    return make_handles(runner, work, schema, degrees, chosen, assigned, previous)
-
-
-def _check_size(vertices: int, edges: int, options: EncodeOptions) -> None:
-    parts, size = options.parts, f"The graph has {vertices:,} vertices and {edges:,} edges"
-    if not vertices:
-        raise InputError(
-            "The graph has no edges and no vertices. Check the tables and their filters."
-        )
-    if parts > vertices:
-        raise InputError(f"{vertices:,} vertices cannot fill {parts:,} parts. Lower --parts.")
-    if vertices > MAX_VERTICES or edges > MAX_EDGES:
-        raise InputError(f"{size}. The most are {MAX_VERTICES:,} and {MAX_EDGES:,}.")
-    if options.method in DRIVER_METHODS and max(vertices, edges) > options.driver_edges:
-        raise InputError(
-            f"{size}, and --method {options.method} runs on the driver, which may hold "
-            f"{options.driver_edges:,}. Raise --driver-edges, or use label-propagation."
-        )
-
-
-def _hub_degree(given: int | str, profile: Profile) -> int | None:
-    if given == "auto":
-        rows = merge(list(profile.rows.values()))
-        return automatic_hub_degree(rows.degrees, rows.vertices)
-    return None if given == "off" else min(int(given), 2**62)
-
-
 @scoped
 def encode(
     runner: SparkRunner,
-    work: Work,
     schema: Schema,
     degrees: Degrees,
-    options: EncodeOptions,
     previous: Previous | None = None,
     earlier: Mapping[str, Earlier] = {},
 ) -> Encoded:
-    sources, warnings = _edge_attributes(work, schema, degrees, earlier)
-    numbered = number_densely(runner, work, schema, degrees, options, previous)
+    sources, warnings = _edge_attributes(runner.work, schema, degrees, earlier)
+    numbered = make_handles(runner, schema, degrees, previous)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
-    edges, notes = _pack_edges(runner, work, schema, degrees, numbered, sources)
+    edges, notes = _pack_edges(runner, schema, degrees, numbered, sources)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
@@ -139,7 +64,7 @@ def encode(
         vertex_counts=[profile.vertices(name) for name in schema.nodes],
         edge_counts=edge_counts,
         extra_bytes=[stored.row_bytes for stored in attributes.values()],
-        block_size=2 * options.block_edges,
+        block_size=2 * schema.settings.block_edges,
     )
     totals = [totals[0], sum(edge_counts), *totals[2:]]
     return Encoded(graph, handles, totals, attributes, previous, dict(earlier), warnings)
@@ -164,7 +89,7 @@ def _edge_attributes(
 
 def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -> EdgePacker:
     stored = {
-        number: (schema.direction == "out") != bool(other.reverse_of)
+        number: (schema.settings.direction == "out") != bool(other.reverse_of)
         for number, other in enumerate(schema.edge_types)
         if other.source == edge.source
     }
@@ -174,14 +99,13 @@ def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -
 @scoped
 def _pack_edges(
     runner: SparkRunner,
-    work: Work,
     schema: Schema,
     degrees: Degrees,
     numbered: Numbered,
     attributes: list[Attributes],
 ) -> tuple[Blocks[Edges], list[Note]]:
     """Bare edges get their handles through the id counts. Those with attributes are joined."""
-    bare, made = {}, []
+    work, bare, made = runner.work, {}, []
     for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
         packer = _packer(schema, edge, attributes[edge.source], work.chunk_rows)
         rows = source.frame.rows

@@ -11,28 +11,26 @@ from graphpipe.blocks.exchange import HERE, Blocks, Received, one_each
 from graphpipe.blocks.packed import Vertices
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import scoped
+from graphpipe.errors import InputError
 from graphpipe.format.attributes import TRAIN
-from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.limits import ID_BITS, ID_MASK, MAX_EDGES, MAX_VERTICES
+from graphpipe.partitioner.hubs import automatic_hub_degree
+from graphpipe.partitioner.methods import DRIVER_METHODS
+from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work, union
 from graphpipe.stages.degrees.columns import end_column, total_degree
 from graphpipe.stages.degrees.counts import SLOT
 from graphpipe.stages.degrees.degrees import Degrees
+from graphpipe.stages.degrees.profile import Profile
 from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
+from graphpipe.stages.degrees.skew import merge
 from graphpipe.stages.ids import chunks
+from graphpipe.stages.ids.assignment import check_assignments
 from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.inputs.splits import hashed_split
 from graphpipe.stages.inputs.undirected import CONFLICT
-
-
-@dataclass(frozen=True)
-class HandleOptions:
-    blocks: int
-    parts: int
-    hub_degree: int | None
-    seed: int
-    with_hash: bool
 
 
 @dataclass(frozen=True)
@@ -65,18 +63,18 @@ class Numbered:
 
 @scoped
 def make_handles(
-    runner: SparkRunner,
-    work: Work,
-    schema: Schema,
-    degrees: Degrees,
-    options: HandleOptions,
-    assigned: dict[str, Frame],
-    previous: Previous | None,
+    runner: SparkRunner, schema: Schema, degrees: Degrees, previous: Previous | None = None
 ) -> Numbered:
     """Number the vertices of all types together. The result depends on their ids alone."""
-    typed, routes = [], degrees.routes
+    work, settings, profile, routes = runner.work, schema.settings, degrees.profile, degrees.routes
+    count, edges = sum(routes.vertices), sum(map(profile.edges, schema.edge_types))
+    _check_size(count, edges, settings)
+    work.size_shuffles(2 * count)
+    blocks = packed.block_count(2 * edges, count, 2 * settings.block_edges)
+    hub_degree = _hub_degree(settings.hub_degree, profile)
+    assigned, typed = check_assignments(work, degrees, settings.parts), []
     for name in schema.nodes:
-        frame, columns = work.read(degrees.frames[name]), _traits(schema, name, options)
+        frame, columns = work.read(degrees.frames[name]), _traits(schema, name, blocks, hub_degree)
         if name in assigned:
             parts = work.read(assigned[name]).select("id", "low")
             frame = frame.join(parts.hint("shuffle_hash"), "id", "inner")
@@ -87,9 +85,9 @@ def make_handles(
             columns["earlier"] = F.coalesce("previous_global_id", F.lit(-1))
         columns |= _sort_keys(degrees.staged.id_types[name])
         typed.append(frame.select(SLOT, *(column.alias(key) for key, column in columns.items())))
-    step = functools.partial(chunks.send_vertices, options.blocks, work.chunk_rows)
+    step = functools.partial(chunks.send_vertices, blocks, work.chunk_rows)
     runner.report("numbering the vertices", 0, 0.35)
-    sent, _ = runner.ingest(union(typed), step, chunks.VertexRows, options.blocks)
+    sent, _ = runner.ingest(union(typed), step, chunks.VertexRows, blocks)
     number = schema.node_types.index
     extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]
     vertices, slotted, totals = runner.run(
@@ -101,25 +99,51 @@ def make_handles(
     answers = runner.run(
         chunks.answer_with_handles, HERE, one_each(buckets), slotted.each, requests
     )
-    return Numbered(Handles(frames, options.hub_degree), vertices, totals.tolist(), answers)
+    return Numbered(Handles(frames, hub_degree), vertices, totals.tolist(), answers)
 
 
-def _traits(schema: Schema, node_type: str, options: HandleOptions) -> dict[str, Column]:
+def _check_size(vertices: int, edges: int, settings: Settings) -> None:
+    parts, size = settings.parts, f"The graph has {vertices:,} vertices and {edges:,} edges"
+    if not vertices:
+        raise InputError(
+            "The graph has no edges and no vertices. Check the tables and their filters."
+        )
+    if parts > vertices:
+        raise InputError(f"{vertices:,} vertices cannot fill {parts:,} parts. Lower --parts.")
+    if vertices > MAX_VERTICES or edges > MAX_EDGES:
+        raise InputError(f"{size}. The most are {MAX_VERTICES:,} and {MAX_EDGES:,}.")
+    if settings.method in DRIVER_METHODS and max(vertices, edges) > settings.driver_edges:
+        raise InputError(
+            f"{size}, and --method {settings.method} runs on the driver, which may hold "
+            f"{settings.driver_edges:,}. Raise --driver-edges, or use label-propagation."
+        )
+
+
+def _hub_degree(given: int | str, profile: Profile) -> int | None:
+    if given == "auto":
+        rows = merge(list(profile.rows.values()))
+        return automatic_hub_degree(rows.degrees, rows.vertices)
+    return None if given == "off" else min(int(given), 2**62)
+
+
+def _traits(
+    schema: Schema, node_type: str, blocks: int, hub_degree: int | None
+) -> dict[str, Column]:
     """Return the `traits`, which are a handle without its dense id, and the columns beside it."""
-    number, threshold = schema.node_types.index(node_type), options.hub_degree
+    number, settings = schema.node_types.index(node_type), schema.settings
     size = F.log2(F.greatest(total_degree(schema, node_type, "in", "out"), F.lit(1)))
     degree_class = F.least(F.floor(packed.CLASSES_PER_DOUBLING * size), F.lit(packed.CLASSES - 1))
-    rows = total_degree(schema, node_type, schema.direction)
-    is_hub = F.lit(False) if threshold is None else rows > threshold
-    hashed = F.xxhash64(F.lit(options.seed).cast("long"), "id")
+    rows = total_degree(schema, node_type, settings.direction)
+    is_hub = F.lit(False) if hub_degree is None else rows > hub_degree
+    hashed = F.xxhash64(F.lit(settings.seed).cast("long"), "id")
     return {
         "type": F.lit(number).cast("byte"),
-        "traits": F.shiftleft(F.pmod(hashed, options.parts), ID_BITS)
+        "traits": F.shiftleft(F.pmod(hashed, settings.parts), ID_BITS)
         + F.shiftleft(degree_class, packed.CLASS_SHIFT)
         + F.shiftleft(is_hub.cast("long"), packed.HUB_SHIFT),
-        "block": F.pmod(F.xxhash64("id", F.lit(number)), options.blocks),
+        "block": F.pmod(F.xxhash64("id", F.lit(number)), blocks),
         "trains": _trains(schema, node_type),
-        **({"hash": hashed} if options.with_hash else {}),
+        **({"hash": hashed} if settings.method == "hash" else {}),
     }
 
 
@@ -134,7 +158,7 @@ def _trains(schema: Schema, node_type: str) -> Column:
     if schema.splits_when_staged(node_type):
         return F.col(TRAIN) > 0
     if isinstance(split := schema.nodes[node_type].split, dict):
-        return hashed_split(split, schema.split_seed, F.col("id")).eqNullSafe(TRAIN)
+        return hashed_split(schema, split, F.col("id")).eqNullSafe(TRAIN)
     return F.lit(False)
 
 

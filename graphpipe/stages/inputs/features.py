@@ -18,11 +18,11 @@ from graphpipe.format.attributes import (
     feature_column,
 )
 from graphpipe.format.transforms import CATEGORY
-from graphpipe.settings.models import EdgeSource, NodeSource, Source
+from graphpipe.settings.models import EdgeSource, NodeSource, Settings, Source
 from graphpipe.stages.inputs import labels
 from graphpipe.stages.inputs.columns import as_text, find_column, such_as
 from graphpipe.stages.inputs.times import time_column
-from graphpipe.stages.inputs.values import ValueOptions, is_non_finite, is_unusable
+from graphpipe.stages.inputs.values import is_non_finite, is_unusable
 
 _DTYPES = {
     "boolean": "bool",
@@ -137,11 +137,11 @@ def numeric_fields(frame: DataFrame, source: Source) -> list[Field]:
 
 
 def checked_values(
-    frame: DataFrame, source: Source, table: str, options: ValueOptions
+    frame: DataFrame, source: Source, table: str, settings: Settings
 ) -> tuple[DataFrame, dict[str, int], list[str]]:
     """Refuse or fill all that a model cannot take. Also return the lists' lengths, and warnings."""
-    frame, widths = _completed(frame, source, table, options.fill_value)
-    frame, warnings = finite(frame, source, table, options)
+    frame, widths = _completed(frame, source, table, settings.fill_value)
+    frame, warnings = finite(frame, source, table, settings)
     labels.check_not_negative(frame, table)
     return labels.with_missing_labels(frame, widths.get(LABEL)), widths, warnings
 
@@ -182,7 +182,7 @@ def _completed(
 
 
 def finite(
-    frame: DataFrame, source: Source, table: str, options: ValueOptions
+    frame: DataFrame, source: Source, table: str, settings: Settings
 ) -> tuple[DataFrame, list[str]]:
     """Refuse, fill or keep what is not finite as a float32, as `--non-finite` says."""
     fields = [f for f in numeric_fields(frame, source) if isinstance(f.element, T.FractionalType)]
@@ -193,14 +193,14 @@ def finite(
     faults = [field.has(test) for field, test in zip(fields, tests, strict=True)]
     counts, given, warnings = frame.agg(*map(F.count_if, faults)).collect()[0], frame, []
     for field, test, fault, count in zip(fields, tests, faults, counts, strict=True):
-        if count and options.non_finite == "fill":
-            frame = frame.withColumn(field.column, _replaced(field, test, options.fill_value or 0))
+        if count and settings.non_finite == "fill":
+            frame = frame.withColumn(field.column, _replaced(field, test, settings.fill_value or 0))
         elif count:
             words = (
                 f"{field.name} of {table} is NaN, infinite or too large for float32 in {count:,} "
                 f"rows, such as {such_as(given, fault)}. Repair them, or pass --non-finite fill."
             )
-            if options.non_finite == "refuse":
+            if settings.non_finite == "refuse":
                 raise InputError(words)
             warnings.append(words)
     return frame, warnings
@@ -237,7 +237,7 @@ def describe(
     table: str,
     widths: dict[str, int],
     splits: list[str],
-    options: ValueOptions,
+    settings: Settings,
 ) -> Attributes:
     def values(column: str, name: str | None, **more: object) -> ArrayColumn:
         shape = (widths[column],) if column in widths else ()
@@ -249,5 +249,5 @@ def describe(
     }
     label = None
     if LABEL in frame.columns:
-        label = values(LABEL, None, **labels.classes_of(frame, table, options))
+        label = values(LABEL, None, **labels.classes_of(frame, table, settings))
     return Attributes(features, label, splits)

@@ -128,7 +128,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
     id_types: dict[str, tuple[str, str]] = {}
     spaces: dict[str, str] = {}
     bare = {key: source for key, (source, _) in sources.items()}
-    pinned = _pinned(spark, bare, _pins(saved), schema.read_at)
+    pinned = _pinned(spark, bare, _pins(saved), schema.settings.read_at)
 
     def add(key: str, source: Source, ids: _Ids) -> None:
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
@@ -137,9 +137,9 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
             title = pin.table if pin else str(source.table)
         elif source.version is not None:
             raise InputError(f"A DataFrame has no versions. Leave out the version of {key}.")
-        elif schema.read_at:
+        elif schema.settings.read_at:
             raise InputError(f"A DataFrame has no past, as that for {key}. Leave out --read-at.")
-        if schema.read_at and reads_the_clock(source.where or ""):
+        if schema.settings.read_at and reads_the_clock(source.where or ""):
             raise InputError(
                 f"The filter {source.where!r} would go by today's clock, and not by --read-at. "
                 "Write the date out in it."
@@ -148,7 +148,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         deterministic = pin is not None and is_deterministic(source.where or "", dict(frame.dtypes))
         frame, columns = filtered(frame, source.where, title), []
         for alias, (name, node_type) in ids.items():
-            column, kind, words = id_column(frame, name, title, schema.string_ids)
+            column, kind, words = id_column(frame, name, title, schema.settings.ids == "string")
             known, other = id_types.setdefault(node_type, (kind, words))
             if known != kind:
                 raise InputError(

@@ -9,8 +9,9 @@ from pyspark.sql import types as T
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import LABEL, MISSING_CLASS, SPLIT
 from graphpipe.limits import MAX_CLASSES
+from graphpipe.settings.models import Settings
 from graphpipe.stages.inputs.columns import such_as
-from graphpipe.stages.inputs.values import ValueOptions, is_unusable
+from graphpipe.stages.inputs.values import is_unusable
 
 
 def _kind(frame: DataFrame) -> tuple[T.DataType, bool]:
@@ -19,7 +20,7 @@ def _kind(frame: DataFrame) -> tuple[T.DataType, bool]:
     return getattr(kind, "elementType", kind), isinstance(kind, T.ArrayType)
 
 
-def with_null_for_missing(frame: DataFrame, options: ValueOptions) -> DataFrame:
+def with_null_for_missing(frame: DataFrame, settings: Settings) -> DataFrame:
     """Make null of every way to say that there is no label."""
     if LABEL not in frame.columns:
         return frame
@@ -27,13 +28,13 @@ def with_null_for_missing(frame: DataFrame, options: ValueOptions) -> DataFrame:
     values, missing = label if is_list else F.array(label), F.lit(False)
     if isinstance(element, T.FractionalType):
         missing = F.forall(values, lambda value: value.isNull() | F.isnan(value))
-        if options.non_finite == "fill":
+        if settings.non_finite == "fill":
             missing |= F.exists(values, is_unusable).eqNullSafe(True)
     elif is_list:
         missing = F.forall(values, F.isnull)
-    elif isinstance(element, T.LongType) and options.negative_labels == "missing":
+    elif isinstance(element, T.LongType) and settings.negative_labels == "missing":
         missing = label < 0
-    elif isinstance(element, T.LongType) and options.negative_labels == "class":
+    elif isinstance(element, T.LongType) and settings.negative_labels == "class":
         label = label.cast("string")
     return frame.withColumn(LABEL, F.when(~missing, label))
 
@@ -75,7 +76,7 @@ def with_missing_labels(frame: DataFrame, width: int | None = None) -> DataFrame
     )
 
 
-def classes_of(frame: DataFrame, table: str, options: ValueOptions) -> dict[str, object]:
+def classes_of(frame: DataFrame, table: str, settings: Settings) -> dict[str, object]:
     kind = dict(frame.dtypes)[LABEL]
     if kind == "bigint":
         return {"num_classes": frame.agg(F.coalesce(F.max(LABEL) + 1, F.lit(0))).collect()[0][0]}
@@ -87,6 +88,6 @@ def classes_of(frame: DataFrame, table: str, options: ValueOptions) -> dict[str,
             f"The label of {table} has over {MAX_CLASSES:,} classes. Give them as integers, or "
             f'if it is no label, pass --{"edge-" * ("src" in frame.columns)}label "".'
         )
-    if options.negative_labels == "class" and all(n.removeprefix("-").isdecimal() for n in names):
+    if settings.negative_labels == "class" and all(n.removeprefix("-").isdecimal() for n in names):
         names.sort(key=int)
     return {"classes": names, "num_classes": len(names)}

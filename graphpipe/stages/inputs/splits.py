@@ -14,10 +14,10 @@ from graphpipe.settings.schema import EdgeType, Schema
 _STEPS = 2**40
 
 
-def hashed_split(ratios: dict[str, float], seed: int, *ids: Column) -> Column:
+def hashed_split(schema: Schema, ratios: dict[str, float], *ids: Column) -> Column:
     """Depends on nothing but the ids and the seed, so a split is stable as the graph grows."""
-    draw = F.pmod(F.xxhash64(F.lit(seed).cast("long"), F.lit(SPLIT), *ids), _STEPS)
-    names = sorted(ratios)
+    seed, names = F.lit(schema.settings.split_seed).cast("long"), sorted(ratios)
+    draw = F.pmod(F.xxhash64(seed, F.lit(SPLIT), *ids), _STEPS)
     bounds = itertools.accumulate(ratios[name] for name in names)
     choices = [
         F.when(draw < round(b * _STEPS), F.lit(n)) for n, b in zip(names, bounds, strict=True)
@@ -39,7 +39,7 @@ def edge_split(schema: Schema, edge: EdgeType) -> Column:
     )
     if edge.src == edge.dst:
         ends = [F.least(*ends), F.greatest(*ends)]
-    return hashed_split(ratios, schema.split_seed, *ends[:: 1 if first.type[0] == edge.src else -1])
+    return hashed_split(schema, ratios, *ends[:: 1 if first.type[0] == edge.src else -1])
 
 
 def of_split_names(splits: list[str], table: str, of_edges: bool) -> list[str]:

@@ -22,15 +22,8 @@ from graphpipe.stages.inputs.copying import blaming, copy_inputs
 from graphpipe.stages.inputs.inputs import Input, Inputs
 from graphpipe.stages.inputs.splits import edge_split, hashed_split, of_split_names, split_names
 from graphpipe.stages.inputs.undirected import CONFLICT, distinct_pairs
-from graphpipe.stages.inputs.values import ValueOptions
 
 _NULL_END = "src IS NULL OR dst IS NULL"
-
-
-@dataclass(frozen=True)
-class StageOptions:
-    null_endpoints: str
-    values: ValueOptions
 
 
 @dataclass(frozen=True)
@@ -80,8 +73,8 @@ class _Cleaned:
     span: times.Span | None = None
 
 
-def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptions) -> Staged:
-    tables = {key: narrowed(schema, key, t, options.values) for key, t in inputs.tables.items()}
+def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
+    tables = {key: narrowed(schema, key, t) for key, t in inputs.tables.items()}
     nulls = {"edges": _NULL_END, "nodes": "id IS NULL", "assignments": "false"}
     measures = {key: {"nulls": F.expr(f"count_if({nulls[key.split('/')[0]]})")} for key in tables}
     copies = copy_inputs(work, "staged", tables, measures)
@@ -92,7 +85,7 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
     forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
     work.size_shuffles(max(copies[key].rows for key in forward))
     cleaned = {
-        key: _clean(work, schema, edge, copies[key], inputs.titles[key], options)
+        key: _clean(work, schema, edge, copies[key], inputs.titles[key])
         for key, edge in forward.items()
     }
     _split_by_time(schema, cleaned, inputs.titles)
@@ -107,8 +100,8 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
             )
     warnings = [warning for copy in cleaned.values() for warning in copy.warnings]
     for name, node in schema.nodes.items():
-        if schema.split_labelled_only and node.label and isinstance(node.split, str):
-            warnings += _of_unlabelled(work, inputs.tables[f"nodes/{name}"], options.values)
+        if schema.settings.split_labelled_only and node.label and isinstance(node.split, str):
+            warnings += _of_unlabelled(work, schema, inputs.tables[f"nodes/{name}"])
     return Staged(
         edges=[StagedEdges(copies[key], copy.attributes) for key, copy in cleaned.items()],
         nodes=of_nodes("nodes"),
@@ -120,21 +113,21 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs, options: StageOptio
     )
 
 
-def narrowed(schema: Schema, key: str, table: Input, options: ValueOptions) -> Input:
+def narrowed(schema: Schema, key: str, table: Input) -> Input:
     """Make every missing label null. By default, also take such vertices out of their splits."""
-    frame, (kind, name) = labels.with_null_for_missing(table.frame, options), key.split("/")
-    if kind == "nodes" and schema.split_labelled_only and LABEL in frame.columns:
+    frame, (kind, name) = labels.with_null_for_missing(table.frame, schema.settings), key.split("/")
+    if kind == "nodes" and schema.settings.split_labelled_only and LABEL in frame.columns:
         split = schema.nodes[name].split
         if isinstance(split, dict):
-            frame = frame.withColumn(SPLIT, hashed_split(split, schema.split_seed, F.col("id")))
+            frame = frame.withColumn(SPLIT, hashed_split(schema, split, F.col("id")))
         frame = (
             frame.withColumn(SPLIT, F.when(F.isnotnull(LABEL), F.col(SPLIT))) if split else frame
         )
     return dataclasses.replace(table, frame=frame)
 
 
-def _of_unlabelled(work: Work, table: Input, options: ValueOptions) -> list[str]:
-    rows = labels.with_null_for_missing(table.frame, options)
+def _of_unlabelled(work: Work, schema: Schema, table: Input) -> list[str]:
+    rows = labels.with_null_for_missing(table.frame, schema.settings)
     with blaming(work, table):
         count = rows.where(labels.is_idle(rows)).count()
     return [
@@ -143,15 +136,13 @@ def _of_unlabelled(work: Work, table: Input, options: ValueOptions) -> list[str]
     ] * bool(count)
 
 
-def _clean(
-    work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str, options: StageOptions
-) -> _Cleaned:
+def _clean(work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
     if not (copy.measures["nulls"] or source.has_attributes or edge.undirected):
         return _Cleaned()
     edges = copied = work.read(copy)
     if copy.measures["nulls"]:
-        if options.null_endpoints == "refuse":
+        if schema.settings.null_endpoints == "refuse":
             raise InputError(
                 f"{title} has {copy.measures['nulls']:,} edges with a null end, such as "
                 f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Repair them, or pass "
@@ -159,7 +150,7 @@ def _clean(
             )
         dropped.append(set_aside(work, edges.where(_NULL_END), edge.name, "null_endpoint"))
         edges = edges.where(f"NOT ({_NULL_END})")
-    edges, widths, warnings = features.checked_values(edges, source, title, options.values)
+    edges, widths, warnings = features.checked_values(edges, source, title, schema.settings)
     splits, span = sorted((source.time_split or [])[::2]) or split_names(edges, source, title), None
     if source.time:
         edges, span = times.with_integer_times(edges, source.time, title)
@@ -167,10 +158,10 @@ def _clean(
         edges = distinct_pairs(edges, source.merge)
         if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
             unlabelled = source.model_copy(update={"label": None})
-            edges, warnings = features.finite(edges, unlabelled, title, options.values)
+            edges, warnings = features.finite(edges, unlabelled, title, schema.settings)
     if isinstance(source.split, dict):
         edges = edges.withColumn(SPLIT, edge_split(schema, edge))
-    attributes = features.describe(edges, source, title, widths, splits, options.values)
+    attributes = features.describe(edges, source, title, widths, splits, schema.settings)
     warnings += of_split_names(splits, title, of_edges=True)
     return _Cleaned(None if edges is copied else edges, attributes, dropped, warnings, span)
 

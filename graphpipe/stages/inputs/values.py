@@ -1,19 +1,10 @@
-"""What to do with values that a model cannot take."""
-
-from dataclasses import dataclass
+"""Mark the values that a model cannot take."""
 
 import numpy as np
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from graphpipe.limits import FLOAT32_MAX
-
-
-@dataclass(frozen=True)
-class ValueOptions:
-    fill_value: float | None
-    non_finite: str
-    negative_labels: str
 
 
 def is_non_finite(value: Column) -> Column:

@@ -23,6 +23,7 @@ from graphpipe.blocks.records import joined, regrouped
 from graphpipe.blocks.runner import scoped
 from graphpipe.errors import InputError
 from graphpipe.format.attributes import LABEL, SPLIT, Attributes
+from graphpipe.settings.models import RefreshSettings
 from graphpipe.spark.executors import Batches
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Frame, Work
@@ -40,12 +41,6 @@ _KINDS = {
     "rowless": f"{LISTED} = 0 AND NOT {HAS_ROW}",
 }
 _ID_ROWS = 2**19
-
-
-@dataclass(frozen=True)
-class MatchOptions:
-    lost_vertices: str
-    unknown_vertices: str
 
 
 @dataclass(frozen=True)
@@ -78,7 +73,6 @@ class Matched(NamedTuple):
 @scoped
 def match_vertices(
     runner: SparkRunner,
-    work: Work,
     name: str,
     vertices: DataFrame,
     rows: DataFrame,
@@ -86,14 +80,14 @@ def match_vertices(
     id_ranges: IdRanges,
 ) -> Match:
     """`vertices` has `id`, `global_id` and `has_row`. `rows` has `odd` beside the attributes."""
-    buckets, stored = max(int(id_ranges.first[-1]), work.cores), expected or Attributes()
+    buckets, stored = max(int(id_ranges.first[-1]), runner.work.cores), expected or Attributes()
 
     def bucket() -> Column:
         return F.pmod(F.xxhash64("id"), F.lit(buckets)).alias(_BUCKET)
 
     first = functools.partial(_send_vertices, buckets)
     known, counts = runner.ingest(vertices.select("*", bucket()), first, Matched, buckets)
-    folder, kind = work.fresh(f"matched/{name}/vertices"), dict(vertices.dtypes)["id"]
+    folder, kind = runner.work.fresh(f"matched/{name}/vertices"), dict(vertices.dtypes)["id"]
     schema = f"id {kind}, {GLOBAL_ID} long, {HAS_ROW} boolean, {LISTED} long"
     if not counts:
         return Match(Frame(folder, 0, schema))
@@ -186,7 +180,9 @@ def _join(
     return id_ranges.send(0, NodeRows(columns[GLOBAL_ID], values)), Summed(counts), Listed(classes)
 
 
-def check_match(work: Work, match: Match, table: str, run_id: str, options: MatchOptions) -> None:
+def check_match(
+    work: Work, match: Match, table: str, run_id: str, settings: RefreshSettings
+) -> None:
     def refuse(kind: str, fault: str, remedy: str) -> None:
         if count := match.count(kind):
             such_as = examples(match.ids(work, kind).orderBy("id"))
@@ -203,7 +199,7 @@ def check_match(work: Work, match: Match, table: str, run_id: str, options: Matc
     lacking = f"no row for {{}} vertices of the run {run_id}"
     if 0 < match.count("vertices") == match.count("lost") + match.count("rowless"):
         raise InputError(f"{table} has none of the vertices of the run {run_id}. Check its ids.")
-    if options.lost_vertices == "refuse":
+    if settings.lost_vertices == "refuse":
         refuse("lost", lacking, "Restore them, or pass --lost-vertices keep for their old values.")
-    if options.unknown_vertices != "add":
+    if settings.unknown_vertices != "add":
         refuse("rowless", lacking, "Add them, or pass --unknown-vertices add and --fill-value.")

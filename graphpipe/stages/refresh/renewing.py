@@ -1,7 +1,7 @@
 """Fit today's attributes of a node type to those that an earlier run stored.
 
 Most days they have the same form and nothing to warn of. Then one pass converts them, and the
-checks of `encoding.nodes`, each of which reads them again, are not needed.
+checks of `features.nodes`, each of which reads them again, are not needed.
 """
 
 import dataclasses

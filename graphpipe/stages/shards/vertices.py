@@ -59,13 +59,12 @@ class NodeWriter:
     def __init__(
         self,
         runner: SparkRunner,
-        work: Work,
         types: list[NodeFiles],
         offsets: Offsets,
         folder: Location,
         files: list[FileRecords],
     ) -> None:
-        self.id_ranges = id_ranges_for(work, types, offsets)
+        self.id_ranges = id_ranges_for(runner.work, types, offsets)
         self._runner, self._offsets, self._files = runner, offsets, files
         self._writers = NodeWriters(folder, types, offsets.owned, self.id_ranges)
 
@@ -103,7 +102,6 @@ class NodeWriter:
 @scoped
 def write_nodes(
     runner: SparkRunner,
-    work: Work,
     schema: Schema,
     degrees: Degrees,
     graph: PackedGraph,
@@ -113,8 +111,8 @@ def write_nodes(
 ) -> WrittenNodes:
     types = [_files(schema, degrees, name, attributes[name]) for name in schema.nodes]
     files: list[FileRecords] = [{} for _ in range(numbering.offsets.parts)]
-    writer = NodeWriter(runner, work, types, numbering.offsets, folder, files)
-    placed, buckets = degrees.extended(work, "placed", _ADDRESS)
+    writer = NodeWriter(runner, types, numbering.offsets, folder, files)
+    placed, buckets = degrees.extended(work := runner.work, "placed", _ADDRESS)
     vertices = graph.vertices.only("handle", "slot")
     slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
     sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.id_ranges)
@@ -152,14 +150,13 @@ def _place(
 @scoped
 def with_parts(
     runner: SparkRunner,
-    work: Work,
     degrees: Degrees,
     graph: PackedGraph,
     owners: Owners,
     parts: int,
 ) -> tuple[dict[str, Frame], np.ndarray]:
     """Return each node type's degree frame with a `part`, and how many vertices each part owns."""
-    frames, buckets = degrees.extended(work, "placed", "part int")
+    frames, buckets = degrees.extended(runner.work, "placed", "part int")
     vertices, assignment = graph.vertices.only("slot"), owners.assignment.each
     slotted = runner.run(_parts_to_buckets, vertices, assignment, len(buckets))
     return frames, runner.run(_add_parts, HERE, one_each(buckets), slotted.each, parts)

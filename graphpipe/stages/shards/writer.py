@@ -12,7 +12,7 @@ from graphpipe.format.ownership import clear_shards
 from graphpipe.partitioner.owners import Owners
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.runner import SparkRunner
-from graphpipe.spark.work import Frame, Work
+from graphpipe.spark.work import Frame
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.ids.encode import Encoded
@@ -22,14 +22,6 @@ from graphpipe.stages.shards.vertices import write_nodes
 from graphpipe.storage.location import Location
 
 _EDGE_ROWS = "row long, column long, part int"
-
-
-@dataclass(frozen=True)
-class ShardOptions:
-    folder: Location
-    parts: int
-    edge_rows: bool = False
-    """Also list every edge in a frame."""
 
 
 @dataclass(frozen=True)
@@ -54,31 +46,30 @@ class Shards:
 @scoped
 def write_shards(
     runner: SparkRunner,
-    work: Work,
     schema: Schema,
     degrees: Degrees,
     encoded: Encoded,
     owners: Owners,
     nodes: Mapping[str, NodeAttributes],
-    options: ShardOptions,
+    folder: Location,
 ) -> Shards:
-    graph, parts = encoded.graph, options.parts
-    clear_shards(options.folder)  # What a failed attempt left.
-    listed = graph.edge_counts if options.edge_rows else []
+    work, graph, parts = runner.work, encoded.graph, schema.settings.parts
+    clear_shards(folder)  # What a failed attempt left.
+    listed = graph.edge_counts if schema.settings.edge_table else []
     work.size_shuffles(max(2 * sum(graph.vertex_counts), sum(listed)))
     edge_rows = [
         Frame(work.fresh(f"edge-rows/{n}"), rows, _EDGE_ROWS) for n, rows in enumerate(listed)
     ]
     folders = [frame.folder for frame in edge_rows]
-    to = Destination(options.folder, schema.node_types, encoded.edge_attributes, folders)
+    to = Destination(folder, schema.node_types, encoded.edge_attributes, folders)
 
     runner.report("numbering the vertices by part", 0)
     numbering = number_vertices(runner, graph, owners.assignment, parts)
     edges = write_edges(runner, graph, numbering, owners.links, to)
     runner.report("writing the vertices", 0.9)
-    written = write_nodes(runner, work, schema, degrees, graph, numbering, nodes, to.folder)
+    written = write_nodes(runner, schema, degrees, graph, numbering, nodes, to.folder)
     files = [records | more for records, more in zip(edges.files, written.files, strict=True)]
-    sent, received = edges.counts.flows[:: 1 if schema.direction == "in" else -1]
+    sent, received = edges.counts.flows[:: 1 if schema.settings.direction == "in" else -1]
     columns = {
         "vertices": numbering.offsets.owned.sum(axis=0),
         "edges": edges.counts.edges.sum(axis=0),
