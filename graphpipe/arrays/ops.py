@@ -190,3 +190,8 @@ def sum_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     rows = values[:, None] if values.ndim == 1 else values
     sums = _sum_rows(groups.astype(np.int64, copy=False), rows, count)
     return sums[:, 0] if values.ndim == 1 else sums
+
+
+def groups_of(offsets: np.ndarray) -> list[int]:
+    """Undo `offsets_of`: return the group of each position."""
+    return list(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)).tolist())

@@ -222,9 +222,4 @@ def checksum(file: Location, is_work: bool) -> str:
     """A shard has the sum that its manifest wants, and a work file a quicker one."""
     if file.name.endswith(shuffle.SUFFIX):
         return _SELF_CHECKED if shuffle.is_whole(file) else ""
-    if not is_work:
-        return file.sha256()
-    digest = xxhash.xxh3_128()
-    for data in file.pieces():
-        digest.update(data)
-    return digest.hexdigest()
+    return file.summed(xxhash.xxh3_128()) if is_work else file.sha256()

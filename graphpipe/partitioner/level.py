@@ -102,16 +102,8 @@ def build_block(inbox: Received[Arcs], loads: np.ndarray, blocks: int) -> Csr:
     keys, span = by_home(heads, blocks)
     del heads
     order, keys = sorted_with_order(keys)
-    indptr, columns, weights, ghosts, touches, send_bounds = build_csr(
+    arrays = build_csr(
         order, keys, span, rows, _NONE if given is None else given, len(loads), blocks
     )
-    return Csr(
-        indptr=indptr,
-        columns=columns,
-        weights=weights,
-        ghosts=ghosts,
-        send=touches,
-        send_bounds=send_bounds,
-        loads=loads,
-        volume=np.diff(indptr) if given is None else row_sums(indptr, weights),
-    )
+    indptr, _, weights, *_ = arrays
+    return Csr(*arrays, loads, np.diff(indptr) if given is None else row_sums(indptr, weights))

@@ -14,7 +14,6 @@ from graphpipe.partitioner.incremental import carry_over
 from graphpipe.partitioner.initial.gather import gather, scatter
 from graphpipe.partitioner.initial.solving import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
-from graphpipe.partitioner.level import Csr
 from graphpipe.partitioner.multilevel import label_propagation
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refinement.balance import balance_fully, fill_empty_parts
@@ -78,27 +77,15 @@ def _baseline(runner: Runner, graph: PackedGraph, goal: Goal, method: str) -> Ow
     finest = finest_level(runner, graph, weighted=False)
     level, ids = gather(runner, finest, finest.arcs)
     (csr,) = runner.gather(level.csr)
-    sizes = csr.loads @ goal.scales
-    part = _greedy(csr, goal) if method == "greedy" else metis_parts(csr, sizes, goal, goal.seed)
+    if method == "greedy":
+        arcs = csr.indptr, csr.ghosts[csr.columns], csr.weights
+        order = np.argsort(-csr.volume, kind="stable")
+        part = place_greedily(*arcs, order, csr.loads, goal.limits, goal.scales, goal.parts)
+    else:
+        part = metis_parts(csr, csr.loads @ goal.scales, goal, goal.seed)
     state = begin(runner, level, goal.parts, runner.scatter([Assignment(part, place=ids)]))
     if method == "metis":  # pymetis balanced only the sum of the quantities.
         state = balance_fully(runner, state, goal)
     state = fill_empty_parts(runner, state)
-    assignment, overload = (
-        scatter(runner, finest, ids, state.assignment),
-        goal.overload(state.loads),
-    )
-    return Owners(assignment, None, heaviest(runner, finest), overload=overload)
-
-
-def _greedy(csr: Csr, goal: Goal) -> np.ndarray:
-    return place_greedily(
-        indptr=csr.indptr,
-        neighbors=csr.ghosts[csr.columns],
-        weights=csr.weights,
-        order=np.argsort(-csr.volume, kind="stable"),
-        loads=csr.loads,
-        limits=goal.limits,
-        scales=goal.scales,
-        parts=goal.parts,
-    )
+    assignment = scatter(runner, finest, ids, state.assignment)
+    return Owners(assignment, None, heaviest(runner, finest), overload=goal.overload(state.loads))

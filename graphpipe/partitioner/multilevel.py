@@ -53,9 +53,8 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal) -> Owners:
     solved = runner.checkpoint("solved", lambda: _solve_on_driver(runner, coarsest, goal), _Solved)
 
     def improve(level: Level, start: Blocks[Assignment], seed: int) -> Refined | None:
-        if level is not steps[0].fine:  # After a resume, `finest` is a copy of it.
-            return _refined(runner, level, start, goal, seed)
-        return None if goal.split_hubs else _refined(runner, level, start, goal, seed)
+        is_finest = level is steps[0].fine  # After a resume, `finest` is a copy of it.
+        return None if is_finest and goal.split_hubs else _refined(runner, level, start, goal, seed)
 
     solved = _uncoarsen(runner, steps, solved, goal, improve)
     if goal.split_hubs:

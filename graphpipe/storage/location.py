@@ -203,10 +203,12 @@ class Location:
         yield from itertools.takewhile(bool, self.read_ranges(ranges, _PIECES_AT_ONCE))
 
     def sha256(self) -> str:
-        digest = hashlib.sha256()
+        return self.summed(hashlib.sha256())
+
+    def summed(self, digest: Any) -> str:
         for data in self.pieces():
             digest.update(data)
-        return digest.hexdigest()
+        return str(digest.hexdigest())
 
     @contextlib.contextmanager
     def create(self, durable: bool = True) -> Iterator[pa.NativeFile]:

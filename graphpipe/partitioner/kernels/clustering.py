@@ -46,7 +46,7 @@ def _tag(cluster: int, size: np.ndarray, caps: np.ndarray, singletons: bool) -> 
 
 
 @inline
-def _acts(vertex: int, seed: int, turn: int) -> bool:
+def acts(vertex: int, seed: int, turn: int) -> bool:
     """Half the vertices act in a round, and the other half in the next."""
     return (mix(vertex, seed + turn // 2) + turn) % 2 == 0
 
@@ -64,7 +64,7 @@ def advertised(ids: np.ndarray, tags: np.ndarray, seed: int, turn: int) -> np.nd
     """Show a singleton that is about to act as full, so that two never swap clusters."""
     shown = np.empty(len(ids), np.int64)
     for v in range(len(ids)):
-        leaving = tags[v] & SINGLETON and _acts(ids[v], seed, turn)
+        leaving = tags[v] & SINGLETON and acts(ids[v], seed, turn)
         shown[v] = tags[v] | _FULL << _FILL_SHIFT if leaving else tags[v]
     return shown
 
@@ -90,7 +90,7 @@ def choose_clusters(
         volumes[step] = 2.0 ** (step / _VOLUME_STEPS) - 1
     choices, gains = np.full(len(ids), -1, np.int64), np.zeros(len(ids), np.float32)
     for v in range(len(ids)):
-        if not _acts(ids[v], seed, turn):
+        if not acts(ids[v], seed, turn):
             continue
         fill = _fill(sizes[v], caps)
         room, price = _FULL * (1 - fill), resolution * sizes[v, -1]

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphpipe.arrays.compiled import AHEAD, inline, kernel, mix, prefetch
 from graphpipe.partitioner.kernels.balance import no_candidates, rank_targets
+from graphpipe.partitioner.kernels.clustering import acts
 
 MAX_COUNT = 15
 _WIDEST = 128
@@ -177,25 +178,14 @@ def _connect(
     touched: np.ndarray,
 ) -> int:
     """Like `moves.connect`. The hypernode's pins are located `at`."""
-    (
-        indptr,
-        columns,
-        _,
-        entries,
-        worth,
-        homes,
-        migration_cost,
-        penalties,
-        owned,
-        first_net,
-        roles,
-    ) = pins
+    indptr, columns, entries, worth = pins.indptr, pins.columns, pins.entries, pins.worth
+    homes, penalties, owned = pins.homes, pins.penalties, pins.owned
     count = sends = receives = 0
-    first, last, inside = first_net + v * roles, -1, 0.0
+    first, last, inside = pins.first_net + v * pins.roles, -1, 0.0
     if v < len(owned):
-        sends, receives, last = owned[v, 0], owned[v, 1], first + roles
+        sends, receives, last = owned[v, 0], owned[v, 1], first + pins.roles
     if v < len(homes) and homes[v] >= 0:
-        touched[0], ties[homes[v]], count = homes[v], migration_cost + _TOUCH, 1
+        touched[0], ties[homes[v]], count = homes[v], pins.migration_cost + _TOUCH, 1
     for pin in range(indptr[v], indptr[v + 1]):
         start, length = located[at] >> 8, located[at] & 255
         prefetch(entries, located[at + AHEAD // 2] >> 8)
@@ -268,7 +258,7 @@ def choose_parts(
     rows, acting = np.empty(len(current), np.int64), 0
     for v in range(len(current)):
         rows[acting] = v
-        acting += (mix(ids[v], seed + turn // 2) + turn + 1) % 2
+        acting += acts(ids[v], seed, turn)
     located, stop = _locate(pins, rows[:acting]), 0
     for v in rows[:acting]:
         at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
@@ -278,10 +268,8 @@ def choose_parts(
         )
         for q in range(len(spreads)):
             lure += spreads[q] * loads[v, q]
-            if (
-                len(pins.homes) and excess[current[v], q] > 0
-            ):  # Earlier parts can be far off balance.
-                lure = np.inf
+            if len(pins.homes) and excess[current[v], q] > 0:
+                lure = np.inf  # Earlier parts can be far off balance.
         if _hold(located, at, stop, pins.worth, 1 + 2 * penalty) > lure + _HOPELESS:
             continue
         count = _connect(pins, v, current[v], located, at, ties, touched)

@@ -43,8 +43,7 @@ class Pricing(Protocol):
     """What a block knows of the cost of moves. As a step's argument, it is a `NamedTuple`."""
 
     @property
-    def passes(self) -> int:
-        """How often `candidates` goes over the arcs."""
+    def reads_arcs(self) -> bool: ...
 
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
@@ -55,9 +54,7 @@ class Pricing(Protocol):
 class _ByCut(NamedTuple):
     ghosts: Received[Parts]
 
-    @property
-    def passes(self) -> int:
-        return 1
+    reads_arcs = True  # type: ignore[misc]
 
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
@@ -117,9 +114,9 @@ def rebalance(
             most=-(-balancers * _CANDIDATES_PER_BALANCER // level.blocks),
             balancers=balancers,
         )
-        csr = level.without_ghosts if prices.passes else level.csr.only("loads")
+        csr = level.without_ghosts if prices.reads_arcs else level.csr.only("loads")
         candidates = runner.run(_propose, HERE, csr, state.assignment.each, prices, overload, call)
-        runner.passes += prices.passes
+        runner.passes += prices.reads_arcs
         moves, count = runner.run(
             _accept, HERE, candidates.each, overload, level.blocks, derive(seed, turn)
         )

@@ -24,7 +24,7 @@ from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refinement.balance import Overload, balance_fully, rebalance
 from graphpipe.partitioner.refinement.effort import worthwhile
-from graphpipe.partitioner.refinement.hypergraph import Hypergraph, Links, hypergraph
+from graphpipe.partitioner.refinement.hypergraph import Links, hypergraph
 from graphpipe.partitioner.refinement.pin_counts import BlockPinCounts, PinCounter, PinCounts, Terms
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
 
@@ -60,9 +60,7 @@ class _Choices(NamedTuple):
 class _ByOptions(NamedTuple):
     options: _Choices
 
-    @property
-    def passes(self) -> int:
-        return 0
+    reads_arcs = False  # type: ignore[misc]
 
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
@@ -77,7 +75,7 @@ class _Schedule:
         self.costs: list[float] = []
         self._worthwhile, self._penalties = worthwhile, np.zeros((2, parts))
         self._sharpness = _SHARPNESS[0]
-        self._sharpest_rounds = 0
+        self._was_sharpest = False
 
     def record(self, pin_counts: PinCounts) -> None:
         busiest = max(int(pin_counts.traffic.max()), 1)
@@ -85,14 +83,14 @@ class _Schedule:
         heat = (pin_counts.traffic / busiest) ** _STEEPNESS
         due = _BUSIEST * pin_counts.messages / busiest * heat / max(heat.sum(), 1)
         self._penalties = _MEMORY * self._penalties + (1 - _MEMORY) * due
-        self._sharpest_rounds += self._sharpness == _SHARPNESS[1]
+        self._was_sharpest |= self._sharpness == _SHARPNESS[1]
         if len(self.costs) > 2:  # By now every hypernode has had a turn.
             step = _SHARPEN if self._gained(1) else _HURRY * self._worthwhile
             self._sharpness = min(self._sharpness + step, _SHARPNESS[1])
 
     @property
     def is_over(self) -> bool:
-        return self._sharpest_rounds >= 1 and not self._gained(2)
+        return self._was_sharpest and not self._gained(2)
 
     @property
     def rounds_left(self) -> int:
@@ -124,7 +122,8 @@ def refine_messages(
     runner.report("refining on messages", done)
     hyper, seed = hypergraph(runner, graph), derive(goal.seed, 0)
     level, counter = hyper.hypernodes, PinCounter.of(runner, graph, hyper)
-    state = _begin(runner, hyper, assignment, goal.parts)
+    start = level.without_arcs, assignment.each, hyper.links.each, goal.parts
+    state = State(level, *runner.run(_place_links, *start))
     schedule, history, lowest = _Schedule(goal.parts, worthwhile(level)), [], np.inf
     for turn in itertools.count():
         pin_counts = counter.count(runner, state)
@@ -163,12 +162,6 @@ def _play(
     runner.passes += 1
     moved = State(level, assignment, ghosts, loads)
     return rebalance(runner, moved, goal, derive(seed, turn), _ByOptions(options.each), rough=True)
-
-
-def _begin(runner: Runner, hyper: Hypergraph, assignment: Blocks[Assignment], parts: int) -> State:
-    level = hyper.hypernodes
-    placing = runner.run(_place_links, level.without_arcs, assignment.each, hyper.links.each, parts)
-    return State(level, *placing)
 
 
 def _place_links(csr: Csr, assignment: Assignment, links: Links, parts: int) -> Placed:

@@ -36,9 +36,7 @@ class BlockPinCounts(NamedTuple):
     roles: int
     terms: Terms
 
-    @property
-    def passes(self) -> int:
-        return 1
+    reads_arcs = True  # type: ignore[misc]
 
     def pins(self, csr: Csr) -> nets.Pins:
         worth, penalties, homes, migration_cost = self.terms

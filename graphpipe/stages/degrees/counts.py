@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphpipe.arrays.compiled import hashed, kernel, mix
-from graphpipe.arrays.ops import number_by_appearance, offsets_of, sum_by
+from graphpipe.arrays.ops import groups_of, number_by_appearance, offsets_of, sum_by
 from graphpipe.blocks import parquet
 from graphpipe.blocks.commits import committed
 from graphpipe.blocks.exchange import (
@@ -124,7 +124,7 @@ def count_ids(
     chunk_tables, chunks = [number for number, _ in numbered], [chunk for _, chunk in numbered]
     buckets = 1 + sizes // (bucket_ids * _ID_BYTES)
     buckets += buckets % 2 * (buckets > 1)
-    bucket_types = np.repeat(np.arange(len(types)), buckets).tolist()
+    bucket_types = groups_of(offsets_of(buckets))
     runner.report("sending ids to their buckets", 0, 0.7)
     first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
     senders = _Senders(

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphpipe.arrays.ops import factorize, sum_by
+
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}
 _MIN_TAIL = 50
 _MIN_TAIL_DEGREES = 3
@@ -99,7 +101,6 @@ class Histogram:
 
 
 def merge(histograms: list[Histogram]) -> Histogram:
-    degrees, codes = np.unique(np.concatenate([h.degrees for h in histograms]), return_inverse=True)
-    vertices = np.zeros(len(degrees), np.int64)
-    np.add.at(vertices, codes, np.concatenate([h.vertices for h in histograms]))
-    return Histogram(degrees, vertices)
+    degrees, codes = factorize(np.concatenate([h.degrees for h in histograms]))
+    vertices = np.concatenate([h.vertices for h in histograms])
+    return Histogram(degrees, sum_by(codes, vertices, len(degrees)))

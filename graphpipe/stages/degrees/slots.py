@@ -36,5 +36,6 @@ class Bucket(NamedTuple):
         return table
 
 
-def to_buckets(slots: np.ndarray, buckets: int, **values: np.ndarray) -> Sent[Slotted]:
+def to_buckets(slots: np.ndarray | None, buckets: int, **values: np.ndarray) -> Sent[Slotted]:
+    assert slots is not None
     return send(slots >> SLOT_BITS, buckets, Slotted(slots & (2**SLOT_BITS - 1), values))

@@ -41,10 +41,6 @@ class IdRanges(NamedTuple):
     first: np.ndarray
     """Of each node type, and last the number of ranges."""
 
-    @property
-    def types(self) -> list[int]:
-        return list(np.repeat(np.arange(len(self.rows)), np.diff(self.first)).tolist())
-
     def send(self, node_type: int, rows: NodeRows) -> Sent[NodeRows]:
         to = self.first[node_type] + rows.global_id // self.rows[node_type]
         return send(to, int(self.first[-1]), rows)

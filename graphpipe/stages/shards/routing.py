@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpipe.arrays.compiled import kernel
-from graphpipe.arrays.ops import offsets_of
+from graphpipe.arrays.ops import groups_of, offsets_of
 from graphpipe.blocks.exchange import (
     HERE,
     Block,
@@ -45,15 +45,9 @@ _PIECES_PER_BLOCK = 4
 class Routed:
     edges: Blocks[Received[Edges]]
     """By piece, with keys for their `row` and `column`."""
-    first_pieces: np.ndarray
-    """Of each edge type, and last the number of pieces."""
+    piece_types: list[int]
     cut_edges: np.ndarray
     """By the part that stores them."""
-
-    @property
-    def piece_types(self) -> list[int]:
-        counts = np.diff(self.first_pieces)
-        return list(np.repeat(np.arange(len(counts)), counts).tolist())
 
 
 class _Chunk(NamedTuple):
@@ -84,7 +78,7 @@ def route_edges(
     first_pieces = offsets_of([sampling.ranges for sampling in samplings])
     runner.report("sending the edges to their parts", 0.3, 0.58)
     edges, cut = runner.run(_route, chunk, splitters, first_pieces, numbering.offsets.parts)
-    return Routed(edges, first_pieces, cut)
+    return Routed(edges, groups_of(first_pieces), cut)
 
 
 def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:

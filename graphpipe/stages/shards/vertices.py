@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
-from graphpipe.arrays.ops import offsets_of
+from graphpipe.arrays.ops import groups_of, offsets_of
 from graphpipe.blocks.exchange import HERE, Block, Blocks, Listed, Received, Sent, Summed, one_each
 from graphpipe.blocks.packed import EDGE_BYTES, PackedGraph, Vertices, is_hub
 from graphpipe.blocks.records import Values
@@ -74,8 +74,8 @@ class NodeWriter:
         step: Callable[[Block, Received[NodeRows], NodeWriters], Listed[tuple[FileRecords, int]]],
     ) -> np.ndarray:
         """Return the step's count by part."""
-        runner, parts, types = self._runner, self._offsets.parts, one_each(self.id_ranges.types)
-        ordered = runner.run(nodes.send_in_order, sent.each, types, self._offsets)
+        runner, parts, types = self._runner, self._offsets.parts, groups_of(self.id_ranges.first)
+        ordered = runner.run(nodes.send_in_order, sent.each, one_each(types), self._offsets)
         runner.free(sent)
         written = runner.run(step, HERE, ordered.each, self._writers)
         runner.free(ordered)
@@ -130,7 +130,6 @@ def _files(schema: Schema, degrees: Degrees, name: str, attributes: NodeAttribut
 
 
 def _to_buckets(vertices: Vertices, addresses: Values, buckets: int) -> Sent[Slotted]:
-    assert vertices.slot is not None
     ids, parts = addresses.value & ID_MASK, (addresses.value >> ID_BITS).astype(np.int32)
     hubs = is_hub(vertices.handle)
     return to_buckets(vertices.slot, buckets, global_id=ids, part=parts, is_hub=hubs)
@@ -149,11 +148,7 @@ def _place(
 
 @scoped
 def with_parts(
-    runner: SparkRunner,
-    degrees: Degrees,
-    graph: PackedGraph,
-    owners: Owners,
-    parts: int,
+    runner: SparkRunner, degrees: Degrees, graph: PackedGraph, owners: Owners, parts: int
 ) -> tuple[dict[str, Frame], np.ndarray]:
     """Return each node type's degree frame with a `part`, and how many vertices each part owns."""
     frames, buckets = degrees.extended(runner.work, "placed", "part int")
@@ -163,7 +158,6 @@ def with_parts(
 
 
 def _parts_to_buckets(vertices: Vertices, assignment: Assignment, buckets: int) -> Sent[Slotted]:
-    assert vertices.slot is not None
     return to_buckets(vertices.slot, buckets, part=assignment.part.astype(np.int32))
 
 
