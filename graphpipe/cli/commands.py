@@ -133,18 +133,9 @@ def assign(config: str | None, **options: Any) -> None:
 
 
 def export(output: str, folder: str, to: str, run_id: str | None) -> None:
-    from graphpipe.commands import export as dgl
+    from graphpipe.commands.export import export_dgl
 
-    source, target = Location.parse(output), Location.parse(folder)
-    manifest = read_manifest(source, run_id)
-    notes = dgl.export_dgl(source, manifest, target)
-    flags = {
-        "--in-dir": target / dgl.CHUNKED,
-        "--partitions-dir": target / dgl.ASSIGNMENT,
-    }
-    words = shlex.join(str(word) for pair in flags.items() for word in pair)
-    how = f"Give tools/dispatch_data.py of DGL 2.3 or later: {words}"
-    print("\n".join([*notes, f"Run {manifest['run_id']} is in {target}.", how]))
+    print(export_dgl(Location.parse(output), run_id, Location.parse(folder)))
 
 
 def stats(config: str | None, **options: Any) -> None:

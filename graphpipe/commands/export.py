@@ -5,10 +5,10 @@ DGL's ids are our global ids. It takes rows by their order across the files, and
 
 import contextlib
 import functools
+import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,11 @@ import pyarrow.parquet as pq
 from graphpipe.errors import InputError
 from graphpipe.format import layout
 from graphpipe.format.arrays import EdgePaths, NodePaths, TypePaths
-from graphpipe.format.manifest import Manifest, TypeEntry
+from graphpipe.format.manifest import TypeEntry
 from graphpipe.format.metrics import imbalance
 from graphpipe.format.transforms import unscaled
 from graphpipe.reading.files import PartFiles
-from graphpipe.reading.marks import mark
-from graphpipe.reading.types import Types
+from graphpipe.reading.run_files import RunFiles
 from graphpipe.storage.location import Location
 
 CHUNKED, ASSIGNMENT, IDS, SCHEMA = "chunked", "assignment", "ids", "metadata.json"
@@ -37,34 +36,15 @@ Read = Callable[[PartFiles, int, int], np.ndarray]
 """Returns a part's rows from a start up to a stop."""
 
 
-@dataclass(frozen=True)
-class _Run:
-    folder: Location
-    manifest: Manifest
-
-    @functools.cached_property
-    def types(self) -> Types:
-        return Types(self.manifest)
-
-    def parts(self) -> Iterator[PartFiles]:
-        """Every file is checked as it is used. A download lasts as long as its part's turn."""
-        for number, (name, records) in enumerate(self.manifest["files"].items()):
-            with tempfile.TemporaryDirectory() as cache:
-                yield PartFiles(
-                    self.folder / name, number, records, self.types, Location.parse(cache), True
-                )
-
-
-def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[str]:
-    """Return notes for the user. `metadata.json` is written last."""
-    _held = mark(output, manifest["run_id"])
-    run = _Run(layout.run_folder(output, manifest["run_id"]), manifest)
+def export_dgl(output: Location, run_id: str | None, folder: Location) -> str:
+    """Return what to tell the user. `metadata.json` is written last."""
+    run = RunFiles(output, run_id, Location.parse(tempfile.gettempdir()))
     nodes = {name: entry for name, entry in run.types.nodes.items() if entry["count"]}
     edges = {name: entry for name, entry in run.types.edges.items() if entry["count"]}
     readers = {name: _readers(NodePaths(name), entry) for name, entry in nodes.items()}
     readers |= {name: _readers(EdgePaths(name), entry) for name, entry in edges.items()}
     notes = _notes(run, [*run.types.nodes.keys() - nodes, *run.types.edges.keys() - edges])
-    _claim(folder, output, manifest)
+    _claim(folder, run)
 
     names = {name: ":".join(run.types.triple(name)) for name in edges}
     schema: dict[str, Any] = {
@@ -90,12 +70,14 @@ def export_dgl(output: Location, manifest: Manifest, folder: Location) -> list[s
     meta = {"version": "1.0.0", "num_parts": run.types.parts, "algo_name": "metis"}
     (folder / ASSIGNMENT / "partition_meta.json").write_json(meta)  # It takes no name of ours.
     (folder / CHUNKED / SCHEMA).write_json(schema)
-    return notes
+    flags = ["--in-dir", str(folder / CHUNKED), "--partitions-dir", str(folder / ASSIGNMENT)]
+    how = f"Give tools/dispatch_data.py of DGL 2.3 or later: {shlex.join(flags)}"
+    return "\n".join([*notes, f"Run {run.manifest['run_id']} is in {folder}.", how])
 
 
-def _claim(folder: Location, output: Location, manifest: Manifest) -> None:
+def _claim(folder: Location, run: RunFiles) -> None:
     """Only the same export may be repeated in a folder that holds something."""
-    mark = {key: manifest.get(key) for key in ("run_id", "fingerprint")}
+    output, mark = run.output, {key: run.manifest.get(key) for key in ("run_id", "fingerprint")}
     if any(f"{folder}/".startswith(f"{output / name}/") for name in (layout.SHARDS, layout.TABLES)):
         raise InputError(f"{folder} is among the files of {output}. Choose another folder.")
     held = None
@@ -106,10 +88,11 @@ def _claim(folder: Location, output: Location, manifest: Manifest) -> None:
     (folder / _MARK).write_json(mark)
 
 
-def _notes(run: _Run, empty: list[str]) -> list[str]:
+def _notes(run: RunFiles, empty: list[str]) -> list[str]:
     """DGL stores an edge with the owner of its target, and fails on a part that has none."""
     degrees = [EdgePaths(name).degree("in") for name in run.types.edges]
-    loads = np.array([sum(int(part.array(name).sum()) for name in degrees) for part in run.parts()])
+    parts = run.parts_in_turn()
+    loads = np.array([sum(int(part.array(name).sum()) for name in degrees) for part in parts])
     if not loads.all():
         raise InputError(
             f"No edge points into part {loads.argmin()}, and DGL fails on an empty part. "
@@ -164,7 +147,7 @@ def _ends(name: str, files: PartFiles, start: int, stop: int) -> np.ndarray:
 
 
 def _chunks(
-    run: _Run, paths: TypePaths, entry: TypeEntry, readers: dict[str, Read]
+    run: RunFiles, paths: TypePaths, entry: TypeEntry, readers: dict[str, Read]
 ) -> Iterator[dict[str, np.ndarray]]:
     """Make at least a chunk for each part, since each of DGL's ranks needs some rows."""
     forms: list[Any] = [*entry["features"].values(), entry.get("label")]
@@ -173,7 +156,7 @@ def _chunks(
     chunks = min(total, max(run.types.parts, -(-total * width // _CHUNK_BYTES)))
     waiting: list[dict[str, np.ndarray]] = []
     done, number = 0, 1
-    for files in run.parts():
+    for files in run.parts_in_turn():
         is_node, start = isinstance(paths, NodePaths), 0
         rows = (
             files.owned(paths.name) if is_node else len(files.array(EdgePaths(paths.name).indices))
@@ -190,7 +173,7 @@ def _chunks(
 
 
 def _write_type(
-    run: _Run, folder: Location, paths: TypePaths, entry: TypeEntry, readers: dict[str, Read]
+    run: RunFiles, folder: Location, paths: TypePaths, entry: TypeEntry, readers: dict[str, Read]
 ) -> dict[str, Any]:
     """Return each array's entry in the schema. That with no name holds the edges."""
     listed = {n: {"format": {"name": "numpy" if n else "parquet"}, "data": []} for n in readers}
@@ -215,11 +198,11 @@ def _write_owners(file: Location, owned: np.ndarray) -> None:
                 stream.write(b"%d\n" % part * min(_LINES, count - start))
 
 
-def _write_ids(run: _Run, file: Location, name: str) -> None:
+def _write_ids(run: RunFiles, file: Location, name: str) -> None:
     schema = pa.schema({"id": run.types.nodes[name]["id_type"], "global_id": pa.int64()})
     done = 0
     with file.create() as stream, pq.ParquetWriter(stream, schema) as writer:
-        for files in run.parts():
+        for files in run.parts_in_turn():
             with pq.ParquetFile(files.path(NodePaths(name).ids)) as held:
                 for batch in held.iter_batches(_LINES):
                     numbers = np.arange(done, done := done + len(batch))

@@ -1,5 +1,7 @@
 """A run's manifest, types and parts, as NumPy sees them. `Run` is its public face."""
 
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,21 +41,22 @@ class RunFiles:
             last = self.types.parts - 1
             raise InputError(f"There is no part {number}. Parts run from 0 to {last}.")
         if number not in self._opened:
-            name = layout.part_name(number)
-            folder = layout.run_folder(self.output, self._run_id) / name
-            self._opened[number] = PartFiles(
-                folder,
-                number,
-                self.manifest["files"][name],
-                self.types,
-                self._cache,
-                self._thorough,
-                self._mark,
-            )
+            self._opened[number] = self._open(number, self._cache)
         return self._opened[number]
 
     def all_parts(self) -> list[PartFiles]:
         return [self.part(number) for number in range(self.types.parts)]
+
+    def parts_in_turn(self) -> Iterator[PartFiles]:
+        """Keep nothing: a part's downloads and mappings last as long as its turn."""
+        for number in range(self.types.parts):
+            with tempfile.TemporaryDirectory(dir=self._cache.path) as cache:
+                yield self._open(number, Location.parse(cache))
+
+    def _open(self, number: int, cache: Location) -> PartFiles:
+        folder = layout.run_folder(self.output, self._run_id) / layout.part_name(number)
+        records = self.manifest["files"][folder.name]
+        return PartFiles(folder, number, records, self.types, cache, self._thorough, self._mark)
 
     def checked_ids(self, global_ids: Any, node_type: str) -> np.ndarray:
         """Return a copy, which the caller cannot change once it is checked."""
