@@ -1,32 +1,24 @@
 """What each of a part's arrays must be like, before anything is looked up through it."""
 
-from typing import Protocol
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphpipe.format.arrays import EdgePaths, NodePaths, PartFile
-from graphpipe.reading.types import Types
+
+if TYPE_CHECKING:
+    from graphpipe.reading.files import PartFiles
 
 _UNORDERED = "is out of order or out of range"
-
-
-class Sizes(Protocol):
-    """What a part knows of itself."""
-
-    types: Types
-
-    def first(self, node_type: str) -> int: ...
-    def owned(self, node_type: str) -> int: ...
-    def local_count(self, node_type: str) -> int: ...
-    def edge_count(self, edge_type: str) -> int: ...
-    def array(self, name: str) -> np.ndarray: ...
 
 
 def in_range(values: np.ndarray, start: int, stop: int) -> bool:
     return not len(values) or bool(start <= values.min() and values.max() < stop)
 
 
-def fault_of(part: Sizes, name: str, array: np.ndarray) -> str | None:
+def fault_of(part: PartFiles, name: str, array: np.ndarray) -> str | None:
     """The values of `indices` are left for whoever reads them to check."""
     (paths, declared, member), types = PartFile.of(name), part.types
     if declared is None:  # A later release wrote it.
@@ -58,7 +50,7 @@ def _ascending(ids: np.ndarray, start: int, stop: int) -> str | None:
     return None if in_range(ends, start, stop) and np.all(ids[1:] > ids[:-1]) else _UNORDERED
 
 
-def _of_rows(part: Sizes, edge_type: str, kind: str, array: np.ndarray) -> str | None:
+def _of_rows(part: PartFiles, edge_type: str, kind: str, array: np.ndarray) -> str | None:
     rows, paths = part.types.rows(edge_type), EdgePaths(edge_type)
     owned = part.owned(rows)
     if kind == "hub_rows":

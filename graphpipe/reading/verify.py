@@ -24,13 +24,9 @@ from graphpipe.storage.location import Location
 _WINDOW = 4_000_000
 
 
-class _BrokenError(Exception):
-    pass
-
-
 def _require(holds: object, fault: str) -> None:
     if not holds:
-        raise _BrokenError(fault)
+        raise ValueError(fault)
 
 
 def find_faults(output: Location, run_id: str) -> tuple[Manifest, list[str]]:
@@ -58,7 +54,7 @@ def _faults_of_files(run: Location, manifest: Manifest) -> list[str]:
                 loads.append(_check_part(files, sums))
         except DamageError as error:
             faults.append(str(error).rpartition(". Copy")[0] or str(error))
-        except (_BrokenError, KeyError, IndexError, ValueError) as error:
+        except (KeyError, IndexError, ValueError) as error:
             faults.append(f"{run / name}: {error}")
     return faults or [f"{run}: {fault}" for fault in _check_whole(manifest, sums, np.array(loads))]
 
