@@ -4,7 +4,7 @@ import itertools
 import logging
 import socket
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ import torch.distributed as dist
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import EdgePaths
 from graphpipe.reading.arrays import saturated, tensor
-from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 
@@ -85,18 +84,11 @@ def _row_lengths(pointers: torch.Tensor) -> Callable[[slice], torch.Tensor]:
 
 
 def all_reduce_run_degrees(
-    run: RunFiles,
-    parts: Iterable[int] | None,
-    side: str,
-    by: str,
-    dtype: torch.dtype | None,
-    group: Any,
-    held_out: Iterable[str] | None,
+    holding: Holding, visible: Visibility, side: str, by: str, dtype: torch.dtype | None
 ) -> Any:
-    world, visible = World(group, required=True), Visibility.of(run.types.edges, held_out)
-    holding = Holding(run, parts, world, exclusive=False)
+    world, types = holding.world, holding.types
     here = [files for files in holding.files if holding.holders[files.number] == world.rank]
-    groups = holding.types.degree_groups(side, by)
+    groups = types.degree_groups(side, by)
 
     def pieces(node_type: str, names: list[str]) -> list[Piece]:
         found: list[Piece] = []
@@ -105,17 +97,15 @@ def all_reduce_run_degrees(
             found.append((files.first(node_type), len(stored), stored.__getitem__))
         held = [visible.held_ends(files, name, side) for files in here for name in names]
         if sum(map(len, held)):
-            found.append(
-                (0, run.types.nodes[node_type]["count"], _taking_off(np.concatenate(held)))
-            )
+            found.append((0, types.nodes[node_type]["count"], _taking_off(np.concatenate(held))))
         return found
 
     read = world.together(lambda: {key: pieces(*of) for key, of in groups.items()})
     result = {
-        key: _reduce(world, key, run.types.nodes[node_type]["count"], read[key], dtype)
+        key: _reduce(world, key, types.nodes[node_type]["count"], read[key], dtype)
         for key, (node_type, _) in groups.items()
     }
-    return next(iter(result.values())) if holding.types.is_plain else result
+    return next(iter(result.values())) if types.is_plain else result
 
 
 def _taking_off(ends: np.ndarray) -> Callable[[slice], torch.Tensor]:

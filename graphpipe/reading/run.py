@@ -114,8 +114,11 @@ class Run:
     ) -> Any:
         """Return what `degrees` does, reading only this rank's `parts`. All ranks must call it."""
         from graphpipe.reading.degrees import all_reduce_run_degrees
+        from graphpipe.reading.world import Holding, World
 
-        return all_reduce_run_degrees(self._files, parts, side, by, dtype, group, held_out)
+        world, visible = World(group, required=True), Visibility.of(self._types.edges, held_out)
+        holding = Holding(self._files, parts, world, exclusive=False)
+        return all_reduce_run_degrees(holding, visible, side, by, dtype)
 
     def user_ids(self, global_ids: Any, node_type: str | None = None) -> pa.Array:
         """Return the user's id for each global id. Reads only the parts that own them."""
