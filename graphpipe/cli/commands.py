@@ -17,7 +17,7 @@ from graphpipe.format.manifest import read_manifest, resolve_run_id
 from graphpipe.format.names import checked_run_id
 from graphpipe.importing.options import ImportOptions
 from graphpipe.report.summary import left_alone, publication, statistics_summary, summary
-from graphpipe.settings.config import load_settings, read_config, validated
+from graphpipe.settings.config import load_settings, overlaid, validated
 from graphpipe.settings.models import Places, Settings
 from graphpipe.settings.plan import PlanOptions
 from graphpipe.settings.schema import Schema
@@ -101,8 +101,7 @@ def partition(config: str | None, **options: Any) -> None:
 def refresh(output: str, start: str, config: str | None, **options: Any) -> None:
     from graphpipe.commands.refresh import Request, run_refresh
 
-    layers = read_config(config) if config else {}, options
-    given = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    given = overlaid(options, config)
     request = Request(output, start, given)
     session: contextlib.AbstractContextManager[SparkSession]
     if Location.parse(output).root:  # Spark's settings may say how to reach the store.
@@ -160,10 +159,8 @@ def analyze(config: str | None, **options: Any) -> None:
 
 
 def plan(config: str | None, json: bool, **options: Any) -> None:
-    planning = {
-        name: value for name in PlanOptions.model_fields if (value := options.pop(name)) is not None
-    }
-    chosen = validated(PlanOptions, planning)
+    planning = {name: options.pop(name) for name in PlanOptions.model_fields}
+    chosen = validated(PlanOptions, overlaid(planning))
     with tempfile.TemporaryDirectory() as scratch:
         settings = load_settings(options | {"parts": max(chosen.parts)}, config, output=scratch)
         with _session_for(settings) as spark:
@@ -176,7 +173,7 @@ def plan(config: str | None, json: bool, **options: Any) -> None:
 def import_(**given: Any) -> None:
     from graphpipe.importing.importer import import_list
 
-    options = validated(ImportOptions, {k: v for k, v in given.items() if v is not None})
+    options = validated(ImportOptions, overlaid(given))
     on_disk = not any(Location.parse(place).root for place in (options.file, options.table))
     spark_sql = sys.modules.get("pyspark.sql")
     has_spark = spark_sql and spark_sql.SparkSession.getActiveSession()
@@ -290,7 +287,7 @@ def verify(output: str, run_id: str | None) -> None:
 
 
 def check(config: str | None, **options: Any) -> None:
-    values = (read_config(config) if config else {}) | {k: v for k, v in options.items() if v}
+    values = overlaid({k: v for k, v in options.items() if v}, config)
     given = validated(Places, {name: values.get(name) for name in Places.model_fields})
     folders = {f"--{k.replace('_', '-')}": Location.parse(v) for k, v in given if v}
     failed = False

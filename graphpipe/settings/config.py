@@ -14,7 +14,7 @@ from graphpipe.settings.yaml_text import read_yaml
 M = TypeVar("M", bound=BaseModel)
 
 
-def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no settings. Write lines such as 'parts: 8'.")
@@ -24,12 +24,18 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     return values
 
 
+def overlaid(
+    arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None, **defaults: Any
+) -> dict[str, Any]:
+    """Arguments win over the file, and that over `defaults`. `None` means not given."""
+    layers = [defaults, _read_config(config) if config else {}, arguments]
+    return {key: value for layer in layers for key, value in layer.items() if value is not None}
+
+
 def load_settings(
     arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None, **defaults: Any
 ) -> Settings:
-    """Arguments win over the file, and that over `defaults`. `None` means not given."""
-    layers = [defaults, read_config(config) if config else {}, arguments]
-    values = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    values = overlaid(arguments, config, **defaults)
     shorthand = _expand_shorthand(values)
     if values.get("landmarks") and values.get("analytics") is defaults.get("analytics"):
         values["analytics"] = [*defaults.get("analytics", []), "distances"]
