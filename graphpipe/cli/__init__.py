@@ -33,12 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with needing("spark", "This command"):
             getattr(commands, options.pop("command"))(**options)
-    except GraphpipeError as error:
+    except (GraphpipeError, OSError) as error:  # Storage may be missing, forbidden or out of reach.
         print(f"Error: {error}", file=sys.stderr, flush=True)
-        return error.exit_status
-    except OSError as error:  # Storage that is missing, forbidden or out of reach.
-        print(f"Error: {error}", file=sys.stderr, flush=True)
-        return 1
+        return error.exit_status if isinstance(error, GraphpipeError) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

@@ -290,20 +290,16 @@ def check(config: str | None, **options: Any) -> None:
     values = overlaid({k: v for k, v in options.items() if v}, config)
     given = validated(Places, {name: values.get(name) for name in Places.model_fields})
     folders = {f"--{k.replace('_', '-')}": Location.parse(v) for k, v in given if v}
-    failed = False
-
-    def show(verdict: str, subject: str, text: str) -> None:
-        nonlocal failed
-        failed |= verdict == "FAILED"
-        print(f"{verdict:8}{subject:12}{text}", flush=True)
 
     from graphpipe.commands.check import check_cluster, check_driver
 
-    show(*check_driver())
+    print(finding := check_driver(), flush=True)
+    verdicts = {finding.verdict}
     with _session(inputs=list(folders.values())) as spark:
         for finding in check_cluster(spark, folders):
-            show(*finding)
-    if failed:
+            print(finding, flush=True)
+            verdicts.add(finding.verdict)
+    if "FAILED" in verdicts:
         raise GraphpipeError("This cluster cannot run the job yet. Repair what has FAILED above.")
     print("This cluster can run the job.")
 

@@ -35,6 +35,9 @@ class Finding(NamedTuple):
     subject: str
     text: str
 
+    def __str__(self) -> str:
+        return f"{self.verdict:8}{self.subject:12}{self.text}"
+
 
 class _Note(Exception):
     """Something to know, which does not stop the job."""
