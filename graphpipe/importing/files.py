@@ -51,7 +51,6 @@ class ListFile:
     """A file, or a member of an archive."""
 
     file: Location
-    size: int
     member: str | None = None
     keys: dict[str, str] = field(default_factory=dict)
     """The columns that the folders above it give, as in `day=3/`."""
@@ -104,10 +103,10 @@ class ListFile:
 
 def find_files(file: Location, member: str | None) -> list[ListFile]:
     """Leave out empty files, and those that Spark hides or that only describe the data."""
-    if (size := file.size()) is not None:
-        found = [ListFile(file, size)]
+    if file.size() is not None:
+        found = [ListFile(file)]
     else:
-        places = [file] if file.exists() else _matching(file)
+        places = _matching(file)
         found = [listed for place in places for listed in _within(place)]
         if not places:
             raise InputError(f"{file} does not exist.")
@@ -136,7 +135,7 @@ def _matching(pattern: Location) -> list[Location]:
 
 def _within(place: Location) -> Iterator[ListFile]:
     if (size := place.size()) is not None:
-        yield from [ListFile(place, size)] * _is_data(place.name, size)
+        yield from [ListFile(place)] * _is_data(place.name, size)
         return
     files = place.files()
     if has_commit(place) or any("/_delta_log/" in path for path in files):
@@ -145,7 +144,7 @@ def _within(place: Location) -> Iterator[ListFile]:
         if _is_data(path, size):
             pairs = re.findall(r"([^/=]+)=([^/]*)/", path)
             keys = {unquote(k): unquote(v).replace(_HIVE_NULL, "") for k, v in pairs}
-            yield ListFile(place / path, size, keys=keys)
+            yield ListFile(place / path, keys=keys)
 
 
 def _lists_of(listed: ListFile, wanted: str | None) -> list[ListFile]:
@@ -159,4 +158,4 @@ def _lists_of(listed: ListFile, wanted: str | None) -> list[ListFile]:
     if not chosen or (len(chosen) > 1 and not wanted):
         names = ", ".join(lists[:20]) + ", ..." * (len(lists) > 20) or "no list"
         raise InputError(f"{listed} holds {names}. Choose with --member: a name, or a pattern.")
-    return [replace(listed, member=name, size=sizes[name]) for name in chosen]
+    return [replace(listed, member=name) for name in chosen]
