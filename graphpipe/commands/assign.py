@@ -82,7 +82,7 @@ def _for_the_cut(settings: Settings, folder: str) -> Settings:
         )
         for name, node in settings.nodes.items()
     }
-    unused = {"analytics": [], "landmarks": [], "work_dir": None}
+    unused: dict[str, object] = {"analytics": [], "landmarks": [], "work_dir": None}
     return settings.model_copy(update={"output": folder, "nodes": nodes, **unused})
 
 

@@ -54,7 +54,9 @@ class Pricing(Protocol):
 class _ByCut(NamedTuple):
     ghosts: Received[Parts]
 
-    reads_arcs = True  # type: ignore[misc]
+    @property
+    def reads_arcs(self) -> bool:
+        return True
 
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload

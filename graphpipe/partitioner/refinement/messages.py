@@ -60,7 +60,9 @@ class _Choices(NamedTuple):
 class _ByOptions(NamedTuple):
     options: _Choices
 
-    reads_arcs = False  # type: ignore[misc]
+    @property
+    def reads_arcs(self) -> bool:
+        return False
 
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload

@@ -36,7 +36,9 @@ class BlockPinCounts(NamedTuple):
     roles: int
     terms: Terms
 
-    reads_arcs = True  # type: ignore[misc]
+    @property
+    def reads_arcs(self) -> bool:
+        return True
 
     def pins(self, csr: Csr) -> nets.Pins:
         worth, penalties, homes, migration_cost = self.terms
