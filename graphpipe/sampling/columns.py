@@ -1,17 +1,22 @@
-"""Gather rows from like arrays of many parts, as the bytes that are stored."""
+"""Fetch rows from like arrays of many parts. They travel as the bytes that are stored."""
 
 import functools
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from graphpipe.format.arrays import index_dtype
 from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.files import PartFiles
-from graphpipe.sampling.memory import Addressing, address_of, copy_rows
+from graphpipe.sampling.memory import Addressing, address_of, copy_rows, places_of
+from graphpipe.sampling.routing import Route, Router
 
+T = TypeVar("T")
 INTEGERS: ArrayEntry = {"dtype": "int64", "shape": []}
 
 
@@ -19,25 +24,45 @@ def row_bytes(form: ArrayEntry) -> int:
     return np.dtype(form["dtype"]).itemsize * math.prod(form["shape"])
 
 
-class Columns(Addressing):
-    """A part's files are opened when it is first asked for."""
+class Columns(Addressing, ABC, Generic[T]):
+    """Some arrays of one node or edge type. A part's files are opened when it is first asked."""
 
-    def __init__(self, parts: Mapping[int, PartFiles], forms: Mapping[str, ArrayEntry]) -> None:
+    def __init__(self, router: Router, forms: Mapping[str, ArrayEntry]) -> None:
         """`forms` is by file."""
-        self._parts, self._files = parts, list(forms)
+        self._router, self._parts, self._files = router, router.parts, list(forms)
         self._sizes = np.array([row_bytes(form) for form in forms.values()], np.int64)
-        self.width = int(self._sizes.sum())
+        self._width = int(self._sizes.sum())
 
     @functools.cached_property
     def mapped(self) -> tuple[np.ndarray, dict[int, list[np.ndarray]]]:
         return np.zeros((len(self._files), max(self._parts, default=0) + 1), np.int64), {}
 
     def check_whole(self, parts: Iterable[PartFiles]) -> None:
-        """Call it before all rows of these parts are gathered."""
+        """Call it before all rows of these parts are fetched."""
         for files, file in itertools.product(parts, self._files):
             files.path(file)
 
-    def gather(self, places: np.ndarray) -> np.ndarray:
+    def at(self, places: np.ndarray) -> T:
+        return self._decoded(self._router.to_parts(places >> ID_BITS).ask(places, self._gather))
+
+    def of_vertices(self, node_type: str, ids: np.ndarray) -> T:
+        return self._decoded(self._asked(node_type, ids))
+
+    @abstractmethod
+    def _decoded(self, rows: np.ndarray) -> T:
+        """Take rows of bytes, with the arrays side by side."""
+
+    def _asked(self, node_type: str, ids: np.ndarray) -> np.ndarray:
+        route = self._router.to_owners(node_type, ids)
+        offsets = self._router.types.offsets(node_type)
+
+        def answer(asked: np.ndarray) -> np.ndarray:
+            return self._gather(places_of(offsets, asked.astype(np.int64, copy=False)))
+
+        sent = ids if type(route) is Route else ids.astype(index_dtype(offsets[-1]))
+        return route.ask(sent, answer)
+
+    def _gather(self, places: np.ndarray) -> np.ndarray:
         addresses, arrays = self.mapped
         if len(arrays) < len(self._parts):
             parts = places >> ID_BITS
@@ -46,6 +71,17 @@ class Columns(Addressing):
                     self._parts[part].array(file, in_places=True) for file in self._files
                 ]
                 addresses[:, part] = [address_of(array) for array in arrays[part]]
-        rows = np.empty((len(places), self.width), np.uint8)  # NumPy asks for huge pages.
+        rows = np.empty((len(places), self._width), np.uint8)  # NumPy asks for huge pages.
         copy_rows(addresses, self._sizes, places, address_of(rows))
         return rows
+
+
+class Column(Columns[np.ndarray]):
+    """A single array, whose rows come as they are stored."""
+
+    def __init__(self, router: Router, file: str, form: ArrayEntry = INTEGERS) -> None:
+        super().__init__(router, {file: form})
+        self.form = form
+
+    def _decoded(self, rows: np.ndarray) -> np.ndarray:
+        return rows.view(self.form["dtype"]).reshape(len(rows), *self.form["shape"])

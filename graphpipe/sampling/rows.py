@@ -13,7 +13,7 @@ from graphpipe.arrays.ops import offsets_of
 from graphpipe.format.arrays import EdgePaths, index_dtype
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.sampling import drawing, kernels, searching
-from graphpipe.sampling.columns import Columns
+from graphpipe.sampling.columns import Column
 from graphpipe.sampling.memory import Addressing, number_kind, places_of
 from graphpipe.sampling.routing import Route, Router
 from graphpipe.sampling.stored import NONE, Reading, StoredEdges
@@ -59,8 +59,7 @@ class Rows(Addressing):
         sizes, edges = router.to_parts(far[:, 1]).ask_many(far, self._whole_pieces)
         copies, origins = {kernels.INDICES: edges[:, 0].astype(self._integers)}, edges[:, -1].copy()
         for field, (file, form) in reading.beside(router.types, name).items():
-            gather = Columns(router.parts, {file: form}).gather
-            copies[field] = router.to_parts(origins >> ID_BITS).ask(origins, gather)
+            copies[field] = Column(router, file, form).at(origins)
         if len(edges):
             self._stored = StoredEdges(router, name, reading, copies)
         self._origins = origins if self.with_places else NONE

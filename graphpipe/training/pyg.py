@@ -15,9 +15,10 @@ from graphpipe.reading.files import PartFiles
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.run_files import RunFiles
 from graphpipe.reading.visibility import Visibility
+from graphpipe.sampling.columns import Column
 from graphpipe.sampling.routing import Router
 from graphpipe.training.fetch import content
-from graphpipe.training.fetch.features import Features, RowArrays
+from graphpipe.training.fetch.features import Features
 
 with needing("torch", "graphpipe.training.pyg"):
     from torch_geometric.data import Data, EdgeAttr, EdgeLayout, HeteroData, TensorAttr
@@ -46,13 +47,22 @@ class FeatureStore(BaseFeatureStore):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run, self._types, self._router = run, files_of(run).types, _router(run)
-        self._values: dict[tuple[str, str], RowArrays] = {}
+        self._columns = {name: self._columns_of(name) for name in self._types.nodes}
+
+    def _columns_of(self, node_type: str) -> dict[str, Features | Column]:
+        paths, entry = NodePaths(node_type), self._types.nodes[node_type]
+        found: dict[str, Features | Column] = {}
+        if entry["features"]:
+            found["x"] = Features(self._router, paths, entry)
+        if entry["label"]:
+            found["y"] = Column(self._router, paths.label, entry["label"])
+        for name, form in entry["features"].items():
+            found.setdefault(name, Column(self._router, paths.feature(name), form))
+        return found
 
     def _names(self, node_type: str) -> list[str]:
         """PyG's typed sampler knows node types by their tensors, so one with none gets `n_id`."""
-        entry = self._types.nodes[node_type]
-        standard = ["x"] * bool(entry["features"]) + ["y"] * bool(entry["label"])
-        names = list(dict.fromkeys([*standard, *entry["features"]]))
+        names = list(self._columns[node_type])
         return names if names or self._types.is_plain else ["n_id"]
 
     def get_all_tensor_attrs(self) -> list[TensorAttr]:
@@ -68,31 +78,15 @@ class FeatureStore(BaseFeatureStore):
             return None
         if index is None or isinstance(index, slice):
             index = np.arange(*(index or slice(None)).indices(self._run.num_vertices(node_type)))
-        ids, entry = files_of(self._run).checked_ids(index, node_type), self._types.nodes[node_type]
-        if not (entry["features"] or entry["label"]):
+        ids = files_of(self._run).checked_ids(index, node_type)
+        if not (columns := self._columns[node_type].get(name)):
             return torch.tensor(ids[0] if isinstance(index, int) else ids)
-        paths, label = NodePaths(node_type), entry["label"] if name == "y" else None
-        if (values := self._values.get((node_type, name))) is None:
-            if name == "x":
-                values = Features(self._router, paths, entry)
-            else:
-                forms = (
-                    {paths.label: label}
-                    if label
-                    else {paths.feature(name): entry["features"][name]}
-                )
-                values = RowArrays(self._router, node_type, forms)
-            self._values[node_type, name] = values
-        if len(ids) >= entry["count"]:
-            values.columns.check_whole(self._router.parts.values())
-        if isinstance(values, Features):
-            rows = values.decoded(values.of_vertices(ids))
+        if len(ids) >= self._run.num_vertices(node_type):
+            columns.check_whole(self._router.parts.values())
+        if isinstance(columns, Features):
+            rows = columns.of_vertices(node_type, ids)
         else:
-            rows = tensor(
-                unscaled(
-                    values.as_stored(values.of_vertices(ids)), label or entry["features"][name]
-                )
-            )
+            rows = tensor(unscaled(columns.of_vertices(node_type, ids), columns.form))
         return rows[0] if isinstance(index, int) else rows
 
     def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:
@@ -157,8 +151,8 @@ def to_data(
         if entry["features"]:
             x, known = content.no_inputs(entry, len(ids)), slice(None if mirror_features else owned)
             features = Features(router, NodePaths(name), entry)
-            features.columns.check_whole([files])
-            x[known] = features.decoded(features.of_vertices(ids[known])).numpy()
+            features.check_whole([files])
+            x[known] = features.of_vertices(name, ids[known]).numpy()
             store.x = tensor(x)
         if entry["label"]:
             labels = files.array(types.label_file(name))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,12 +20,12 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.sampler import Sample, Sampler
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.fetch.features import Features
+from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.owned import OwnedRows
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
-from graphpipe.training.loaders.batch import Batch, Triple, structure_of
+from graphpipe.training.loaders.batch import Batch, Triple, fields_of
 
 Rows = torch.Tensor | Mapping[str, torch.Tensor]
 """On a typed graph, by node type."""
@@ -87,10 +87,7 @@ def infer(
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
         world.together(functools.partial(OwnedRows(holding, types.node(name)).check, "x", rows))
-    stored = [
-        name for name, entry in types.nodes.items() if entry["features"] and name not in given
-    ]
-    inputs = {name: batches.stored(name) for name in stored}
+    inputs = batches.stored(without=given)
     for number, layer in enumerate(layers):
         inputs |= {
             n: functools.partial(OwnedRows(holding, n).fetch, values) for n, values in given.items()
@@ -151,23 +148,23 @@ class _Batches:
         self._holding, self._types, self._most, self._folder = holding, holding.types, most, folder
         self._router = RankRouter(holding)
         self._sampler = Sampler(self._router, [-1], visible)
-        self._edge_features = {
-            name: Features(self._router, EdgePaths(name), entry)
-            for name, entry in self._types.edges.items()
-            if entry["features"]
-        }
+        self._edge_features = features_by_type(self._router, EdgePaths)
         holding.world.together(self._check_edges)
 
     def _check_edges(self) -> None:
         for files, name in itertools.product(self._holding.files, self._types.edges):
             files.path(EdgePaths(name).indices)
         for features in self._edge_features.values():
-            features.columns.check_whole(self._holding.files)
+            features.check_whole(self._holding.files)
 
-    def stored(self, name: str) -> Fetch:
-        features = Features(self._router, NodePaths(name), self._types.nodes[name])
-        self._holding.world.together(lambda: features.columns.check_whole(self._holding.files))
-        return lambda ids: features.decoded(features.of_vertices(ids))
+    def stored(self, without: Container[str]) -> dict[str, Fetch]:
+        """Return what fetches the features of each node type that has any."""
+        holding, found = self._holding, dict[str, Fetch]()
+        for name, features in features_by_type(self._router, NodePaths).items():
+            if name not in without:
+                holding.world.together(functools.partial(features.check_whole, holding.files))
+                found[name] = functools.partial(features.of_vertices, name)
+        return found
 
     def _seeds(self, name: str) -> Iterator[np.ndarray]:
         """Each has about `most` vertices and edges, or is one vertex with more."""
@@ -198,14 +195,10 @@ class _Batches:
             if not (longest := self._router.most(max(map(len, sample.nodes.values())))):
                 return
             yield LayerBatch(
-                **structure_of(sample, types),
+                **fields_of(sample, types, self._edge_features),
                 x_dict={
                     n: self._gathered(values, sample.nodes[n], longest)
                     for n, values in inputs.items()
-                },
-                edge_attr_dict={
-                    types.triple(n): features.decoded(features.of_edges(sample.places[n]))
-                    for n, features in self._edge_features.items()
                 },
                 in_degree_dict={
                     types.triple(n): tensor(rows.lengths(sample.nodes[name]))

@@ -16,16 +16,16 @@ from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.visibility import LATEST, Visibility
 from graphpipe.reading.world import Holding, World, is_initialized
-from graphpipe.sampling.columns import INTEGERS
+from graphpipe.sampling.columns import Column
 from graphpipe.sampling.demand import Demand, demand
 from graphpipe.sampling.numbering import relabel, shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.fetch.features import Features, RowArrays
+from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
-from graphpipe.training.loaders.batch import Batch, structure_of
+from graphpipe.training.loaders.batch import Batch, fields_of
 from graphpipe.training.loaders.options import Options
 from graphpipe.training.loaders.prefetching import Prefetcher
 from graphpipe.training.loaders.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
@@ -120,15 +120,10 @@ class Loader(ABC):
         self._sampler = Sampler(
             self._router, self._fanouts, self._visible, self._way, self._is_temporal, weight
         )
-        groups = (NodePaths, types.nodes), (EdgePaths, types.edges)
-        self._features = {
-            name: Features(self._router, paths(name), entry, options.dtype)
-            for paths, entries in groups
-            for name, entry in entries.items()
-            if entry["features"]
-        }
+        self._features = features_by_type(self._router, NodePaths, options.dtype)
+        self._edge_features = features_by_type(self._router, EdgePaths, options.dtype)
         self._edge_times = {
-            name: RowArrays(self._router, name, {EdgePaths(name).time: INTEGERS})
+            name: Column(self._router, EdgePaths(name).time)
             for name, entry in types.edges.items()
             if self._is_temporal and "time" in entry
         }
@@ -199,8 +194,7 @@ class Loader(ABC):
     def _fill_cache(self, holding: Holding, share: float) -> None:
         """Each node type keeps as many rows of other ranks as this share of the rank's own."""
         types, count = self._types, self._seeds.count
-        names = [name for name in types.nodes if name in self._features]
-        sizes = {n: int(share * holding.owned(n)) for n in names}
+        sizes = {name: int(share * holding.owned(name)) for name in self._features}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
         some = self._seeds.read(shuffled(0, min(count, most), count, seed))
         some |= self._drawn(some[IDS], seed)
@@ -209,12 +203,11 @@ class Loader(ABC):
             n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
             for n, ids in self._roots(some).nodes.items()
         }
-        wanted = demand(self._sampler, roots, most, seed) if names else {}
-        for name in names:
-            far = ~self._router.is_here[types.owners(name, wanted[name].ids)]
-            self._features[name].keep(
-                Demand(*(ids[far] for ids in wanted[name])).highest(sizes[name]).ids
-            )
+        wanted = demand(self._sampler, roots, most, seed) if sizes else {}
+        for name, features in self._features.items():
+            is_far = ~self._router.is_here[types.owners(name, wanted[name].ids)]
+            far = Demand(*(values[is_far] for values in wanted[name]))
+            features.keep(name, far.highest(sizes[name]).ids)
 
     @property
     def bytes_sent(self) -> int:
@@ -289,34 +282,25 @@ class Loader(ABC):
             fields["seed_time"] = given.repeat(size)
         times = fields.get("seed_time")
         sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots, times)
-        x, edge_attr = {}, {}
-        for name, features in self._features.items():
-            if name in sample.nodes:
-                x[name] = features.decoded(self._rows(name, sample.nodes[name]))
-            else:
-                edge_attr[types.triple(name)] = features.decoded(
-                    features.of_edges(sample.places[name])
-                )
         of_seeds: dict[str, Any] = {name: tensor(values) for name, values in fields.items()}
         return Batch(
-            **structure_of(sample, types),
+            **fields_of(sample, types, self._edge_features),
             **of_seeds,
-            x_dict=x,
-            edge_attr_dict=edge_attr,
+            x_dict={name: self._x(name, sample.nodes[name]) for name in self._features},
             edge_time_dict={
-                types.triple(name): tensor(times.as_stored(times.of_edges(sample.places[name])))
+                types.triple(name): tensor(times.at(sample.places[name]))
                 for name, times in self._edge_times.items()
             },
             batch_size=size,
             seed_type=self._seed_type,
         )
 
-    def _rows(self, name: str, ids: np.ndarray) -> np.ndarray:
+    def _x(self, name: str, ids: np.ndarray) -> torch.Tensor:
         """A vertex that is in several subgraphs travels once."""
         if not (self._is_temporal and isinstance(self._router, RankRouter)):
-            return self._features[name].of_vertices(ids)
+            return self._features[name].of_vertices(name, ids)
         distinct, places = relabel(NONE, ids, self._types.nodes[name]["count"])
-        return np.asarray(self._features[name].of_vertices(distinct)[places])
+        return self._features[name].of_vertices(name, distinct).index_select(0, tensor(places))
 
 
 def _digest(fields: Fields) -> bytes:

@@ -12,6 +12,7 @@ from graphpipe.errors import InputError
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.types import Types
 from graphpipe.sampling.sampler import Sample
+from graphpipe.training.fetch.features import Features
 
 Triple = tuple[str, str, str]
 
@@ -111,12 +112,15 @@ class Batch:
         return dataclasses.replace(self, **moved(vars(self)))
 
 
-def structure_of(sample: Sample, types: Types) -> dict[str, Any]:
-    """Return the fields of a batch that need no further reading."""
+def fields_of(sample: Sample, types: Types, edge_features: dict[str, Features]) -> dict[str, Any]:
+    """Return the fields that a loader's batch and a layer's have alike."""
     return {
         "n_id_dict": {name: tensor(ids) for name, ids in sample.nodes.items()},
         "edge_index_dict": {
             types.triple(name): tensor(edges) for name, edges in sample.edges.items()
+        },
+        "edge_attr_dict": {
+            types.triple(n): features.at(sample.places[n]) for n, features in edge_features.items()
         },
         "batch_dict": {name: tensor(subgraph) for name, subgraph in sample.subgraphs.items()},
         "num_sampled_nodes_dict": sample.node_counts,

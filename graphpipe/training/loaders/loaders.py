@@ -18,16 +18,15 @@ from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.visibility import LATEST, Visibility, periods_of
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling.columns import INTEGERS
+from graphpipe.sampling.columns import Column
 from graphpipe.sampling.negatives import Negatives
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, Reading, StoredEdges
-from graphpipe.training.fetch.features import RowArrays
 from graphpipe.training.loaders.base import Loader, Roots
 from graphpipe.training.loaders.options import Options, Times
-from graphpipe.training.loaders.seeds import IDS, Fields, Seeds, StoredSeeds
+from graphpipe.training.loaders.seeds import IDS, Fields, Readers, Seeds, StoredSeeds
 
 
 class NeighborLoader(Loader):
@@ -70,36 +69,29 @@ class NeighborLoader(Loader):
     def _checked(self, seeds: Any) -> np.ndarray:
         return self._run.checked_ids(seeds, self._node_type)
 
-    def _labels(self, router: Router) -> RowArrays | None:
-        name = self._node_type
-        label = self._types.nodes[name]["label"]
-        return RowArrays(router, name, {self._types.label_file(name): label}) if label else None
+    def _labels(self, router: Router) -> Column | None:
+        label = self._types.nodes[self._node_type]["label"]
+        return Column(router, self._types.label_file(self._node_type), label) if label else None
 
     def _stored(self, holding: Holding) -> Seeds:
-        sizes = [files.owned(self._node_type) for files in holding.files]
-        labels = self._labels(Router(self._types, holding.files))
-        at = functools.partial(_vertices_at, self._types.offsets(self._node_type), labels)
-        return StoredSeeds(holding.files, self._split_file, sizes, at)
+        name, here = self._node_type, Router(self._types, holding.files)
+        readers: Readers = {IDS: functools.partial(_ids_at, self._types.offsets(name))}
+        if labels := self._labels(here):
+            readers["y"] = labels.at
+        sizes = [files.owned(name) for files in holding.files]
+        return StoredSeeds(here, self._split_file, sizes, readers)
 
     def _of_given(self, ids: np.ndarray) -> Fields:
         labels = self._labels(self._router)
-        return {"y": labels.as_stored(labels.of_vertices(ids))} if labels else {}
+        return {"y": labels.of_vertices(self._node_type, ids)} if labels else {}
 
     def _roots(self, seeds: Fields) -> Roots:
         ids = seeds.pop(IDS)
         return Roots({self._node_type: self._keys(ids, self._node_type, len(ids))}, {}, {})
 
 
-def _vertices_at(offsets: np.ndarray, labels: RowArrays | None, places: np.ndarray) -> Fields:
-    ids = {IDS: offsets[places >> ID_BITS] + (places & ID_MASK)}
-    return ids | ({"y": labels.as_stored(labels.columns.gather(places))} if labels else {})
-
-
-def _edges_at(edges: StoredEdges, values: dict[str, RowArrays], places: np.ndarray) -> Fields:
-    found = {
-        name: tensor.as_stored(tensor.columns.gather(places)) for name, tensor in values.items()
-    }
-    return {IDS: edges.ends(places), **found}
+def _ids_at(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return offsets[places >> ID_BITS] + (places & ID_MASK)
 
 
 class LinkLoader(Loader):
@@ -159,19 +151,17 @@ class LinkLoader(Loader):
 
     def _stored(self, holding: Holding) -> Seeds:
         name, entry = self._edge_type, self._types.edges[self._edge_type]
-        here, paths, values = Router(self._types, holding.files), EdgePaths(name), {}
+        here, paths = Router(self._types, holding.files), EdgePaths(name)
+        readers: Readers = {
+            IDS: StoredEdges(here, name, Reading(Visibility(self._types.edges))).ends
+        }
         if "label" in entry:
-            values["y"] = RowArrays(here, name, {paths.label: entry["label"]})
+            readers["y"] = Column(here, paths.label, entry["label"]).at
         if self._has_own_times():
-            values["seed_time"] = RowArrays(here, name, {paths.time: INTEGERS})
-        edges = StoredEdges(here, name, Reading(Visibility(self._types.edges)))
-        return StoredSeeds(
-            holding.files,
-            self._split_file,
-            [files.edge_count(name) for files in holding.files],
-            functools.partial(_edges_at, edges, values),
-            [self._skipped(files) for files in holding.files],
-        )
+            readers["seed_time"] = Column(here, paths.time).at
+        sizes = [files.edge_count(name) for files in holding.files]
+        skipped = [self._skipped(files) for files in holding.files]
+        return StoredSeeds(here, self._split_file, sizes, readers, skipped)
 
     def _skipped(self, files: PartFiles) -> np.ndarray:
         """Leave out what training may not see and, with no negatives, what has no label."""

@@ -9,13 +9,15 @@ import numpy as np
 from graphpipe.arrays.ops import offsets_of
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.reading.arrays import tensor
-from graphpipe.reading.files import PartFiles
 from graphpipe.reading.world import World
-from graphpipe.sampling.columns import INTEGERS, Columns
+from graphpipe.sampling.columns import Column
+from graphpipe.sampling.routing import Router
 
 IDS = "ids"
 Fields = dict[str, np.ndarray]
 """A row for each seed. `IDS` has global ids, or a source and a target. The rest go to the batch."""
+Readers = dict[str, Callable[[np.ndarray], np.ndarray]]
+"""For each of those fields, what reads it at some places."""
 
 
 class Seeds(Protocol):
@@ -35,20 +37,19 @@ class HeldSeeds:
 class StoredSeeds:
     def __init__(
         self,
-        parts: list[PartFiles],
+        here: Router,
         split: str | None,
         sizes: list[int],
-        at: Callable[[np.ndarray], Fields],
+        readers: Readers,
         skipped: list[np.ndarray] | None = None,
     ) -> None:
-        """`split` is a file. Without one, all of each part's `sizes` count. `at` takes places.
+        """`split` is a file. Without one, all of each part's `sizes` count.
 
         `skipped` has, for each part, the ascending numbers of those among them that are no seeds.
         """
-        self._parts, self._at = np.array([files.number for files in parts], np.int64), at
-        self._members = (
-            Columns({part.number: part for part in parts}, {split: INTEGERS}) if split else None
-        )
+        self._parts, self._readers = np.array(list(here.parts), np.int64), readers
+        self._members = Column(here, split) if split else None
+        parts = here.parts.values()
         self._bounds = offsets_of([len(files.array(split)) for files in parts] if split else sizes)
         shifted = itertools.starmap(np.add, zip(skipped or [], self._bounds, strict=False))
         self._gaps = np.concatenate([self._bounds[:0], *shifted])
@@ -61,8 +62,8 @@ class StoredSeeds:
         which = np.searchsorted(self._bounds, numbers, side="right") - 1
         places = self._parts[which] << ID_BITS | numbers - self._bounds[which]
         if self._members:
-            places = places & ~ID_MASK | self._members.gather(places).view(np.int64)[:, 0]
-        return self._at(places)
+            places = places & ~ID_MASK | self._members.at(places)
+        return {name: read(places) for name, read in self._readers.items()}
 
 
 class EvenShare:
