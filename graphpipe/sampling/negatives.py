@@ -10,7 +10,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels, searching
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
-from graphpipe.sampling.stored import Reading, StoredEdges
+from graphpipe.sampling.stored import StoredEdges
 
 _TRIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 """For each negative that is still a true edge, round after round."""
@@ -37,8 +37,8 @@ class Negatives:
             router,
             router.types.nodes[router.types.end(name, "in")]["count"],
         )
-        self._true = Rows(router, name, Reading(excluded)) if excluded else None
-        self._counted = StoredEdges(router, name, Reading(by_degree)) if by_degree else None
+        self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
+        self._counted = StoredEdges(router, name, by_degree) if by_degree else None
         if self._counted:
             parts, table = np.arange(router.types.parts), self._counted.mapped[0]
             kept = table[:, kernels.EDGES] - table[:, kernels.HELD_COUNT]

@@ -4,6 +4,7 @@ A vertex's owner draws. It reads the pieces in parts that are at hand in place, 
 of the neighbours in any others, so that a hop is one question to each owner.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -15,19 +16,21 @@ from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.sampling import drawing, kernels, searching
 from graphpipe.sampling.columns import Column
 from graphpipe.sampling.memory import Addressing, number_kind, places_of
-from graphpipe.sampling.routing import Route, Router
-from graphpipe.sampling.stored import NONE, Reading, StoredEdges
+from graphpipe.sampling.routing import Route
+from graphpipe.sampling.stored import NONE, StoredEdges
 
 
 class Rows(Addressing):
     """Making one, and every question, is a collective."""
 
-    def __init__(self, router: Router, name: str, reading: Reading) -> None:
-        self._router, self._stored, types = router, StoredEdges(router, name, reading), router.types
-        self.node_type, self.neighbor_type = types.rows(name), types.columns(name)
-        self.by_time = reading.by_time
-        self.with_places = bool(types.edges[name]["features"]) or reading.by_time
-        weight = types.weight(reading.weight, name) if reading.weight else None
+    def __init__(self, stored: StoredEdges) -> None:
+        router, name, types = stored.router, stored.name, stored.router.types
+        self._router, self._stored, self.by_time = router, stored, stored.by_time
+        self.node_type, self.neighbor_type = stored.row_type, stored.column_type
+        self.with_places = bool(types.edges[name]["features"]) or stored.by_time
+        self._origins = NONE
+        """The place of each copied edge, if `with_places`."""
+        weight = types.weight(stored.weight, name) if stored.weight else None
         self._weights = number_kind(weight["dtype"]) if weight else 0
         self._integers = index_dtype(max(entry["count"] for entry in types.nodes.values()))
 
@@ -38,8 +41,8 @@ class Rows(Addressing):
         pieces = np.concatenate(listed)
         spans = np.zeros((len(pieces), kernels.SPAN), np.int64)
         is_here = router.is_here[pieces[:, 1]]
-        spans[is_here] = self._stored.spans_of_pieces(pieces[is_here])
-        sizes = self._copy(name, reading, pieces[~is_here])
+        spans[is_here] = stored.spans_of_pieces(pieces[is_here])
+        sizes = self._copy(pieces[~is_here])
         spans[~is_here, kernels.PART], spans[~is_here, kernels.KEPT] = types.parts, sizes
         spans[~is_here, kernels.START] = offsets_of(sizes)[:-1]
 
@@ -53,17 +56,16 @@ class Rows(Addressing):
             "piece_starts": offsets_of(spans[:, kernels.KEPT]),
         }
 
-    def _copy(self, name: str, reading: Reading, far: np.ndarray) -> np.ndarray:
+    def _copy(self, far: np.ndarray) -> np.ndarray:
         """Fetch the pieces that are not at hand, and return their sizes."""
         router = self._router
         sizes, edges = router.to_parts(far[:, 1]).ask_many(far, self._whole_pieces)
         copies, origins = {kernels.INDICES: edges[:, 0].astype(self._integers)}, edges[:, -1].copy()
-        for field, (file, form) in reading.beside(router.types, name).items():
+        for field, (file, form) in self._stored.beside.items():
             copies[field] = Column(router, file, form).at(origins)
         if len(edges):
-            self._stored = StoredEdges(router, name, reading, copies)
+            self._stored = dataclasses.replace(self._stored, copies=copies)
         self._origins = origins if self.with_places else NONE
-        """The place of each copied edge."""
         return sizes
 
     @functools.cached_property
@@ -73,10 +75,7 @@ class Rows(Addressing):
     def _whole_pieces(self, listed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spans, questions = self._stored.spans_of_pieces(listed), np.zeros((len(listed), 2), int)
         sizes, places = drawing.draw(self._stored.csr(), spans, questions, -1, False)
-        neighbors = self._stored.neighbors(places)
-        if self.with_places:
-            return sizes, np.column_stack([neighbors, places])
-        return sizes, neighbors.astype(self._integers)[:, None]
+        return sizes, self._edges(places, narrow=True)
 
     def _spans(self, ids: np.ndarray) -> np.ndarray:
         return kernels.spans_of(self.mapped, places_of(self.mapped.offsets, ids))

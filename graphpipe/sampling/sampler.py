@@ -12,7 +12,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
-from graphpipe.sampling.stored import NONE, Reading
+from graphpipe.sampling.stored import NONE, StoredEdges
 
 Fanouts = Sequence[int] | Mapping[EdgeTypeName, Sequence[int]] | Mapping[str, Sequence[int]]
 _SEED_MASK = 2**31 - 1
@@ -66,9 +66,8 @@ class Sampler:
         for name in by_type:
             entry = self._types.edges[name]
             weighted_by = weight if weight in entry["features"] else None
-            self.rows[name] = Rows(
-                router, name, Reading(visible, by_time and "time" in entry, weighted_by)
-            )
+            is_timed = by_time and "time" in entry
+            self.rows[name] = Rows(StoredEdges(router, name, visible, is_timed, weighted_by))
         self.hops = [
             dict(zip(by_type, hop, strict=True)) for hop in zip(*by_type.values(), strict=True)
         ]

@@ -2,17 +2,15 @@
 
 import functools
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphpipe.arrays.ops import group
 from graphpipe.format.arrays import EdgePaths
-from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find
 from graphpipe.reading.files import PartFiles
-from graphpipe.reading.types import Types
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels
 from graphpipe.sampling.columns import INTEGERS
@@ -22,39 +20,31 @@ from graphpipe.sampling.routing import Router
 NONE = np.zeros(0, np.int64)
 
 
-class Reading(NamedTuple):
-    """How the rows of an edge type are read."""
-
+@dataclass
+class StoredEdges(Addressing):
+    router: Router
+    name: str
     visible: Visibility
     by_time: bool = False
     weight: str | None = None
+    copies: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """By field, they make one more part after the run's. Its `indices` are global ids."""
 
-    def beside(self, types: Types, name: str) -> dict[int, tuple[str, ArrayEntry]]:
-        """Return the files with a value per edge that the kernels need, by field."""
-        paths = EdgePaths(name)
-        files = {kernels.TIMES: (paths.time, INTEGERS)} if self.by_time else {}
-        if self.weight:
-            files[kernels.WEIGHTS] = paths.feature(self.weight), types.weight(self.weight, name)
-        return files
-
-
-class StoredEdges(Addressing):
-    """After the run's parts comes one more, of `copies` by field. Its `indices` are global ids."""
-
-    def __init__(
-        self, router: Router, name: str, reading: Reading, copies: Mapping[int, np.ndarray] = {}
-    ) -> None:
-        self._types, self._parts, self._reading = router.types, router.parts, reading
-        self._name, self._paths, self._copies = name, EdgePaths(name), dict(copies)
-        self.row_type, self.column_type = router.types.rows(name), router.types.columns(name)
-        self._beside = reading.beside(router.types, name)
+    def __post_init__(self) -> None:
+        types, paths = self.router.types, EdgePaths(self.name)
+        self._types, self._parts, self._paths = types, self.router.parts, paths
+        self.row_type, self.column_type = types.rows(self.name), types.columns(self.name)
+        self.beside = {kernels.TIMES: (paths.time, INTEGERS)} if self.by_time else {}
+        """The files with a value per edge that the kernels need, and their forms, by field."""
+        if weight := self.weight:
+            self.beside[kernels.WEIGHTS] = paths.feature(weight), types.weight(weight, self.name)
 
     @functools.cached_property
     def mapped(self) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
         """Return the table, and by part the arrays whose addresses it has."""
         table = np.zeros((self._types.parts + 1, kernels.FIELDS), np.int64)
         arrays = {number: self._arrays(files) for number, files in self._parts.items()}
-        arrays[-1] = {kernels.INDICES: NONE, kernels.MIRRORS: NONE, **self._copies}
+        arrays[-1] = {kernels.INDICES: NONE, kernels.MIRRORS: NONE, **self.copies}
         for number, mapped in arrays.items():
             table[number, list(mapped)] = [address_of(array) for array in mapped.values()]
             table[number, kernels.WIDTH] = mapped[kernels.INDICES].itemsize
@@ -80,12 +70,12 @@ class StoredEdges(Addressing):
             kernels.HUB_ROWS: files.array(self._paths.hub_rows),
             kernels.MIRRORS: files.mirrors(self.column_type),
             kernels.ROW_MIRRORS: files.mirrors(self.row_type),
-            **{key: files.array(file, in_places=True) for key, (file, _) in self._beside.items()},
+            **{key: files.array(file, in_places=True) for key, (file, _) in self.beside.items()},
         }
-        if not self._reading.by_time:
-            return arrays | {kernels.HELD: self._reading.visible.positions(files, self._name)}
+        if not self.by_time:
+            return arrays | {kernels.HELD: self.visible.positions(files, self.name)}
         order = files.array(self._paths.time_order, in_places=True)
-        held = self._reading.visible.positions_in(order, files, self._name)
+        held = self.visible.positions_in(order, files, self.name)
         return arrays | {kernels.ORDER: order, kernels.HELD: held}
 
     def csr(self) -> kernels.MappedCsr:

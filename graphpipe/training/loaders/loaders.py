@@ -23,7 +23,7 @@ from graphpipe.sampling.negatives import Negatives
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
-from graphpipe.sampling.stored import NONE, Reading, StoredEdges
+from graphpipe.sampling.stored import NONE, StoredEdges
 from graphpipe.training.loaders.base import Loader, Roots
 from graphpipe.training.loaders.options import Options, Times
 from graphpipe.training.loaders.seeds import IDS, Fields, Readers, Seeds, StoredSeeds
@@ -152,9 +152,7 @@ class LinkLoader(Loader):
     def _stored(self, holding: Holding) -> Seeds:
         name, entry = self._edge_type, self._types.edges[self._edge_type]
         here, paths = Router(self._types, holding.files), EdgePaths(name)
-        readers: Readers = {
-            IDS: StoredEdges(here, name, Reading(Visibility(self._types.edges))).ends
-        }
+        readers: Readers = {IDS: StoredEdges(here, name, Visibility(self._types.edges)).ends}
         if "label" in entry:
             readers["y"] = Column(here, paths.label, entry["label"]).at
         if self._has_own_times():

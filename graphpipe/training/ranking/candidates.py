@@ -19,7 +19,7 @@ from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.rows import Rows
-from graphpipe.sampling.stored import Reading
+from graphpipe.sampling.stored import StoredEdges
 from graphpipe.training.fetch.owned import OwnedRows
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
@@ -62,7 +62,7 @@ def rank_all(
         known = Visibility.only(holding.types.edges, name, exclude)
         masked += [files.global_ends(name)[:, known.kept(files, name)].T for files in holding.files]
         ends = pairs.T[:: -1 if holding.types.row_side == "in" else 1]
-        is_known = Rows(router, name, Reading(known)).have(*ends)
+        is_known = Rows(StoredEdges(router, name, known)).have(*ends)
     if src == dst:
         masked.append(holding.owned_ids(src)[:, None].repeat(2, 1))
     rows = np.concatenate(masked)
