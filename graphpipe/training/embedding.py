@@ -19,8 +19,8 @@ from graphpipe.sampling.stored import NONE
 from graphpipe.storage.location import Location
 from graphpipe.training import optimizers
 from graphpipe.training.fetch.directory import global_ids_of
-from graphpipe.training.fetch.owned import OwnedRows, Returned
 from graphpipe.training.fetch.router import RankRouter
+from graphpipe.training.linear import LinearMap
 from graphpipe.training.results import table_of, write_rows
 from graphpipe.training.saved_rows import COLUMN, NODE_TYPE, OPTIMIZER, RUN, STATE, Saved
 
@@ -52,7 +52,7 @@ class Embedding:
         self._world, self._given = World(group), None if parts is None else list(parts)
         self._start = width, std, seed % 2**64, torch.device(device)
         self._weight: torch.nn.Parameter | None = None
-        self._holding: Holding | None = None
+        self._router: RankRouter | None = None
         if self._world.has_group:
             self._joined()
 
@@ -72,7 +72,7 @@ class Embedding:
 
     def _follow_the_group(self) -> None:
         if self._world.is_too_early:
-            before, self._world, self._holding = self._owned(), World(), None
+            before, self._world, self._router = self._owned(), World(), None
             if self._weight is not None:
                 optimizers.keep_rows(self._weight, tensor(np.searchsorted(before, self._owned())))
 
@@ -83,17 +83,17 @@ class Embedding:
         offsets = files_of(self._run).types.offsets(self._name)
         return np.concatenate([NONE, *(np.arange(*offsets[p : p + 2]) for p in self._parts())])
 
-    def _joined(self) -> Holding:
+    def _joined(self) -> RankRouter:
         """A collective. Rows on the CPU travel on connections of their own.
 
         Their backward pass runs on another thread than that of a GPU, where DDP uses the group.
         """
         is_on_cpu = self.weight.is_cpu
-        if self._holding is None:
-            self._holding = Holding(files_of(self._run), self._given, self._world)
+        if self._router is None:
+            self._router = RankRouter(Holding(files_of(self._run), self._given, self._world))
         if is_on_cpu:
             self._world.set_apart()
-        return self._holding
+        return self._router
 
     def parameters(self) -> Iterator[torch.nn.Parameter]:
         """Give these to `torch.optim.SparseAdam`, `Adagrad` or `SGD`."""
@@ -105,12 +105,13 @@ class Embedding:
         return tensor(self._owned())
 
     def __call__(self, global_ids: torch.Tensor) -> torch.Tensor:
-        holding, weight = self._joined(), self.weight
-        ids = holding.run.checked_ids(global_ids, self._name)
+        router, weight, ranks = self._joined(), self.weight, self._world.size
+        ids = files_of(self._run).checked_ids(global_ids, self._name)
         distinct, places = relabel(NONE, ids, self._run.num_vertices(self._name))
-        route, slots = OwnedRows(holding, self._name).ask(distinct)
+        route, slots = router.to_rows(self._name, distinct)
         lent = torch.nn.functional.embedding(slots.to(weight.device), weight, sparse=True)
-        rows = Returned.apply(lent, route, holding.world.size)
+        # Gradients are averaged over the ranks, as DDP averages its own.
+        rows = LinearMap.apply(lent, route.back, lambda gradient: route.there(gradient) / ranks)
         found: torch.Tensor = rows.index_select(0, tensor(places).to(weight.device))
         return found.reshape(*np.shape(global_ids), weight.shape[1])
 
@@ -119,8 +120,8 @@ class Embedding:
 
         Rows that the table has for vertices outside this run stay in it, if they are as wide.
         """
-        holding, folder, name = self._joined(), Location.parse(table), self._name
-        world, weight = holding.world, self.weight
+        world, weight = self._joined().holding.world, self.weight
+        folder, name = Location.parse(table), self._name
         saved = self._share_of(folder, None, replacing=True)
         state = world.together(lambda: optimizers.state_of(optimizer, weight) if optimizer else {})
         matrices = {
@@ -154,8 +155,8 @@ class Embedding:
 
         The `optimizer` takes the state that was saved with them. `version` is the table's.
         """
-        holding, folder = self._joined(), Location.parse(table)
-        world, weight, owners = holding.world, self.weight, OwnedRows(holding, self._name)
+        router, folder = self._joined(), Location.parse(table)
+        world, weight = self._world, self.weight
         if not (saved := self._share_of(folder, version)):
             raise InputError(f"There is no Delta table at {folder}. Name one that save() wrote.")
         if saved.width not in (None, width := weight.shape[1]):
@@ -165,7 +166,7 @@ class Embedding:
         if optimizer:
             world.together(lambda: _check_optimizer(saved, optimizer, weight))
         ids = self._global_ids_in(saved)
-        _, slots = owners.ask(ids[ids >= 0])
+        _, slots = router.to_rows(self._name, ids[ids >= 0])
         found = world.gather((len(slots), len(slots.unique())))
         if any(count != distinct for count, distinct in found):
             raise InputError(f"{folder} has several rows for one id. Keep one of them.")
@@ -175,12 +176,12 @@ class Embedding:
             state = {key.removeprefix(STATE): saved.first[key] for key in saved.state}
             restored = optimizers.restore(optimizer, weight, state)
             targets |= {STATE + key: value for key, value in restored.items()}
-        batches, router, done = saved.matrices([*targets], width), RankRouter(holding), 0
+        batches, done = saved.matrices([*targets], width), 0
         nothing = np.zeros((0, len(targets), width), np.float32)
         while router.most(len(ids) - done):
             rows = world.together(lambda: next(batches, nothing))
             chunk_ids, done = ids[done : done + len(rows)], done + len(rows)
-            route, slots = owners.ask(chunk_ids[chunk_ids >= 0])
+            route, slots = router.to_rows(self._name, chunk_ids[chunk_ids >= 0])
             arrived = route.there(tensor(rows[chunk_ids >= 0])).to(weight)
             for target, values in zip(targets.values(), arrived.unbind(1), strict=True):
                 target[slots] = values
@@ -207,7 +208,7 @@ class Embedding:
     def _global_ids_in(self, saved: Saved) -> np.ndarray:
         kind = files_of(self._run).types.id_type(self._name)
         ids = self._world.together(lambda: saved.ids(kind))
-        return global_ids_of(self._joined(), self._name, ids)
+        return global_ids_of(self._joined().holding, self._name, ids)
 
 
 def _check_optimizer(saved: Saved, optimizer: Optimizer, weight: torch.Tensor) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from graphpipe.arrays.ops import group, offsets_of
+from graphpipe.errors import InputError
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding, World
@@ -13,16 +14,35 @@ from graphpipe.sampling.routing import Answer, Answers, Route, Router
 class RankRouter(Router):
     def __init__(self, holding: Holding) -> None:
         super().__init__(holding.types, holding.files)
-        self._holders, self._world = holding.holders, holding.world
+        self.holding, self._world = holding, holding.world
 
     def to_parts(self, parts: np.ndarray) -> "RankRoute":
-        return RankRoute(self._world, self._holders[parts])
+        return RankRoute(self._world, self.holding.holders[parts])
 
     def to_owners(self, node_type: str, ids: np.ndarray) -> "RankRoute":
         return self.to_parts(self.types.owners(node_type, ids))
 
     def most(self, count: int) -> int:
         return max(self._world.counts_from([count] * self._world.size))
+
+    def to_rows(self, node_type: str, ids: np.ndarray) -> tuple["RankRoute", torch.Tensor]:
+        """Return the way to the owners, and which owned vertices here any rank has asked for."""
+        route = self.to_owners(node_type, ids)
+        return route, tensor(self.holding.slots(node_type, route.delivered(ids)))
+
+    def fetch(self, node_type: str, owned: torch.Tensor, ids: np.ndarray) -> torch.Tensor:
+        """Fetch by global id from a tensor that has, on each rank, a row per owned vertex."""
+        route, slots = self.to_rows(node_type, ids)
+        return route.back(owned.index_select(0, slots.to(owned.device)))
+
+
+def check_owned(holding: Holding, node_type: str, what: str, rows: torch.Tensor) -> None:
+    """Refuse a tensor that `RankRouter.fetch` cannot take. This alone is no collective."""
+    if rows.ndim < 1 or len(rows) != holding.owned(node_type):
+        raise InputError(
+            f"{what} has the shape {tuple(rows.shape)}. Give a row for each of the "
+            f"{holding.owned(node_type):,} {node_type} vertices that this rank owns."
+        )
 
 
 class RankRoute(Route):

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding
 from graphpipe.training.layerwise.halo import Halo
+from graphpipe.training.linear import LinearMap
 
 
 class _Scales(NamedTuple):
@@ -109,6 +111,10 @@ class Adjacency:
             matrix = torch.sparse_csr_tensor(*csr, (end.size, start.size), check_invariants=False)
         return _Product(matrix, long_rows, factors.to(dtype))
 
+    def aggregate(self, x: torch.Tensor, reduce: str) -> torch.Tensor:
+        maps = (partial(self.multiply, transposed=flip, reduce=reduce) for flip in (False, True))
+        return LinearMap.apply(x, *maps)
+
     def multiply(self, x: torch.Tensor, transposed: bool, reduce: str = "sum") -> torch.Tensor:
         """Rows travel in their own type. All else is done in at least float32, and cast last."""
         if torch.is_autocast_enabled(x.device.type):
@@ -140,16 +146,3 @@ def no_beta_warning() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         yield
-
-
-class Aggregation(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: torch.Tensor, adjacency: Adjacency, transposed: bool, reduce: str
-    ) -> torch.Tensor:
-        ctx.inverse = adjacency, not transposed, reduce
-        return adjacency.multiply(x, transposed, reduce)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
-        return Aggregation.apply(gradients[0], *ctx.inverse), None, None, None

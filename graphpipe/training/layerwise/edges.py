@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 
 from graphpipe.arrays.ops import group
 from graphpipe.reading.arrays import tensor
-from graphpipe.training.layerwise.halo import Halo, Moved, raise_to
+from graphpipe.training.layerwise.halo import Halo, raise_to
 
 _NUMBERS = 2**22
 """Of the messages that a maximum holds at once."""
@@ -35,14 +35,12 @@ class EdgeList:
 
     def at_ends(self, x: torch.Tensor, of_targets: bool) -> torch.Tensor:
         halo, slots = (self.targets, self.rows) if of_targets else (self.sources, self.columns)
-        table: torch.Tensor = Moved.apply(x, halo, False)
-        return table.index_select(0, slots)
+        return halo.spread(x).index_select(0, slots)
 
     def _totals(self, values: torch.Tensor, of_targets: bool) -> torch.Tensor:
         halo, slots = (self.targets, self.rows) if of_targets else (self.sources, self.columns)
         sums = values.new_zeros(halo.size, *values.shape[1:]).index_add(0, slots, values)
-        result: torch.Tensor = Moved.apply(sums, halo, True)
-        return result
+        return halo.summed(sums)
 
     def softmax(self, scores: torch.Tensor) -> torch.Tensor:
         wide = scores.to(torch.promote_types(scores.dtype, torch.float32))
@@ -76,7 +74,7 @@ class EdgeList:
         return torch.reshape(result, (len(result), *x.shape[1:])).to(x.dtype)
 
     def _sum(self, x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        table, columns = Moved.apply(x, self.sources, False), self.columns[self._order]
+        table, columns = self.sources.spread(x), self.columns[self._order]
         options: dict[str, Any] = {"mode": "sum", "include_last_offset": True}
         sums = [
             embedding_bag(
@@ -84,8 +82,7 @@ class EdgeList:
             )
             for column, w in zip(table.unbind(1), weights[self._order].T.contiguous(), strict=True)
         ]
-        result: torch.Tensor = Moved.apply(torch.stack(sums, 1), self.targets, True)
-        return result
+        return self.targets.summed(torch.stack(sums, 1))
 
     def _normalised(self, x: torch.Tensor, weights: torch.Tensor, loops: bool) -> torch.Tensor:
         """Degrees are sums of weights, and a self-loop weighs 1."""

@@ -17,7 +17,7 @@ from graphpipe.reading.types import EdgeTypeName
 from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.training.fetch import content
-from graphpipe.training.layerwise.adjacency import Adjacency, Aggregation
+from graphpipe.training.layerwise.adjacency import Adjacency
 from graphpipe.training.layerwise.edges import EdgeList
 
 
@@ -95,8 +95,7 @@ class FullGraph:
         (src, _, dst), adjacency = self._types.triple(name), self._adjacency[name]
         _check_rows("x", x, adjacency.sources.owned, f"{src} vertices that this rank owns")
         if choose(reduce, [*adjacency.scales, "max"], "reduction") != "max" and weight is None:
-            rows = x.reshape(len(x), math.prod(x.shape[1:]))
-            result = Aggregation.apply(rows, adjacency, False, reduce)
+            result = adjacency.aggregate(x.reshape(len(x), math.prod(x.shape[1:])), reduce)
             return result.reshape(len(result), *x.shape[1:])
         edges = self._edges(name)
         weights = self._weight(weight, name) if isinstance(weight, str) else weight

@@ -1,12 +1,11 @@
 """Move rows between the ranks that own vertices and the ranks that mirror them."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding
+from graphpipe.training.linear import LinearMap
 
 
 class Halo:
@@ -55,20 +54,18 @@ class Halo:
             return raise_to(owned, self._lent_rows, partial)
         return owned.index_add_(0, self._lent_rows, partial)
 
+    def spread(self, owned: torch.Tensor) -> torch.Tensor:
+        """`fetch`, with a gradient."""
+        return LinearMap.apply(owned, self.fetch, self._summed_copy)
+
+    def summed(self, rows: torch.Tensor) -> torch.Tensor:
+        """`send_home`, with a gradient."""
+        return LinearMap.apply(rows, self._summed_copy, self.fetch)
+
+    def _summed_copy(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.send_home(rows.clone()).clone()
+
 
 def raise_to(table: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     index = rows.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
     return table.scatter_reduce_(0, index, values, "amax")
-
-
-class Moved(torch.autograd.Function):
-    """`fetch`, or `send_home`, with a gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, halo: Halo, home: bool) -> torch.Tensor:
-        ctx.inverse = halo, not home
-        return halo.send_home(rows.clone()).clone() if home else halo.fetch(rows)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return Moved.apply(gradients[0], *ctx.inverse), None, None

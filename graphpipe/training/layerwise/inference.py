@@ -21,8 +21,7 @@ from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.sampler import Sample, Sampler
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import features_by_type
-from graphpipe.training.fetch.owned import OwnedRows
-from graphpipe.training.fetch.router import RankRouter
+from graphpipe.training.fetch.router import RankRouter, check_owned
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
 from graphpipe.training.loaders.batch import Batch, Triple, fields_of
@@ -82,16 +81,14 @@ def infer(
     if batch_edges < 1 or not layers:
         raise InputError("Give at least one layer, and a batch_edges of at least 1.")
     holding = Holding(files_of(run), parts, World(group))
-    types, world = holding.types, holding.world
-    batches = _Batches(holding, Visibility.of(types.edges, held_out), batch_edges, folder)
+    types, world, router = holding.types, holding.world, RankRouter(holding)
+    batches = _Batches(router, Visibility.of(types.edges, held_out), batch_edges, folder)
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
-        world.together(functools.partial(OwnedRows(holding, types.node(name)).check, "x", rows))
+        world.together(functools.partial(check_owned, holding, types.node(name), "x", rows))
     inputs = batches.stored(without=given)
     for number, layer in enumerate(layers):
-        inputs |= {
-            n: functools.partial(OwnedRows(holding, n).fetch, values) for n, values in given.items()
-        }
+        inputs |= {n: functools.partial(router.fetch, n, rows) for n, rows in given.items()}
         outputs = {}
         for name in types.nodes:
             spill = Spill(folder)
@@ -140,16 +137,16 @@ def _without_repeats(sample: Sample, types: Types) -> Sample:
 class _Batches:
     def __init__(
         self,
-        holding: Holding,
+        router: RankRouter,
         visible: Visibility,
         most: int,
         folder: str | os.PathLike[str] | None,
     ) -> None:
-        self._holding, self._types, self._most, self._folder = holding, holding.types, most, folder
-        self._router = RankRouter(holding)
+        self._router, self._holding, self._types = router, router.holding, router.types
+        self._most, self._folder = most, folder
         self._sampler = Sampler(self._router, [-1], visible)
         self._edge_features = features_by_type(self._router, EdgePaths)
-        holding.world.together(self._check_edges)
+        self._holding.world.together(self._check_edges)
 
     def _check_edges(self) -> None:
         for files, name in itertools.product(self._holding.files, self._types.edges):

@@ -20,8 +20,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import StoredEdges
-from graphpipe.training.fetch.owned import OwnedRows
-from graphpipe.training.fetch.router import RankRouter
+from graphpipe.training.fetch.router import RankRouter, check_owned
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
 
 _LINKS = 2048
@@ -71,11 +70,11 @@ def rank_all(
     )
 
     standing, scores = np.zeros((len(pairs), 2), np.int64), np.zeros(len(pairs), np.float32)
-    step, owners = _LINKS // world.size + 1, OwnedRows(holding, dst)
+    step = _LINKS // world.size + 1
     for start in range(0, router.most(len(pairs)), step):
         some = slice(start, start + step)
         queries = sources[tensor(holding.slots(src, pairs[some, 0]))].to(targets.device).double()
-        true_scores = (queries * owners.fetch(targets, pairs[some, 1])).sum(1).float()
+        true_scores = (queries * router.fetch(dst, targets, pairs[some, 1])).sum(1).float()
         standing[some], scores[some] = (
             strangers.beside(pairs[some, 0], queries, true_scores),
             true_scores.cpu().numpy(),
@@ -88,7 +87,7 @@ def rank_all(
 
 def _check(holding: Holding, given: dict[str, tuple[str, torch.Tensor]]) -> None:
     for what, (node_type, rows) in given.items():
-        OwnedRows(holding, node_type).check(what, rows)
+        check_owned(holding, node_type, what, rows)
         if rows.ndim != 2 or rows.shape[1:] != given["sources"][1].shape[1:]:
             raise InputError("sources and targets must be matrices of one width.")
         if rows.numel() and not all(map(math.isfinite, rows.aminmax())):
