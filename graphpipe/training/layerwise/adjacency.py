@@ -14,17 +14,6 @@ from graphpipe.reading.world import Holding
 from graphpipe.training.layerwise.halo import Halo
 from graphpipe.training.linear import LinearMap
 
-
-class _Scales(NamedTuple):
-    """What makes a sum a mean, or `gcn`. A factor of None is 1."""
-
-    sources: torch.Tensor | None = None
-    """For each row of the sources' halo."""
-    targets: torch.Tensor | None = None
-    loops: bool = False
-    """Each owned vertex is also its own source."""
-
-
 _Csr = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 """As plain tensors, which pickle."""
 _LONG = 256
@@ -47,62 +36,58 @@ class Adjacency:
         self.sources = Halo(holding, src, sources, device)
         self.targets = Halo(holding, dst, targets, device)
         slots = tensor(np.stack([self.targets.slots[rows], self.sources.slots[columns]]))
-        ones, shape = (
-            torch.ones(slots.shape[1], dtype=torch.float64),
-            (self.targets.size, self.sources.size),
-        )
+        ones = torch.ones(slots.shape[1], dtype=torch.float64)
+        shape = self.targets.size, self.sources.size
         counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
         self._counts = [_csr(matrix, device) for matrix in (counts, counts.t())]
         self._matrices: dict[tuple[str, bool, torch.dtype], _Product] = {}
-        self._headroom, self.scales = 1.0, {"sum": _Scales()}
+        self.within_a_type = src == dst
         self.degrees = {
-            side: self.multiply(torch.ones(halo.owned, 1, dtype=torch.float64, device=device), flip)
-            for side, halo, flip in (("in", self.sources, False), ("out", self.targets, True))
+            side: halo.send_home(at.bincount(minlength=halo.size).double().to(device)[:, None])
+            for side, halo, at in (("in", self.targets, slots[0]), ("out", self.sources, slots[1]))
         }
         most = max(
             (int(degrees.max()) for degrees in self.degrees.values() if len(degrees)), default=0
         )
         self._headroom = 2.0 ** max(holding.world.gather(most)).bit_length()
-        self.scales = self._scales(src == dst)
+        self._scales = {"mean": self._mean_scales(), "gcn": self._gcn_scales()}
+        """What makes a sum one of these: a factor for each source, and one for each target."""
         halos = (self.targets, self.degrees["in"]), (self.sources, self.degrees["out"])
         self._is_long = [halo.fetch(degrees)[:, 0] > _LONG for halo, degrees in halos]
-        self._matrices.clear()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_matrices": {}}
 
-    def _scales(self, within_a_type: bool) -> dict[str, _Scales]:
-        inward, outward = self.degrees["in"], self.degrees["out"]
-        if within_a_type:
-            root = (inward + 1).rsqrt()
-            gcn = _Scales(self.sources.fetch(root), self.targets.fetch(root), loops=True)
+    def _mean_scales(self) -> tuple[torch.Tensor, torch.Tensor]:
+        inward = self.degrees["in"]
+        return inward.new_ones(self.sources.size, 1), self.targets.fetch(1 / inward.clamp(min=1))
+
+    def _gcn_scales(self) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.within_a_type:
+            before = after = (self.degrees["in"] + 1).rsqrt()
         else:
-            before, after = (degrees.clamp(min=1).rsqrt() for degrees in (outward, inward))
-            gcn = _Scales(self.sources.fetch(before), self.targets.fetch(after))
-        ones = inward.new_ones(self.sources.size, 1)
-        mean = _Scales(ones, self.targets.fetch(1 / inward.clamp(min=1)))
-        return {"sum": _Scales(), "mean": mean, "gcn": gcn}
+            before, after = (self.degrees[side].clamp(min=1).rsqrt() for side in ("out", "in"))
+        return self.sources.fetch(before), self.targets.fetch(after)
 
     def _product(self, reduce: str, transposed: bool, dtype: torch.dtype) -> _Product:
         """Long rows are also divided by a power of two above every degree while they are added up.
 
         That changes no digit, and no partial sum can overflow.
         """
-        scales, (crow, columns, values) = self.scales[reduce], self._counts[transposed]
+        crow, columns, values = self._counts[transposed]
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
-        before, after = (scales.targets, scales.sources) if transposed else scales[:2]
         long_rows, factors = crow[:0].long(), values[:0, None]
-        if scales.loops:
+        if reduce == "gcn" and self.within_a_type:  # Each owned vertex is also its own source.
             owned = torch.arange(self.sources.owned, device=values.device)
             rows = torch.repeat_interleave(crow.diff().long())
             slots = torch.stack([torch.cat([rows, owned]), torch.cat([columns.long(), owned])])
             values, shape = torch.cat([values, values.new_ones(len(owned))]), (end.size, start.size)
             counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
             crow, columns, values = _csr(counts, values.device)
-        if before is not None and after is not None:
-            first = after[:, 0].masked_fill(
-                is_long := self._is_long[transposed], 1 / self._headroom
-            )
+        if scales := self._scales.get(reduce):
+            before, after = scales[::-1] if transposed else scales
+            is_long = self._is_long[transposed]
+            first = after[:, 0].masked_fill(is_long, 1 / self._headroom)
             values = values * before[columns, 0] * first.repeat_interleave(crow.diff().long())
             long_rows = is_long[: end.owned].nonzero()[:, 0]
             factors = after[long_rows] * self._headroom
@@ -112,14 +97,14 @@ class Adjacency:
         return _Product(matrix, long_rows, factors.to(dtype))
 
     def aggregate(self, x: torch.Tensor, reduce: str) -> torch.Tensor:
-        maps = (partial(self.multiply, transposed=flip, reduce=reduce) for flip in (False, True))
+        maps = (partial(self._multiply, transposed=flip, reduce=reduce) for flip in (False, True))
         return LinearMap.apply(x, *maps)
 
-    def multiply(self, x: torch.Tensor, transposed: bool, reduce: str = "sum") -> torch.Tensor:
+    def _multiply(self, x: torch.Tensor, transposed: bool, reduce: str) -> torch.Tensor:
         """Rows travel in their own type. All else is done in at least float32, and cast last."""
         if torch.is_autocast_enabled(x.device.type):
             with torch.autocast(x.device.type, enabled=False):
-                return self.multiply(x, transposed, reduce)
+                return self._multiply(x, transposed, reduce)
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
         wide = torch.promote_types(x.dtype, torch.float32)
         if (key := (reduce, transposed, wide)) not in self._matrices:

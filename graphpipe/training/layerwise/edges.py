@@ -11,7 +11,8 @@ from torch.nn.functional import embedding_bag
 
 from graphpipe.arrays.ops import group
 from graphpipe.reading.arrays import tensor
-from graphpipe.training.layerwise.halo import Halo, raise_to
+from graphpipe.training.layerwise.adjacency import Adjacency
+from graphpipe.training.layerwise.halo import raise_to
 
 _NUMBERS = 2**22
 """Of the messages that a maximum holds at once."""
@@ -20,15 +21,14 @@ _NUMBERS = 2**22
 class EdgeList:
     """No aggregation keeps a message for every edge. All is worked out in at least float32."""
 
-    def __init__(
-        self, sources: Halo, targets: Halo, ends: np.ndarray, device: torch.device
-    ) -> None:
-        self.sources, self.targets, self.count = sources, targets, ends.shape[1]
+    def __init__(self, adjacency: Adjacency, ends: np.ndarray, device: torch.device) -> None:
+        self._adjacency, self.count = adjacency, ends.shape[1]
+        self.sources, self.targets = adjacency.sources, adjacency.targets
         columns, rows = (
             halo.slots[np.unique(ids, return_inverse=True)[1]]
-            for halo, ids in zip((sources, targets), ends, strict=True)
+            for halo, ids in zip((self.sources, self.targets), ends, strict=True)
         )
-        order, bounds = group(rows, targets.size)
+        order, bounds = group(rows, self.targets.size)
         self.columns, self.rows, self._order, self._bounds = (
             tensor(array).long().to(device) for array in (columns, rows, order, bounds)
         )
@@ -49,25 +49,18 @@ class EdgeList:
         powers = (wide - self.targets.fetch(top)[self.rows]).exp()
         return (powers / self.at_ends(self._totals(powers, True), True)).to(scores.dtype)
 
-    def aggregate(
-        self,
-        x: torch.Tensor,
-        reduce: str,
-        weights: torch.Tensor | None,
-        in_degrees: torch.Tensor,
-        within_a_type: bool,
-    ) -> torch.Tensor:
+    def aggregate(self, x: torch.Tensor, reduce: str, weights: torch.Tensor | None) -> torch.Tensor:
         """Only `max` goes without `weights`. A `mean` divides by the count of the edges."""
         wide = torch.promote_types(x.dtype, torch.float32)
         heads = 1 if weights is None else math.prod(weights.shape[1:])
         rows = x.reshape(len(x), heads, math.prod(x.shape[1:]) // heads).to(wide)
         each = rows.new_ones(1).expand(self.count) if weights is None else weights.to(wide)
-        each, counts = each.reshape(self.count, heads), in_degrees[:, :, None]
+        each, counts = each.reshape(self.count, heads), self._adjacency.degrees["in"][:, :, None]
         with torch.autocast(x.device.type, enabled=False):
             if reduce == "max":
                 result = _Highest.apply(rows, each, self).masked_fill(counts == 0, 0)
             elif reduce == "gcn":
-                result = self._normalised(rows, each, within_a_type)
+                result = self._normalised(rows, each, self._adjacency.within_a_type)
             else:
                 result = self._sum(rows, each)
                 result = result / counts.clamp(min=1).to(wide) if reduce == "mean" else result

@@ -20,6 +20,8 @@ from graphpipe.training.fetch import content
 from graphpipe.training.layerwise.adjacency import Adjacency
 from graphpipe.training.layerwise.edges import EdgeList
 
+_REDUCTIONS = ["sum", "mean", "gcn", "max"]
+
 
 class FullGraph:
     """A rank's share of a run. Every tensor has a row per vertex that its parts own.
@@ -60,10 +62,7 @@ class FullGraph:
 
     def _edges(self, edge_type: EdgeTypeName) -> EdgeList:
         if (name := self._types.edge(edge_type)) not in self._single:
-            adjacency = self._adjacency[name]
-            self._single[name] = EdgeList(
-                adjacency.sources, adjacency.targets, self._ends(name), self._device
-            )
+            self._single[name] = EdgeList(self._adjacency[name], self._ends(name), self._device)
         return self._single[name]
 
     def __deepcopy__(self, _: object) -> "FullGraph":
@@ -92,9 +91,9 @@ class FullGraph:
         for each of `edges()`. With the shape (edges, heads), `x` is (vertices, heads, ...).
         """
         name = self._types.edge(edge_type)
-        (src, _, dst), adjacency = self._types.triple(name), self._adjacency[name]
+        src, adjacency = self._types.triple(name)[0], self._adjacency[name]
         _check_rows("x", x, adjacency.sources.owned, f"{src} vertices that this rank owns")
-        if choose(reduce, [*adjacency.scales, "max"], "reduction") != "max" and weight is None:
+        if choose(reduce, _REDUCTIONS, "reduction") != "max" and weight is None:
             result = adjacency.aggregate(x.reshape(len(x), math.prod(x.shape[1:])), reduce)
             return result.reshape(len(result), *x.shape[1:])
         edges = self._edges(name)
@@ -106,7 +105,7 @@ class FullGraph:
                     f"weight is {tuple(weights.shape)} and x is {tuple(x.shape)}. Give one number "
                     "for each edge, or one for each entry of x's second dimension."
                 )
-        return edges.aggregate(x, reduce, weights, adjacency.degrees["in"], src == dst)
+        return edges.aggregate(x, reduce, weights)
 
     def _weight(self, feature: str, name: str) -> torch.Tensor:
         if (name, feature) not in self._weights:
