@@ -149,11 +149,10 @@ def to_data(
         store, local = data if types.is_plain else data[name], np.arange(len(ids))
         store.num_nodes, store.n_id, store.owned_mask = len(ids), tensor(ids), tensor(local < owned)
         if entry["features"]:
-            x, known = content.no_inputs(entry, len(ids)), slice(None if mirror_features else owned)
             features = Features(router, NodePaths(name), entry)
             features.check_whole([files])
-            x[known] = features.of_vertices(name, ids[known]).numpy()
-            store.x = tensor(x)
+            x = features.of_vertices(name, ids if mirror_features else ids[:owned])
+            store.x = torch.cat([x, x.new_zeros(len(ids) - len(x), x.shape[1])])
         if entry["label"]:
             labels = files.array(types.label_file(name))
             y = np.full((len(ids), *labels.shape[1:]), MISSING_CLASS).astype(labels.dtype)
@@ -168,8 +167,7 @@ def to_data(
         kept = np.concatenate([visible.kept(holder, name)[at] for holder, at in pieces])
         store.edge_index = tensor(ends[name][:, kept]).contiguous()
         if edge["features"]:
-            rows = [content.inputs(holder, EdgePaths(name), edge, at) for holder, at in pieces]
-            store.edge_attr = tensor(np.concatenate(rows)[kept])
+            store.edge_attr = tensor(content.inputs(EdgePaths(name), edge, pieces)[kept])
         for split in edge["splits"]:
             chosen = [np.isin(at, visible.examples(holder, name, split)) for holder, at in pieces]
             index = ends[name][:, np.concatenate(chosen)]

@@ -125,11 +125,8 @@ class FullGraph:
         """Return all features of `edges()` side by side, as float32."""
         if not (entry := self._types.edges[name := self._types.edge(edge_type)])["features"]:
             raise InputError(f"The edge type {name} has no features. Name some in its settings.")
-        rows = [
-            content.inputs(files, EdgePaths(name), entry, self._visible.kept(files, name))
-            for files in self._holding.files
-        ]
-        return self._joined([content.no_inputs(entry), *rows])
+        pieces = ((files, self._visible.kept(files, name)) for files in self._holding.files)
+        return tensor(content.inputs(EdgePaths(name), entry, pieces)).to(self._device)
 
     def at_edges(self, x: torch.Tensor, end: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
         """Give each of `edges()` the row of its `src` or its `dst`."""
@@ -159,17 +156,15 @@ class FullGraph:
             raise InputError(
                 f"The node type {name} has no features. Name some in the job's settings."
             )
-        rows = [content.inputs(f, NodePaths(name), entry, slice(None)) for f in self._holding.files]
-        return self._joined([content.no_inputs(entry), *rows])
+        pieces = ((files, slice(None)) for files in self._holding.files)
+        return tensor(content.inputs(NodePaths(name), entry, pieces)).to(self._device)
 
     def labels(self, node_type: str | None = None) -> torch.Tensor:
-        file, entry = (
-            self._types.label_file(node_type),
-            self._types.nodes[self._types.node(node_type)],
-        )
-        return self._joined(
-            [content.no_labels(entry), *(f.array(file) for f in self._holding.files)]
-        )
+        file = self._types.label_file(node_type)
+        form = self._types.nodes[self._types.node(node_type)]["label"]
+        assert form
+        nothing = np.zeros((0, *form["shape"]), form["dtype"])
+        return self._joined([nothing, *(files.array(file) for files in self._holding.files)])
 
     def mask(self, split: str, node_type: str | None = None) -> torch.Tensor:
         file, name = self._types.split_file(split, node_type), self._types.node(node_type)
