@@ -4,7 +4,7 @@ import functools
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -33,16 +33,6 @@ from graphpipe.training.loaders.seeds import IDS, EvenShare, Fields, HeldSeeds, 
 _LEAST_FOLLOWED = 2**16
 """Vertices in each hop, when a cache is chosen."""
 _PAIRS_AT_ONCE = 2**16
-
-
-class Roots(NamedTuple):
-    """Where a batch starts."""
-
-    nodes: dict[str, np.ndarray]
-    hidden: dict[str, np.ndarray]
-    """For these two, see `Sampler.sample`."""
-    targets: dict[str, np.ndarray]
-    """Fields of the batch."""
 
 
 class Loader(ABC):
@@ -176,8 +166,8 @@ class Loader(ABC):
         return {}
 
     @abstractmethod
-    def _roots(self, seeds: Fields) -> Roots:
-        """Take out of the `seeds` what is no field of a batch."""
+    def _roots(self, seeds: Fields) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Return `seeds` and `hidden` for `Sampler.sample`. Leave a batch's fields in `seeds`."""
 
     def _prepare(self, world: World) -> None:  # noqa: B027
         """Make whatever else needs the router."""
@@ -201,7 +191,7 @@ class Loader(ABC):
         times = count / max(len(some[IDS]) * self._steps, 1)
         roots = {
             n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
-            for n, ids in self._roots(some).nodes.items()
+            for n, ids in self._roots(some)[0].items()
         }
         wanted = demand(self._sampler, roots, most, seed) if sizes else {}
         for name, features in self._features.items():
@@ -276,12 +266,12 @@ class Loader(ABC):
     def _batch(self, epoch_seed: int, step: int) -> Batch:
         types, seed = self._types, derive(epoch_seed, step)
         fields = self._seeds_of(epoch_seed, step)
-        size, roots = len(fields[IDS]), self._roots(fields)
-        fields |= roots.targets
+        size = len(fields[IDS])
+        roots, hidden = self._roots(fields)
         if (given := self._seed_time) is not None and not given.ndim:
             fields["seed_time"] = given.repeat(size)
         times = fields.get("seed_time")
-        sample = self._sampler.sample(roots.nodes, seed, roots.hidden, self._owns_roots, times)
+        sample = self._sampler.sample(roots, seed, hidden, self._owns_roots, times)
         of_seeds: dict[str, Any] = {name: tensor(values) for name, values in fields.items()}
         return Batch(
             **fields_of(sample, types, self._edge_features),

@@ -24,7 +24,7 @@ from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, StoredEdges
-from graphpipe.training.loaders.base import Loader, Roots
+from graphpipe.training.loaders.base import Loader
 from graphpipe.training.loaders.options import Options, Times
 from graphpipe.training.loaders.seeds import IDS, Fields, Readers, Seeds, StoredSeeds
 
@@ -85,9 +85,9 @@ class NeighborLoader(Loader):
         labels = self._labels(self._router)
         return {"y": labels.of_vertices(self._node_type, ids)} if labels else {}
 
-    def _roots(self, seeds: Fields) -> Roots:
+    def _roots(self, seeds: Fields) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         ids = seeds.pop(IDS)
-        return Roots({self._node_type: self._keys(ids, self._node_type, len(ids))}, {}, {})
+        return {self._node_type: self._keys(ids, self._node_type, len(ids))}, {}
 
 
 def _ids_at(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -206,7 +206,7 @@ class LinkLoader(Loader):
         shape = len(ids), self._negatives
         return {"negatives": targets.reshape(shape), "is_true": is_true.reshape(shape)}
 
-    def _roots(self, seeds: Fields) -> Roots:
+    def _roots(self, seeds: Fields) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         pairs, drawn, is_true = (seeds.pop(name) for name in (IDS, "negatives", "is_true"))
         count, sources = len(pairs), np.tile(pairs[:, 0], 1 + self._negatives)
         ends = sources, np.concatenate([pairs[:, 1], *drawn.T])
@@ -216,9 +216,9 @@ class LinkLoader(Loader):
             nodes[name], index[side] = relabel(
                 nodes[name], self._keys(ends[side], name, count), most
             )
-        label = np.concatenate([np.ones(count), *is_true.T], dtype=np.float32)
-        targets: dict[str, np.ndarray] = {"edge_label_index": index, "edge_label": label}
-        return Roots(nodes, self._same_links(index[:, :count]), targets)
+        seeds["edge_label_index"] = index
+        seeds["edge_label"] = np.concatenate([np.ones(count), *is_true.T], dtype=np.float32)
+        return nodes, self._same_links(index[:, :count])
 
     def _same_links(self, pairs: np.ndarray) -> dict[str, np.ndarray]:
         """Return, by edge type, the edges that would give the seed edges away."""
