@@ -126,21 +126,16 @@ class Sampler:
             for name, hops in drawn.items()
             if types.edges[name]["features"] or (times is not None and "time" in types.edges[name])
         }
-        return Sample(
-            nodes
-            if times is None
-            else {n: numbering % sizes_of[n] for n, numbering in nodes.items()},
-            {name: _edge_index(hops) for name, hops in drawn.items()},
-            places,
-            counts,
-            {
-                n: [len(hop[0]) for hop in edges] or [0] * len(self.hops)
-                for n, edges in drawn.items()
-            },
-            {}
-            if times is None
-            else {n: numbering // sizes_of[n] for n, numbering in nodes.items()},
-        )
+        subgraph_of = {}
+        if times is not None:
+            for name, keys in nodes.items():
+                subgraph_of[name], nodes[name] = np.divmod(keys, sizes_of[name])
+        edge_index = {name: _edge_index(hops) for name, hops in drawn.items()}
+        edge_counts = {
+            name: [len(hop[0]) for hop in hops] or [0] * len(self.hops)
+            for name, hops in drawn.items()
+        }
+        return Sample(nodes, edge_index, places, counts, edge_counts, subgraph_of)
 
 
 def _edge_index(hops: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> np.ndarray:

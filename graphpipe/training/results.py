@@ -14,14 +14,14 @@ import torch
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
-from graphpipe.arrays.ops import group as group_rows
 from graphpipe.errors import InputError
-from graphpipe.reading.arrays import choose, tensor
+from graphpipe.reading.arrays import choose
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.world import World
 from graphpipe.storage.delta_tables import log_of, opened
 from graphpipe.storage.location import Location
 from graphpipe.training.constraints import check_constraints
+from graphpipe.training.fetch.router import RankRoute
 
 _FILE_BYTES, _ROW_GROUPS = 2**27, 16
 """Writing a row group takes several times its size in memory."""
@@ -78,11 +78,8 @@ def write_rows(world: World, folder: Location, rows: pa.Table, mode: str) -> Non
 def _refuse_repeats(world: World, run: Run, node_type: str, global_ids: torch.Tensor) -> None:
     """Equal ids meet on one rank, so that none has to hold them all."""
     ids = files_of(run).checked_ids(global_ids, node_type)
-    order, bounds = group_rows(ids % world.size, world.size)
-    sent = np.diff(bounds).tolist()
-    met, counts = world.exchange(tensor(ids[order]), sent, world.counts_from(sent)).unique(
-        return_counts=True
-    )
+    arrived = RankRoute(world, ids % world.size).delivered(ids)
+    met, counts = np.unique(arrived, return_counts=True)
     found = world.gather((int((counts > 1).sum()), met[counts > 1][:5].tolist()))
     if count := sum(number for number, _ in found):
         raise InputError(

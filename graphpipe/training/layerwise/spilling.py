@@ -1,8 +1,8 @@
 """Keep rows in a file that has no name, and so goes away with its last user."""
 
-import contextlib
 import os
 import tempfile
+import weakref
 
 import numpy as np
 import torch
@@ -17,12 +17,9 @@ class Spill:
     """Rows are written and only then mapped, so that a full disk is an error and no signal."""
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        self._open, self._count = contextlib.ExitStack(), 0
-        self._file = self._open.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        self._file, self._count = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self.form: Form | None = None
-
-    def __del__(self) -> None:
-        self._open.close()
 
     def append(self, rows: torch.Tensor) -> None:
         form = rows.dtype, tuple(rows.shape[1:])
