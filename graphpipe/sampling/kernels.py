@@ -50,21 +50,17 @@ def field(parts: int, part: int, which: int) -> int:
 @kernel
 def spans_of(csr: MappedCsr, places: np.ndarray) -> np.ndarray:
     """Take the places of owned vertices."""
-    spans, parts, hubs = (
-        np.empty((len(places), SPAN), np.int64),
-        start_of(csr.parts),
-        start_of(csr.hubs),
-    )
+    spans = np.empty((len(places), SPAN), np.int64)
+    parts = start_of(csr.parts)
+    hubs = start_of(csr.hubs)
     for i in range(len(places)):
         later = places[min(i + AHEAD, len(places) - 1)]
         prefetch_at(field(parts, later >> ID_BITS, INDPTR) + 8 * (later & ID_MASK))
         part, row = places[i] >> ID_BITS, places[i] & ID_MASK
         indptr, held = field(parts, part, INDPTR) + 8 * row, field(parts, part, HELD)
-        start, stop, count = (
-            int64_at(indptr),
-            int64_at(indptr + 8),
-            field(parts, part, HELD_COUNT),
-        )
+        start = int64_at(indptr)
+        stop = int64_at(indptr + 8)
+        count = field(parts, part, HELD_COUNT)
         low = search(held, 0, count, start, 8)
         high = search(held, low, min(count, low + stop - start), stop, 8)
         vertex, end, first, last = csr.offsets[part] + row, csr.part_hubs[part + 1], 0, 0

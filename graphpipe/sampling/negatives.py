@@ -33,10 +33,8 @@ class Negatives:
         Those that `excluded` shows are never drawn, nor with it the `given` pairs.
         """
         self._given = None if given is None else np.sort(_keys(*given.T))
-        self._router, self._count = (
-            router,
-            router.types.nodes[router.types.end(name, "in")]["count"],
-        )
+        self._router = router
+        self._count = router.types.nodes[router.types.end(name, "in")]["count"]
         self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
         self._counted = StoredEdges(router, name, by_degree) if by_degree else None
         if self._counted:

@@ -105,10 +105,8 @@ def _lists(parts: int, start: int, stop: int, neighbor: int, first: int, last: i
         start += half & _as_local(neighbor_at(parts, start + half - 1), first, last) - wanted >> 63
         count -= half
     while start < stop and neighbor_at(parts, start) == neighbor:
-        held, size = (
-            field(parts, start >> ID_BITS, HELD),
-            field(parts, start >> ID_BITS, HELD_COUNT),
-        )
+        held = field(parts, start >> ID_BITS, HELD)
+        size = field(parts, start >> ID_BITS, HELD_COUNT)
         at = search(held, 0, size, start & ID_MASK, 8)
         if at == size or int64_at(held + 8 * at) != start & ID_MASK:
             return True

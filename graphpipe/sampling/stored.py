@@ -103,11 +103,9 @@ class StoredEdges(Addressing):
         spans = np.zeros((len(listed), kernels.SPAN), np.int64)
         order, bounds = group(listed[:, 1], self._types.parts)
         for part in np.flatnonzero(np.diff(bounds)).tolist():
-            asked, files, arrays = (
-                order[bounds[part] : bounds[part + 1]],
-                self._parts[part],
-                self.mapped[1][part],
-            )
+            asked = order[bounds[part] : bounds[part + 1]]
+            files = self._parts[part]
+            arrays = self.mapped[1][part]
             rows = find(arrays[kernels.HUB_ROWS], files.to_local(self.row_type, listed[asked, 0]))
             if np.any(rows < 0):
                 fault = "lacks a row that another part's hub_pieces.npy lists"

@@ -102,10 +102,8 @@ class _Highest(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, weights: torch.Tensor, edges: EdgeList) -> torch.Tensor:
-        table, top = (
-            edges.sources.fetch(x),
-            x.new_full((edges.targets.size, *x.shape[1:]), -math.inf),
-        )
+        table = edges.sources.fetch(x)
+        top = x.new_full((edges.targets.size, *x.shape[1:]), -math.inf)
         for some, messages in edges.messages(table, weights):
             raise_to(top, edges.rows[some], messages)
         ctx.edges, top = edges, edges.targets.send_home(top, highest=True).clone()

@@ -75,10 +75,8 @@ def rank_all(
         some = slice(start, start + step)
         queries = sources[tensor(holding.slots(src, pairs[some, 0]))].to(targets.device).double()
         true_scores = (queries * router.fetch(dst, targets, pairs[some, 1])).sum(1).float()
-        standing[some], scores[some] = (
-            strangers.beside(pairs[some, 0], queries, true_scores),
-            true_scores.cpu().numpy(),
-        )
+        standing[some] = strangers.beside(pairs[some, 0], queries, true_scores)
+        scores[some] = true_scores.cpu().numpy()
     is_rival = (pairs[:, 0] != pairs[:, 1]) | (src != dst)
     alone = standing + _among_links(pairs[:, 0], scores, is_rival & ~is_known)
     in_list = standing + _among_links(pairs[:, 0], scores, is_rival)
@@ -108,11 +106,9 @@ class _Strangers:
     def __init__(
         self, holding: Holding, src: str, dst: str, rows: torch.Tensor, masked: np.ndarray
     ) -> None:
-        self._world, self._rows, self._count = (
-            holding.world,
-            rows,
-            holding.types.nodes[src]["count"],
-        )
+        self._world = holding.world
+        self._rows = rows
+        self._count = holding.types.nodes[src]["count"]
         tiles, columns = np.divmod(holding.slots(dst, masked[:, 1]), _CANDIDATES)
         order = sort_order(keys := tiles * self._count + masked[:, 0], columns)
         order = order[run_starts(keys[order], columns[order])]
@@ -127,10 +123,8 @@ class _Strangers:
         queries, true_scores = world.from_all(queries)[0], world.from_all(true_scores)[0][:, None]
         found = torch.zeros(len(ids), 2, dtype=torch.int64, device=device)
         for tile, candidates in enumerate(self._rows.split(_CANDIDATES)):
-            scores, keys = (
-                (queries @ candidates.double().T).float(),
-                ids.numpy() + tile * self._count,
-            )
+            scores = (queries @ candidates.double().T).float()
+            keys = ids.numpy() + tile * self._count
             low, high = np.searchsorted(self._keys, [keys, keys + 1])
             links = np.repeat(np.arange(len(ids)), high - low)
             entries = np.arange(len(links)) + (low - offsets_of(high - low)[:-1])[links]
