@@ -7,6 +7,7 @@ import numpy as np
 from graphpipe.blocks import packed
 from graphpipe.blocks.records import take
 from graphpipe.blocks.runner import Runner
+from graphpipe.limits import BLOCK_EDGES
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hubs import automatic_hub_degree, goes_with_column, is_link
 from graphpipe.partitioner.methods import find_owners
@@ -23,7 +24,7 @@ def pack(
     count,
     parts,
     hub_degree="auto",
-    block_size=packed.BLOCK_SIZE,
+    block_size=2 * BLOCK_EDGES,
     flags=(),
     earlier=None,
 ):
