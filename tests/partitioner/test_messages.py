@@ -16,6 +16,7 @@ from graphpipe.partitioner.owners import Owners
 from graphpipe.partitioner.refinement import messages
 from graphpipe.partitioner.refinement.hypergraph import hypergraph
 from graphpipe.partitioner.refinement.pin_counts import PinCounter
+from graphpipe.partitioner.state import State
 from tests import graphs
 
 VERTEX = st.integers(0, 3) | st.integers(0, 19)
@@ -28,7 +29,8 @@ def test_the_hypergraph_counts_messages_and_loads_exactly(edges, hub_degree):
         src, dst, 20, 4, method="hash", hub_degree=hub_degree, block_size=999
     )
     hyper = hypergraph(runner, graph)
-    state = messages._begin(runner, hyper, owners.assignment, 4)
+    start = hyper.hypernodes.without_arcs, owners.assignment.each, hyper.links.each, 4
+    state = State(hyper.hypernodes, *runner.run(messages._place_links, *start))
     owner = in_process.by_vertex(owners.assignment, "part").astype(np.int64)
     handles = in_process.by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
