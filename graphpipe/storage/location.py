@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -22,14 +23,15 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from graphpipe.errors import InputError
+from graphpipe.storage import background, traffic
 from graphpipe.storage.access import BY_SCHEME, store_at
 from graphpipe.storage.backends.base import PIECE_BYTES, Info, Store
 from graphpipe.storage.backends.disk import Disk
-from graphpipe.storage.retries import is_misuse, retried
+from graphpipe.storage.retries import is_misuse, requested, retried
 from graphpipe.storage.uris import without_credentials
 
 VOLUMES = "/Volumes/"
-_PIECES_AT_ONCE = 4
+_AT_ONCE = 4
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(.*)", re.S)
 
 
@@ -144,11 +146,11 @@ class Location:
         return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.spark)
 
     def _info(self) -> Info | None:
-        return retried(self.store.info, self.path)
+        return requested(self.store.info, self.path)
 
     def listing(self, recursive: bool) -> dict[str, Info]:
         """By the path below this folder. A file, or what does not exist, has nothing below it."""
-        return retried(self.store.listing, self.path, recursive)
+        return requested(self.store.listing, self.path, recursive)
 
     def exists(self) -> bool:
         return self._info() is not None
@@ -176,31 +178,20 @@ class Location:
 
     def open(self) -> pa.NativeFile:
         """Open for random access. A local file is mapped, so reading copies nothing."""
-        return retried(pa.memory_map, self.path) if self.is_local else self.stream()
+        return requested(pa.memory_map, self.path) if self.is_local else self.stream()
 
     def stream(self) -> pa.NativeFile:
-        return pa.PythonFile(retried(self.store.open, self.path), "r")
+        return pa.PythonFile(requested(self.store.open, self.path), "r")
 
-    def read_ranges(
-        self, ranges: Iterable[tuple[int, int]], concurrency: int = 16
-    ) -> Iterator[bytes]:
-        """Yield the bytes of each start and count, in order, as far as the file has them.
-
-        A store is asked for `concurrency` of them at once, and no more than that are held.
-        """
-        with retried(self.store.open, self.path) as file, ThreadPoolExecutor(concurrency) as pool:
-            if not self.root:
-                yield from itertools.starmap(file.read_range, ranges)
-                return
-            asked = (pool.submit(file.read_range, start, count) for start, count in ranges)
-            pending = collections.deque(itertools.islice(asked, concurrency))
+    def pieces(self) -> Iterator[bytes]:
+        """A remote store is asked for several at once, and no more than those are held."""
+        with requested(self.store.open, self.path) as file, ThreadPoolExecutor(_AT_ONCE) as pool:
+            starts = range(0, file.seek(0, os.SEEK_END), PIECE_BYTES)
+            asked = (pool.submit(file.read_range, start, PIECE_BYTES) for start in starts)
+            pending = collections.deque(itertools.islice(asked, _AT_ONCE if self.root else 1))
             while pending:
                 yield pending.popleft().result()
                 pending.extend(itertools.islice(asked, 1))
-
-    def pieces(self) -> Iterator[bytes]:
-        ranges = ((start, PIECE_BYTES) for start in itertools.count(0, PIECE_BYTES))
-        yield from itertools.takewhile(bool, self.read_ranges(ranges, _PIECES_AT_ONCE))
 
     def sha256(self) -> str:
         return self.summed(hashlib.sha256())
@@ -216,13 +207,22 @@ class Location:
 
         One that is not `durable` may come back empty or wrong after a power cut.
         """
-        if isinstance(store := self.store, Disk) and self.is_local and durable:
-            with store.create(self.path, _sync) as stream:
-                yield stream
+        store, path, syncs = self.store, self.path, self.is_local and durable
+        with (
+            store.create(path, _sync)
+            if syncs and isinstance(store, Disk)
+            else store.create(path) as stream
+        ):
+            yield stream
+            traffic.count(requests=1, bytes_written=stream.tell())
+        if syncs:
             self.parent.sync_upwards()
-        else:
-            with store.create(self.path) as stream:
-                yield stream
+
+    def write_bytes(self, data: bytes) -> None:
+        """As `create`, for a file that need not be durable."""
+        traffic.count(bytes_written=len(data))
+        put = functools.partial(requested, self.store.put, self.path, data)
+        background.upload(put, len(data)) if self.root else put()
 
     def link_to(self, file: Location) -> bool:
         """Make this a second name of a file that never changes, if the storage can."""
@@ -257,8 +257,17 @@ class Location:
             with contextlib.suppress(FileNotFoundError):  # It was a draft.
                 (self / path).sync_upwards()
 
+    def read_bytes(self, within: range | None = None) -> bytes:
+        """Read it all, or a range that it is known to have, with one request."""
+        if within is None:
+            data = requested(self.store.read, self.path)
+        else:
+            data = requested(self.store.read_range, self.path, within.start, len(within))
+        traffic.count(bytes_read=len(data))
+        return data
+
     def read_text(self) -> str:
-        return str(retried(self.store.read, self.path), "utf-8")
+        return str(self.read_bytes(), "utf-8")
 
     def write_text(self, text: str, durable: bool = True) -> None:
         def write() -> None:
@@ -276,4 +285,4 @@ class Location:
     def remove(self) -> None:
         """Delete a file, if it exists."""
         with contextlib.suppress(FileNotFoundError):
-            retried(self.store.delete_file, self.path)
+            requested(self.store.delete_file, self.path)

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphpipe.storage.backends.base import folders_above
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import retried
+from graphpipe.storage.retries import requested
 
 
 def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Location]:
@@ -35,8 +35,14 @@ def remove_where(folder: Location, chosen: Callable[[str], object]) -> list[Loca
         doomed = {root: True} if paths or folder.is_folder() else {}
     for path, is_folder in doomed.items():
         with contextlib.suppress(FileNotFoundError):
-            retried(store.delete_folder if is_folder else store.delete_file, path)
+            requested(store.delete_folder if is_folder else store.delete_file, path)
     return [folder / path for path in left]
+
+
+def remove_files(files: Sequence[Location]) -> None:
+    """Delete files of one store, with as few requests as it allows."""
+    if files:
+        requested(files[0].store.delete_files, [file.path for file in files])
 
 
 def _is_link(entry: Location) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from graphpipe.errors import InputError, StorageError
+from graphpipe.storage import traffic
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,6 +60,12 @@ def retried(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
             if (wait := next(waits, None)) is None:
                 raise outage(error) from error
         time.sleep(wait + random.uniform(0, min(wait, 0.1)))
+
+
+def requested(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """As `retried`, for one call to a store, which is counted."""
+    traffic.count(requests=1)
+    return retried(call, *args, **kwargs)
 
 
 @contextlib.contextmanager

@@ -16,12 +16,12 @@ from deltalake import DeltaTable, write_deltalake
 from benchmarks.seaweed import free_ports
 from graphpipe.errors import BusyError, InputError, StorageError
 from graphpipe.format.lease import Lease
-from graphpipe.storage import location, retries
+from graphpipe.storage import background, location, retries
 from graphpipe.storage.backends import gcs, hdfs
 from graphpipe.storage.backends.base import OpenFile
 from graphpipe.storage.delta_tables import log_of, snapshot
 from graphpipe.storage.location import Location
-from graphpipe.storage.removal import remove_where
+from graphpipe.storage.removal import remove_files, remove_where
 
 REMOTE = ["s3", *(pytest.param(name, marks=pytest.mark.ci) for name in ("gcs", "azure", "hdfs"))]
 
@@ -76,12 +76,21 @@ def test_a_file_shows_only_once_it_is_whole(folder):
     assert list(folder.files()) == ["a/file"]
 
 
-def test_ranges_come_in_the_order_asked(folder, monkeypatch):
-    data, file = os.urandom(5000), folder / "file"
-    with file.create() as stream:
-        stream.write(data)
-    ranges = [(start, 300) for start in range(5200, -1, -200)] + [(7, 0), (0, 9000)]
-    assert list(file.read_ranges(ranges)) == [data[start:][:count] for start, count in ranges]
+def test_uploads_in_the_background_are_there_on_leaving_and_go_together(folder):
+    files = [folder / f"{number % 3}/{number}" for number in range(20)]
+    with background.uploading():
+        for file in files[:10]:
+            file.write_bytes(file.name.encode())
+        for file in files[10:]:
+            file.write_text(file.name)
+    assert [file.read_text() for file in files] == [file.name for file in files]
+    remove_files([*files[1:], folder / "nothing"])
+    assert list(folder.files()) == ["0/0"]
+
+
+def test_a_file_is_read_by_range_and_in_pieces(folder, monkeypatch):
+    (file := folder / "file").write_bytes(data := os.urandom(5000))
+    assert [file.read_bytes(range(n, 5000)) for n in (0, 4999)] == [data, data[4999:]]
     monkeypatch.setattr(location, "PIECE_BYTES", 1000)
     assert list(file.pieces()) == [data[start:][:1000] for start in range(0, 5000, 1000)]
     with pytest.raises(FileNotFoundError):
@@ -100,7 +109,9 @@ def test_ranges_are_asked_for_together_and_retried_alone(monkeypatch):
 
     store = mock.Mock(open=lambda path: OpenFile(9, fetch))
     monkeypatch.setattr(location, "store_at", lambda root: store)
-    ranges = Location.parse("s3://lake/file").read_ranges(((n, 1) for n in range(9)), 3)
+    monkeypatch.setattr(location, "PIECE_BYTES", 1)
+    monkeypatch.setattr(location, "_AT_ONCE", 3)
+    ranges = Location.parse("s3://lake/file").pieces()
     assert (next(ranges), sorted(asked)) == (b"\0", [0, 1, 1, 2])
     together = mock.Mock()
     assert b"".join(ranges) == bytes(range(1, 9))

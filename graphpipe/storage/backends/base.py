@@ -17,7 +17,8 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from graphpipe.storage.retries import retried
+from graphpipe.storage import background, traffic
+from graphpipe.storage.retries import requested, retried
 
 PIECE_BYTES = 2**24
 
@@ -42,7 +43,7 @@ class OpenFile(io.RawIOBase):
         release: Callable[[], None] = lambda: None,
     ) -> None:
         """`fetch` takes a start and a count, which lie within the file."""
-        self._size, self._fetch, self._release, self._position = size, fetch, release, 0
+        self._size, self.fetch, self._release, self._position = size, fetch, release, 0
 
     def readable(self) -> bool:
         return True
@@ -55,8 +56,9 @@ class OpenFile(io.RawIOBase):
         return self._position
 
     def read_range(self, start: int, count: int) -> bytes:
-        count = min(count, self._size - start)
-        return retried(self._fetch, start, count) if count > 0 else b""
+        count = max(min(count, self._size - start), 0)
+        traffic.count(bytes_read=count)
+        return requested(self.fetch, start, count) if count else b""
 
     def read(self, size: int = -1) -> bytes:
         data = self.read_range(self._position, self._size if size < 0 else size)
@@ -121,6 +123,22 @@ class Store(abc.ABC):
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         """Return the URI and the options with which that package reaches a path."""
 
+    def read_range(self, path: str, start: int, count: int) -> bytes:
+        """Read a range that the file is known to have."""
+        with self.open(path) as file:
+            return file.fetch(start, count)
+
+    def put(self, path: str, data: bytes) -> None:
+        """As `create`, for what is at hand."""
+        with self.create(path) as stream:
+            stream.write(data)
+
+    def delete_files(self, paths: list[str]) -> None:
+        """Pass over those that do not exist."""
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                self.delete_file(path)
+
     @contextlib.contextmanager
     def draft_of(self, path: str) -> Iterator[str]:
         """Name a new file beside this one, to take its place. It is deleted if that fails."""
@@ -141,10 +159,16 @@ class RemoteStore(Store):
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
-        with tempfile.NamedTemporaryFile() as spool:
+        def send() -> None:
+            with sent:
+                retried(self.upload, spool.name, path)
+
+        with contextlib.ExitStack() as stack:
+            spool = stack.enter_context(tempfile.NamedTemporaryFile())
             with pa.OSFile(spool.name, "wb") as stream:
                 yield stream
-            retried(self.upload, spool.name, path)
+            sent = stack.pop_all()
+        background.upload(send, os.path.getsize(spool.name))
 
     @abc.abstractmethod
     def upload(self, source: str, path: str) -> None: ...
@@ -164,6 +188,9 @@ class ObjectStore(RemoteStore):
 
     @abc.abstractmethod
     def read(self, path: str, start: int | None = None, count: int = 0) -> bytes: ...
+
+    def read_range(self, path: str, start: int, count: int) -> bytes:
+        return self.read(path, start, count)
 
     def info(self, path: str) -> Info | None:
         if not path:

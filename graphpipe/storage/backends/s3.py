@@ -77,7 +77,11 @@ class S3(ObjectStore):
         self._lacks_keys = not (signed or given.is_anonymous)
         config = Config(
             signature_version=None if signed else UNSIGNED,
-            s3={"addressing_style": "path"} if given.by_path else None,
+            # What we write has checksums of its own, so the signature need not cover it.
+            s3={
+                "addressing_style": "path" if given.by_path else "auto",
+                "payload_signing_enabled": False,
+            },
             retries={"mode": "standard", "total_max_attempts": attempts},
             max_pool_connections=_CONNECTIONS,
             # Stores other than AWS's often lack its newer checksums, and want MD5.
@@ -87,6 +91,7 @@ class S3(ObjectStore):
         region = given.region or s3a.ANY_REGION
         client = self._session.client("s3", region, endpoint_url=given.endpoint, config=config)
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+        client.meta.events.register("before-sign.s3.PutObject", _send_at_once)
         return client
 
     @contextlib.contextmanager
@@ -137,8 +142,14 @@ class S3(ObjectStore):
             with self._reaching(path, len(WAITS) + 1) as client:  # Each piece is retried alone.
                 client.upload_file(source, self._bucket, path[1:], dict(self._writing))
             return
-        with self._reaching(path) as client, open(source, "rb") as data:
-            client.put_object(Bucket=self._bucket, Key=path[1:], Body=data.read(), **self._writing)
+        with open(source, "rb") as data:
+            self.put(path, data.read())
+
+    def put(self, path: str, data: bytes) -> None:
+        if len(data) > _ONE_REQUEST_BYTES:
+            return super().put(path, data)
+        with self._reaching(path) as client:
+            client.put_object(Bucket=self._bucket, Key=path[1:], Body=data, **self._writing)
 
     def delete_file(self, path: str) -> None:
         with self._reaching(path) as client:
@@ -149,10 +160,13 @@ class S3(ObjectStore):
         prefix = prefix_of(path)
         held = {key.removeprefix(prefix) for key, _ in self.objects(prefix)}
         held |= {"", *(f"{folder}/" for folder in folders_above(held))}
-        keys = [{"Key": prefix + name} for name in sorted(held, reverse=True)]
+        self.delete_files([f"/{prefix}{name}" for name in sorted(held, reverse=True)])
+
+    def delete_files(self, paths: list[str]) -> None:
+        keys = [{"Key": path[1:]} for path in paths]
         for start in range(0, len(keys), 1000):
             batch = {"Objects": keys[start : start + 1000], "Quiet": True}
-            with self._reaching(path) as client:
+            with self._reaching(paths[start]) as client:
                 errors = client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors")
             if errors:
                 status = 403 if errors[0]["Code"] == "AccessDenied" else 500
@@ -177,6 +191,11 @@ class S3(ObjectStore):
                 raise
         named = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
         return str(named or self._s3a.region or s3a.ANY_REGION)
+
+
+def _send_at_once(request: Any, **_: Any) -> None:
+    """boto3 would ask for leave to send the body, which takes one more round trip."""
+    del request.headers["Expect"]
 
 
 def _add_md5(request: Any, **_: Any) -> None:
