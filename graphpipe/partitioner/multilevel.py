@@ -86,7 +86,7 @@ def _refined(
 def _solve_on_driver(runner: Runner, level: Level, goal: Goal) -> _Solved:
     runner.report(f"solving {level.vertices:,} vertices on the driver", _SOLVING)
     gathered, ids = gather(runner, level, goal.driver_edges)
-    solved = _solve(gathered, goal)
+    solved = _solve(runner, gathered, goal)
     assignment = scatter(runner, level, ids, solved.assignment)
     if gathered.arcs == level.arcs:
         return _Solved(assignment, solved.cuts)
@@ -94,7 +94,7 @@ def _solve_on_driver(runner: Runner, level: Level, goal: Goal) -> _Solved:
     return _Solved(refined.assignment, [(level.vertices, refined.cut)])  # The others lack arcs.
 
 
-def _solve(level: Level, goal: Goal) -> _Solved:
+def _solve(executors: Runner, level: Level, goal: Goal) -> _Solved:
     """Run the same steps in this process, where many more rounds are affordable."""
 
     def rounds(level: Level) -> int:
@@ -106,8 +106,9 @@ def _solve(level: Level, goal: Goal) -> _Solved:
     runner = Runner()
     steps = _coarsen(runner, level, goal, None, _ONE_BLOCK)
     coarsest = steps[-1].coarse if steps else level
-    first = initial_assignment(runner, coarsest, goal, rounds(coarsest) // 4, rounds(coarsest))
-    solved = _Solved(first.assignment, [(coarsest.vertices, first.cut)])
+    tries = rounds(coarsest) // 4
+    first, cut = initial_assignment(executors, coarsest, goal, tries, rounds(coarsest))
+    solved = _Solved(runner.scatter([first]), [(coarsest.vertices, cut)])
     return _uncoarsen(runner, steps, solved, goal, improve)
 
 

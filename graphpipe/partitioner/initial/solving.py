@@ -1,14 +1,15 @@
-"""The first assignment of the coarsest level, on the driver."""
+"""The first assignment of the coarsest level."""
 
 import numpy as np
 import pymetis
 
 from graphpipe.arrays.compiled import derive
 from graphpipe.arrays.ops import offsets_of
-from graphpipe.blocks.runner import Runner, scoped
+from graphpipe.blocks.exchange import Listed, one_each
+from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.level import Csr, Level
-from graphpipe.partitioner.refinement.refine import Refined, refine
+from graphpipe.partitioner.level import Csr, Level, as_level
+from graphpipe.partitioner.refinement.refine import refine
 from graphpipe.partitioner.state import Assignment
 
 _METIS_TOTAL = 2**28
@@ -17,27 +18,27 @@ _EDGE_SHARES = (0.5, 0.8, 0.2, 0.65, 0.35, 0.95)
 _MIN_VERTICES_PER_PART = 4
 
 
-@scoped
 def initial_assignment(
     runner: Runner, level: Level, goal: Goal, tries: int, rounds: int
-) -> Refined:
-    """Seed several times, refine each, and keep the best.
+) -> tuple[Assignment, int]:
+    """Seed a level of one block several times, side by side. Return the best, and its cut."""
+    (csr,), runner = runner.gather(level.csr), runner if tries > 1 else Runner()
+    found = runner.run(_try, one_each(range(tries)), csr, goal, rounds)
+    return min(found, key=lambda tried: tried[0])[1:]
 
-    pymetis balances one quantity only, so each try gives it another blend of them.
-    """
-    (csr,), results = runner.gather(level.csr), []
-    for attempt in range(tries):
-        seed = derive(goal.seed, attempt)
-        blend = np.full(len(goal.totals), 1 - _EDGE_SHARES[attempt % len(_EDGE_SHARES)])
-        blend[1] = 1 - blend[1]
-        sizes = csr.loads @ (goal.scales * blend)
-        part = metis_parts(csr, sizes, goal, seed)
-        order = np.argsort(part, kind="stable")
-        place = np.empty(len(part), np.int64)
-        place[order] = offsets_of(csr.loads[order, 0])[:-1]
-        assignment = runner.scatter([Assignment(part, place)])
-        results.append(refine(runner, level, assignment, goal, seed, 1, rounds))
-    return min(results, key=lambda result: result.score)
+
+def _try(attempt: int, csr: Csr, goal: Goal, rounds: int) -> Listed[tuple[float, Assignment, int]]:
+    """pymetis balances one quantity only, so each try gives it another blend of them."""
+    here, seed = Runner(), derive(goal.seed, attempt)
+    blend = np.full(len(goal.totals), 1 - _EDGE_SHARES[attempt % len(_EDGE_SHARES)])
+    blend[1] = 1 - blend[1]
+    part = metis_parts(csr, csr.loads @ (goal.scales * blend), goal, seed)
+    order = np.argsort(part, kind="stable")
+    place = np.empty(len(part), np.int64)
+    place[order] = offsets_of(csr.loads[order, 0])[:-1]
+    level = Level.of(here.run(as_level, one_each([csr])))
+    refined = refine(here, level, here.scatter([Assignment(part, place)]), goal, seed, 1, rounds)
+    return Listed((refined.score, here.gather(refined.assignment)[0], refined.cut))
 
 
 def metis_parts(csr: Csr, sizes: np.ndarray, goal: Goal, seed: int) -> np.ndarray:
