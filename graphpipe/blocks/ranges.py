@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphpipe.arrays.compiled import hashed, kernel
-from graphpipe.arrays.ops import distinct, factorize, offsets_of, sort_order
+from graphpipe.arrays.ops import factorize, offsets_of, sort_order
 from graphpipe.blocks.exchange import (
     HERE,
     Block,
@@ -17,7 +17,6 @@ from graphpipe.blocks.exchange import (
     Received,
     Sent,
     Summed,
-    one_each,
     reply,
     send,
 )
@@ -81,7 +80,9 @@ class Ranges:
 
 
 def into_ranges(runner: Runner, rows: Blocks[Keyed], sampling: Sampling) -> Ranges:
-    splitters = sampling.splitters(runner.run(_sample, HERE, rows.each, sampling))
+    splitters = np.zeros((0, 1), np.int64)
+    if sampling.ranges > 1:
+        splitters = sampling.splitters(runner.run(_sample, HERE, rows.each, sampling))
     return Ranges(runner.run(_route, rows.each, splitters), splitters)
 
 
@@ -96,11 +97,13 @@ def _route(rows: Keyed, splitters: np.ndarray) -> Sent[Keyed]:
 class Ranks(NamedTuple):
     answers: Received[Values]
     splitters: np.ndarray
+    firsts: np.ndarray
     below: np.ndarray
 
     def of(self, keys: np.ndarray) -> np.ndarray:
         """Return the ranks of the keys that this block sent."""
-        return self.answers.answers(range_of(keys[:, None], self.splitters)).value
+        ranges = range_of(keys[:, None], self.splitters)
+        return np.asarray(self.answers.answers(ranges).value + self.firsts[ranges])
 
 
 @dataclass(frozen=True)
@@ -109,27 +112,23 @@ class Ranking:
 
     answers: Blocks[Received[Values]]
     splitters: np.ndarray
+    firsts: np.ndarray
+    """The rank at which each range starts. An answer counts from there."""
     below: np.ndarray
     """How many distinct keys lie below each of the marks that were asked about."""
 
     @property
     def each(self) -> Ranks:
-        return Ranks(self.answers.each, self.splitters, self.below)
+        return Ranks(self.answers.each, self.splitters, self.firsts, self.below)
 
 
 def rank(runner: Runner, ranges: Ranges, marks: np.ndarray) -> Ranking:
-    firsts = offsets_of(runner.run(_count, ranges.rows.each))[:-1].tolist()
-    answers, below = runner.run(_answer, ranges.rows.each, one_each(firsts), marks)
-    return Ranking(answers, ranges.splitters, below)
-
-
-def _count(inbox: Received[Keyed]) -> Listed[int]:
-    return Listed(len(distinct(inbox.rows().key)))
+    answers, counts, below = runner.run(_answer, ranges.rows.each, marks)
+    return Ranking(answers, ranges.splitters, offsets_of(counts), below)
 
 
 def _answer(
-    inbox: Received[Keyed], first: int, marks: np.ndarray
-) -> tuple[Sent[Values], Summed[np.ndarray]]:
+    inbox: Received[Keyed], marks: np.ndarray
+) -> tuple[Sent[Values], Listed[int], Summed[np.ndarray]]:
     keys, codes = factorize(inbox.rows().key)
-    ranks = Values(codes.astype(np.int64) + first)
-    return reply(inbox, ranks), Summed(np.searchsorted(keys, marks))
+    return reply(inbox, Values(codes)), Listed(len(keys)), Summed(np.searchsorted(keys, marks))

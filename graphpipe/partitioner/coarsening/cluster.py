@@ -56,14 +56,14 @@ class _Asked(NamedTuple):
     """The vertices that asked to move."""
 
 
-_Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[int]]
-"""Also counts the singletons."""
+_Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[np.ndarray]]
+"""Also counts the singletons, and the vertices that have no arcs."""
 
 
 @scoped
 def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
     csr, brief = level.without_ghosts, level.without_arcs
-    tags, ghosts, singletons = runner.run(_start, HERE, job, brief)
+    tags, ghosts, counts = runner.run(_start, HERE, job, brief)
     for turn in range(job.rounds if level.arcs else 0):
         resolution = 1 / level.volume
         asked, applications = runner.run(
@@ -71,13 +71,16 @@ def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
         )
         answers = runner.run(_admit, HERE, job, tags.each, applications.each)
         runner.retain(asked, answers)
-        tags, ghosts, singletons = runner.run(
+        tags, ghosts, counts = runner.run(
             _learn, HERE, job, turn + 1, brief, asked.each, answers.each
         )
         runner.retain(tags, ghosts)
         runner.passes += 1
 
+    singletons, isolated = counts.tolist()
     stalled = job.force or singletons > level.vertices // 4
+    if not (stalled or isolated):
+        return runner.run(_as_they_are, tags.each)
     csr = csr if stalled else brief
     asked, requests = runner.run(_seek_company, HERE, job, stalled, csr, tags.each, ghosts.each)
     leaders = runner.run(_pack, job, requests.each)
@@ -90,8 +93,8 @@ def _sizes(csr: Csr) -> np.ndarray:
 
 def _announce(block: Block, job: Clustering, turn: int, csr: Csr, tags: np.ndarray) -> _Announced:
     shown = clustering.advertised(csr.ids(block), tags, job.seed, turn)
-    singletons = int(np.count_nonzero(tags & clustering.SINGLETON))
-    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(singletons)
+    counts = [np.count_nonzero(marks) for marks in (tags & clustering.SINGLETON, csr.volume == 0)]
+    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(np.array(counts))
 
 
 def _start(block: Block, job: Clustering, csr: Csr) -> _Announced:
@@ -173,6 +176,10 @@ def _pack(job: Clustering, inbox: Received[_Singletons]) -> Sent[Clusters]:
     order = sort_order(singletons.favorite, hashed(singletons.cluster, job.seed) & 0xFFFF)
     leaders = clustering.pack(order, singletons.favorite, singletons.size, job.caps)
     return reply(inbox, Clusters(singletons.cluster[leaders]))
+
+
+def _as_they_are(current: _Tags) -> Kept[Clusters]:
+    return Kept(Clusters(current.tag & ID_MASK))
 
 
 def _finish(current: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:

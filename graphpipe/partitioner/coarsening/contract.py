@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import distinct, factorize, group, offsets_of, sum_by
+from graphpipe.arrays.ops import factorize, group, offsets_of, sum_by
 from graphpipe.blocks.exchange import (
     HERE,
     Block,
@@ -14,7 +14,6 @@ from graphpipe.blocks.exchange import (
     Listed,
     Received,
     Sent,
-    one_each,
     reply,
     send,
 )
@@ -53,11 +52,11 @@ def contract(
     runner: Runner, level: Level, clusters: Blocks[Clusters], block_size: int
 ) -> Contraction:
     requests = runner.run(_ask_number, HERE, clusters.each)
-    *firsts, count = offsets_of(runner.run(_count, requests.each)).tolist()
-    numbers = runner.run(_number, requests.each, one_each(firsts))
+    numbers, counts = runner.run(_number, requests.each)
+    count = int((firsts := offsets_of(counts))[-1])
     blocks = block_count(level.arcs, count, block_size)
     parents, ghosts, children = runner.run(
-        _adopt, HERE, level.without_arcs, clusters.each, numbers.each, blocks
+        _adopt, HERE, level.without_arcs, clusters.each, numbers.each, firsts, blocks
     )
     arcs = runner.run(_send_arcs, level.without_ghosts, parents.each, ghosts.each, blocks)
     coarse = Level.of(runner.run(_build, HERE, count, children.each, arcs.each))
@@ -70,19 +69,22 @@ def _ask_number(block: Block, clusters: Clusters) -> Sent[Positions]:
     return send(home, block.blocks, Positions(position))
 
 
-def _count(requests: Received[Positions]) -> Listed[int]:
-    return Listed(len(distinct(requests.rows().position)))
-
-
-def _number(requests: Received[Positions], first: int) -> Sent[Parents]:
-    codes = factorize(requests.rows().position)[1].astype(np.int64)
-    return reply(requests, Parents(codes + first))
+def _number(requests: Received[Positions]) -> tuple[Sent[Parents], Listed[int]]:
+    """Number the clusters whose home this is, from 0."""
+    clusters, codes = factorize(requests.rows().position)
+    return reply(requests, Parents(codes)), Listed(len(clusters))
 
 
 def _adopt(
-    block: Block, csr: Csr, clusters: Clusters, numbers: Received[Parents], coarse_blocks: int
+    block: Block,
+    csr: Csr,
+    clusters: Clusters,
+    numbers: Received[Parents],
+    firsts: np.ndarray,
+    coarse_blocks: int,
 ) -> tuple[Kept[Parents], Sent[Parents], Sent[Children]]:
-    parents = numbers.answers(clusters.cluster % block.blocks)
+    homes = clusters.cluster % block.blocks
+    parents = Parents(numbers.answers(homes).parent + firsts[homes])
     home, position = locate(parents.parent, coarse_blocks)
     children = send(home, coarse_blocks, Children(position, csr.loads))
     return Kept(parents), csr.to_ghosts(parents), children
