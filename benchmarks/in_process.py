@@ -27,6 +27,7 @@ def pack(
     block_size=2 * BLOCK_EDGES,
     flags=(),
     earlier=None,
+    carried=None,
 ):
     """Pack a graph over the dense ids `0..count-1`, with targets as rows."""
     rows = np.bincount(dst, minlength=count)
@@ -42,7 +43,8 @@ def pack(
     whole = packed.Vertices(handles, types, counted, earlier=earlier)
     vertices = runner.scatter([take(whole, slice(block, None, blocks)) for block in range(blocks)])
     chunks = np.array_split(np.arange(len(src)), blocks + 1)
-    edges = runner.scatter([packed.Edges(handles[dst[own]], handles[src[own]]) for own in chunks])
+    all_edges = packed.Edges(handles[dst], handles[src], carried)
+    edges = runner.scatter([take(all_edges, chunk) for chunk in chunks])
     sizes = [count], [len(src)], [0], block_size
     return packed.PackedGraph(vertices, edges, [0] * len(chunks), [(0, 0)], *sizes)
 

@@ -119,3 +119,8 @@ def command(capsys, *arguments, status=0):
     said = "".join(capsys.readouterr())
     assert found == status, said
     return said
+
+
+def results_in(work):
+    """Count the steps' results that have files in a work folder."""
+    return len({file.name.partition("-")[0] for file in work.rglob("*.shuffle")})

@@ -115,6 +115,15 @@ def hashed(values: np.ndarray, seed: int) -> np.ndarray:
     return result
 
 
+@kernel
+def hashed_rows(rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    result = seeds.copy()
+    for i in range(len(rows)):
+        for value in rows[i]:
+            result[i] = mix(np.int64(value), result[i])  # type: ignore[arg-type]
+    return result
+
+
 def derive(seed: int, *steps: int) -> int:
     """Return an independent seed for a numbered step of the work."""
     return int(np.random.SeedSequence([seed, *steps]).generate_state(1)[0])

@@ -1,5 +1,7 @@
 """Sorting and grouping of integer arrays."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from graphpipe.arrays.compiled import AHEAD, kernel, mix, prefetch
@@ -79,6 +81,15 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
     for column in columns:
         starts[1:] |= column[1:] != column[:-1]
     return starts
+
+
+def break_ties(
+    order: np.ndarray, starts: np.ndarray, ties: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    """Sort each run of an `order` by one more key, which only the tied rows are asked for."""
+    tied = np.flatnonzero(~(starts & np.append(starts[1:], True)[: len(starts)]))
+    rows = order[tied]
+    order[tied] = rows[sort_order(np.cumsum(starts[tied]), ties(rows))]
 
 
 def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

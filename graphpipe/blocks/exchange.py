@@ -93,15 +93,15 @@ class Blocks(PerBlock, Generic[T]):
         return Blocks(self.kind, self.stores + other.stores, self.receivers)
 
     def over(self, numbers: range, blocks: int) -> Iterator[Any]:
+        """Fetching begins at once, so that all of a step's arguments come side by side."""
         if self.receivers is not None:
-            readers = [Reader(store, numbers) for store in self.stores]
-            yield from (Received(self.kind, readers, number) for number in numbers)
-            return
-        first = 0
-        for store in self.stores:
+            readers = [Reader(store, numbers, is_kept=False) for store in self.stores]
+            return (Received(self.kind, readers, number) for number in numbers)
+        firsts, shares = offsets_of([store.entries for store in self.stores]).tolist(), []
+        for store, first in zip(self.stores, firsts, strict=False):
             within = range(max(numbers.start - first, 0), min(numbers.stop - first, store.entries))
-            reader, first = Reader(store, within), first + store.entries
-            yield from (reader.kept(self.kind, number, self.fields) for number in within)
+            shares += [(Reader(store, within, is_kept=True), within)] if within else []
+        return (reader.kept(self.kind, n, self.fields) for reader, within in shares for n in within)
 
 
 class Received(Generic[R]):

@@ -7,28 +7,30 @@ entry return their results without running, so the code that calls them needs no
 
 import itertools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
 import cattrs
 import numpy as np
-import xxhash
 
+from graphpipe.blocks import parquet
+from graphpipe.blocks.files import WorkFiles
 from graphpipe.blocks.saving import converter
 from graphpipe.blocks.shuffle import files as shuffle
 from graphpipe.errors import DamageError
 from graphpipe.format import ownership
 from graphpipe.storage.checksummed import CHECKSUM, read_checksummed, with_checksum
 from graphpipe.storage.location import Location
+from graphpipe.storage.removal import remove_files
 
 T = TypeVar("T")
-VERSION = 8
+VERSION = 9
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
 _OUTSIDE = "/"
 """Starts the path of a file in the folder outside."""
-_SELF_CHECKED = "whole"
+SELF_CHECKED = "whole"
 
 Files = dict[str, tuple[int, str]]
 """The size and the `checksum` of each file, by its relative path."""
@@ -52,18 +54,13 @@ class _Entry:
     value: Any
     added: Files
     removed: list[str]
-    """Folders."""
 
 
-def _folder_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def _in_use(entries: list[_Entry]) -> Files:
-    files: Files = {}
+def _in_use(entries: Sequence[_Entry], before: Mapping[str, tuple[int, str]] = {}) -> Files:
+    files = dict(before)
     for entry in entries:
-        removed = set(entry.removed)
-        files = {p: known for p, known in files.items() if _folder_of(p) not in removed}
+        for path in entry.removed:
+            del files[path]
         files |= entry.added
     return files
 
@@ -71,7 +68,7 @@ def _in_use(entries: list[_Entry]) -> Files:
 class Journal:
     def __init__(
         self,
-        folder: Location,
+        work: WorkFiles,
         keys: Keys,
         written: Location,
         guard: Callable[[], None],
@@ -82,11 +79,10 @@ class Journal:
         `written` is a folder outside that steps fill. `guard` is called before each entry.
         `checksums` takes the `checksum` of some files, given their size together.
         """
-        self._folder, self._keys, self._written, self._guard = folder, keys, written, guard
+        self._work, self._keys, self._written, self._guard = work, keys, written, guard
+        self._folder = folder = work.folder
         self._checksums, self._records = checksums, converter(folder)
-        self._released: set[str] = set()
-        self._new: dict[str, dict[str, int]] = {}
-        """The sizes of the shuffle files since the last entry, by their folder."""
+        self._released: set[Location] = set()
         self._entries = list(itertools.takewhile(lambda e: e.key == keys.of(e.name), self._read()))
         held = folder.files()
         sizes, found = held | self._outside(), cast(Files, {})
@@ -97,79 +93,67 @@ class Journal:
                 if files.items() <= found.items():
                     break
             self._entries.pop()
-        self._take_stock()
+        self._files = _in_use(self._entries)
         needed = {*self._files, *(f"{_ENTRIES}/{n:04}.json" for n in range(len(self._entries)))}
-        for path in sorted(held.keys() - needed):  # Stale entries go first.
-            if ownership.is_work(path):
-                (folder / path).remove()
+        stale = sorted(filter(ownership.is_work, held.keys() - needed))  # Entries go first.
+        remove_files([folder / path for path in stale])
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self._entries)
 
-    def add(self, folder: Location, files: Mapping[Location, int]) -> None:
-        """Note a folder of new shuffle files, with their sizes."""
-        self._new[self._path(folder)] = {self._path(file): size for file, size in files.items()}
-
-    def release(self, folder: Location) -> None:
-        """Delete a folder of data now or, if the last entry needs it, after the next."""
-        self._new.pop(path := self._path(folder), None)
-        if path in self._folders:
-            self._released.add(path)
-        else:
-            ownership.clear_data(folder)
+    def release(self, files: Collection[Location]) -> None:
+        """Delete files now or, if the last entry needs them, after the next."""
+        needed = {file for file in files if self._path(file) in self._files}
+        self._released |= needed
+        self._work.delete({*files} - needed)
 
     def checkpoint(
         self, name: str, step: Callable[[], T], kind: Any, written: Callable[[T], Files] | None
     ) -> T:
         """Return the step's result, of the type `kind`, running it only if it has no entry.
 
-        A step that makes only shuffle files, which are all noted, has no `written`, and nothing is
-        listed for it. For any other, `written` lists what it wrote to the folder outside.
+        A step that makes only shuffle files has no `written`, and nothing is listed for it. For
+        any other, `written` lists what it wrote to the folder outside.
         """
         for number, entry in enumerate(self._entries):
             if entry.name == name:
                 return cast(T, self._recalled(number, kind))
         value = step()
         self._guard()
-        added = {
-            p: (size, _SELF_CHECKED) for sizes in self._new.values() for p, size in sizes.items()
-        }
+        added = {self._path(file): known for file, known in self._work.new.items()}
         if written:
-            new = {p: size for p, size in self._frames().items() if p not in self._files}
-            added |= self._summed({path: size for path, size in new.items() if _is_data(path)})
             added |= {_OUTSIDE + path: known for path, known in written(value).items()}
+            self._frames(self._files | added)
         saved = json.dumps(self._records.unstructure(value, kind), default=np.generic.item)
-        removed = sorted(self._released)
+        removed = sorted(map(self._path, self._released))
         entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), added, removed)
-        self._entry_file(len(self._entries)).write_json(with_checksum(vars(entry)), durable=False)
+        self._entry_file(len(self._entries)).write_bytes(
+            json.dumps(with_checksum(vars(entry))).encode()
+        )
         self._entries.append(entry)
-        self._take_stock()
-        self._new.clear()
-        while self._released:
-            ownership.clear_data(self._folder / self._released.pop())
+        self._files = _in_use([entry], self._files)
+        self._work.new.clear()
+        self._work.delete(self._released)
+        self._released = set()
         return value
 
-    def _take_stock(self) -> None:
-        self._files = _in_use(self._entries)
-        self._folders = set(map(_folder_of, self._files))
-
-    def _frames(self) -> dict[str, int]:
-        """Return the sizes of all files but shuffle files, or fail if one of those in use is gone.
+    def _frames(self, files: Files) -> dict[str, int]:
+        """Return the sizes of the work files that are no shuffle files, or fail if one is gone.
 
         Spark would pass over that in silence. A shuffle file is checked whenever it is read.
         """
         frames = (self._folder / ownership.FRAMES).files()
-        sizes = self._outside() | {f"{ownership.FRAMES}/{path}": n for path, n in frames.items()}
-        for path, (size, sha) in self._files.items():
-            if sha != _SELF_CHECKED and sizes.get(path) != size:
+        sizes = {f"{ownership.FRAMES}/{path}": n for path, n in frames.items()}
+        sizes |= self._outside() if any(path[0] == _OUTSIDE for path in files) else {}
+        for path, (size, sha) in files.items():
+            if sha != SELF_CHECKED and sizes.get(path) != size:
                 raise DamageError.of(self._file(path), "was deleted or cut short")
-        return sizes
+        return {path: size for path, size in sizes.items() if path in files and path[0] != _OUTSIDE}
 
     def audit(self) -> None:
         """Fail if a kept file that is no shuffle file has changed."""
         self._guard()
-        sizes = {p: size for p, size in self._frames().items() if p in self._files and _is_data(p)}
-        for path, found in self._summed(sizes).items():
+        for path, found in self._summed(self._frames(self._files)).items():
             if found != self._files[path]:
                 raise DamageError.of(self._file(path), "was changed")
 
@@ -212,14 +196,8 @@ class Journal:
         return dict(zip(sizes, zip(sizes.values(), sums, strict=True), strict=True))
 
 
-def _is_data(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    marks = name.lstrip(".").startswith("_") or name.endswith(".tmp") or path.startswith("_")
-    return ownership.is_work(path) and not marks
-
-
 def checksum(file: Location, is_work: bool) -> str:
     """A shard has the sum that its manifest wants, and a work file a quicker one."""
     if file.name.endswith(shuffle.SUFFIX):
-        return _SELF_CHECKED if shuffle.is_whole(file) else ""
-    return file.summed(xxhash.xxh3_128()) if is_work else file.sha256()
+        return SELF_CHECKED if shuffle.is_whole(file) else ""
+    return parquet.checksum(file) if is_work else file.sha256()

@@ -6,12 +6,13 @@ Its *handle* adds what an edge needs to know about its ends, so that one join de
     bits 0-39 dense id | 40-54 part in a hash cut | 55-61 degree class | 62 is a hub
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.compiled import elementwise
+from graphpipe.arrays.compiled import elementwise, hashed_rows
 from graphpipe.blocks.exchange import Blocks
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK
 
@@ -23,7 +24,9 @@ CLASSES_PER_DOUBLING = 4
 
 _VERTEX_SIZE = 4
 """The arcs that a vertex counts as."""
-_SMALL_BLOCKS = 4
+_SMALL_SHARES, _LEAST_SHARE = 32, 1_000_000
+_WAVE = 32
+"""Counts are powers of two up to this, and then its multiples."""
 EDGE_BYTES = 16
 """The size of an edge that carries nothing."""
 
@@ -33,14 +36,19 @@ def chunk_rows(block_size: int) -> int:
     return block_size // 3
 
 
-def block_count(arcs: int, vertices: int, block_size: int) -> int:
-    """Choose from the data alone, so that results do not depend on the cluster.
+def even_count(size: float, most: float) -> int:
+    """Cut some work into shares of at `most` a size, which clusters of usual sizes divide evenly.
 
-    A graph that would fit in a few blocks gets smaller ones, to keep some cores busy.
+    It goes by the data alone, so that results do not depend on the cluster. Work that would fit
+    in a few shares gets smaller ones, to keep more cores busy.
     """
-    size = arcs + _VERTEX_SIZE * vertices
-    count = max(1, -(-size // block_size), min(_SMALL_BLOCKS, size * 16 // block_size))
-    return count if count == 1 else count + count % 2
+    count = max(1, math.ceil(size / most), min(_SMALL_SHARES, int(size // _LEAST_SHARE)))
+    step = min(1 << (count - 1).bit_length(), _WAVE)
+    return -(-count // step) * step
+
+
+def block_count(arcs: int, vertices: int, block_size: int) -> int:
+    return even_count(arcs + _VERTEX_SIZE * vertices, block_size)
 
 
 class Vertices(NamedTuple):
@@ -65,14 +73,20 @@ class Edges(NamedTuple):
 
     row: np.ndarray
     column: np.ndarray
-    order: np.ndarray | None = None
-    """Fixes the order of repeated edges that carry something."""
     carried: dict[str, np.ndarray] | None = None
     """What travels with an edge to its shard, such as features."""
 
     @property
     def turned(self) -> "Edges":
         return self._replace(row=self.column, column=self.row)
+
+    def ties(self) -> np.ndarray:
+        """Order repeats of an edge by a hash of what they carry. Others are interchangeable."""
+        ties = np.zeros(len(self.row), np.int64) if self.carried else np.arange(len(self.row))
+        for _, values in sorted((self.carried or {}).items()):
+            rows = values.reshape(len(values), math.prod(values.shape[1:]))
+            ties = hashed_rows(np.ascontiguousarray(rows).view(f"i{rows.itemsize}"), ties)
+        return ties
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,54 @@
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from graphpipe.errors import DamageError, StorageError
+from graphpipe.storage import traffic
 from graphpipe.storage.location import Location
 
 CHECKS_PAGES = not pa.__version__.startswith("14.")
 """Every page carries a checksum, except with pyarrow 14. Then each stage checks whole files."""
 _SUMMING = {"write_page_checksum": True} if CHECKS_PAGES else {}
 _CHECKING = {"page_checksum_verification": True} if CHECKS_PAGES else {}
+_PLAIN = {"use_dictionary": False, "store_schema": False, "write_statistics": False}
 
-
-def write(file: Location, table: pa.Table) -> None:
-    with file.create(durable=False) as stream:
-        pq.write_table(table, stream, use_dictionary=False, store_schema=False, **_SUMMING)
+Sums = dict[Location, tuple[int, str]]
+"""The size and the checksum of some files."""
+_noted: ContextVar[Sums] = ContextVar("noted")
 
 
 @contextlib.contextmanager
-def opened(file: Location) -> Iterator[pq.ParquetFile]:
+def noting() -> Iterator[Sums]:
+    """Gather the files that a task writes, so that nobody has to read them back for their sums."""
+    written: Sums = {}
+    token = _noted.set(written)
     try:
-        with file.open() as stream:
-            yield pq.ParquetFile(stream, **_CHECKING)
+        yield written
+    finally:
+        _noted.reset(token)
+
+
+def write(file: Location, table: pa.Table) -> None:
+    pq.write_table(table, stream := pa.BufferOutputStream(), **_PLAIN, **_SUMMING)
+    file.write_bytes(data := stream.getvalue().to_pybytes())
+    _noted.get()[file] = len(data), xxhash.xxh3_128_hexdigest(data)
+
+
+def checksum(file: Location) -> str:
+    return file.summed(xxhash.xxh3_128())
+
+
+def read(file: Location, columns: list[str] | None = None) -> pa.Table:
+    """A remote file comes whole, with one request."""
+    try:
+        with file.open() if file.is_local else pa.BufferReader(file.read_bytes()) as stream:
+            traffic.count(bytes_read=stream.size() * file.is_local)
+            return pq.ParquetFile(stream, **_CHECKING).read(columns, use_threads=False)
     except (StorageError, PermissionError):
         raise
     except (OSError, ValueError) as error:  # Arrow reports bad pages as either.

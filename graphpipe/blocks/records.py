@@ -4,6 +4,7 @@ A field holds a NumPy array, an Arrow array of int64 or large strings, None, or 
 arrays. In a record of *rows* they all have one length, and the first field is always there.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,17 +56,21 @@ def joined(batches: Sequence[R]) -> R:
     return filled[0] if len(filled) == 1 else _combined(filled, of)
 
 
-def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Yield Spark's batches, `rows` rows at a time."""
+def regrouped(
+    batches: Iterable[pa.RecordBatch], rows: int, size: float = math.inf
+) -> Iterator[list[pa.RecordBatch]]:
+    """Yield Spark's batches, `rows` rows at a time, or fewer once they have this `size`."""
     waiting: list[pa.RecordBatch] = []
-    room = rows
+    count = held = 0
     for batch in batches:
-        while len(batch) >= room:
-            yield [*waiting, batch[:room]]
-            batch, waiting, room = batch[room:], [], rows
-        waiting.append(batch)
-        room -= len(batch)
-    if room < rows:
+        while len(batch):
+            waiting.append(batch[: rows - count])
+            count, held = count + len(waiting[-1]), held + waiting[-1].nbytes
+            batch = batch[len(waiting[-1]) :]
+            if count == rows or held >= size:
+                yield waiting
+                waiting, count, held = [], 0, 0
+    if waiting:
         yield waiting
 
 

@@ -7,8 +7,7 @@ whole, so a task that runs twice writes the same bytes twice.
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,15 +17,14 @@ from graphpipe.arrays.ops import offsets_of
 from graphpipe.blocks import records
 from graphpipe.blocks.records import Column, R
 from graphpipe.blocks.shuffle import files as shuffle
-from graphpipe.blocks.shuffle.files import OpenFile, Segment, ShuffleFile, Slices, write_file
+from graphpipe.blocks.shuffle.files import ShuffleFile, Slices, write_file
 from graphpipe.blocks.shuffle.packing import SLACK, pack, unpack
+from graphpipe.blocks.shuffle.reading import OpenFile, Segment
 from graphpipe.storage.location import Location
 
 _READ_AHEAD = 2**25
-"""Bytes, shared among the shuffle files that a task reads side by side."""
+"""Bytes, shared among the shuffle files that a task fetches side by side."""
 _LEAST_AHEAD = 2**18
-_REQUESTS = 16
-"""At a time, to a remote store."""
 
 
 class Entry(NamedTuple):
@@ -38,14 +36,12 @@ class Entry(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Result:
     folder: Location | None
-    """None if the data is in memory."""
+    """That of all shuffle files, or None if the data is in memory."""
+    name: str
+    """Starts the name of each of its files."""
     entries: int
     shuffle_files: list[ShuffleFile]
     """In the order of their senders. A kept record is the receiver of its own number."""
-
-    @property
-    def key(self) -> Hashable:
-        return self.folder or self
 
     @functools.cached_property
     def held(self) -> dict[str | int, Any]:
@@ -55,7 +51,10 @@ class Result:
     @property
     def files(self) -> dict[Location, int]:
         folder = self.folder
-        return {folder / f"{b.name}{shuffle.SUFFIX}": b.size for b in self.shuffle_files if folder}
+        return {f.within(folder): f.size for f in self.shuffle_files if folder and f.size}
+
+    def open(self, file: ShuffleFile, receivers: range, is_reread: bool = False) -> OpenFile:
+        return OpenFile(file, self.folder or self.held[file.name], receivers, is_reread)
 
 
 @dataclass
@@ -67,10 +66,12 @@ class Written:
     held: dict[str | int, Any] = field(default_factory=dict)
 
 
-def store_of(folder: Location | None, written: Sequence[Written], are_sent: bool) -> Result:
+def store_of(
+    folder: Location | None, name: str, written: Sequence[Written], are_sent: bool
+) -> Result:
     """Join the tasks' shares, given in their order."""
     firsts = offsets_of([share.entries for share in written]).tolist()
-    store = Result(folder, firsts[-1], [])
+    store = Result(folder, name, firsts[-1], [])
     for share, first in zip(written, firsts, strict=False):
         shift = 0 if are_sent else first
         store.shuffle_files.extend(
@@ -83,14 +84,15 @@ def store_of(folder: Location | None, written: Sequence[Written], are_sent: bool
 
 class Writer:
     def __init__(self, folder: Location | None, name: str) -> None:
-        """No other task of the step has this `name`."""
+        """The `name` is the result's, a hyphen, and something that no other task has."""
         self._folder, self._name, self._written = folder, name, Written()
         self._waiting: list[Slices] = []
-        self._bytes = 0
+        self._columns: dict[Column, int] = {}
+        self._bytes, self._is_kept = 0, False
 
     def add(self, entry: Entry, sender: int) -> None:
         number, is_kept = self._written.entries, entry.bounds is None
-        self._written.entries += 1
+        self._written.entries, self._is_kept = number + 1, is_kept
         if is_kept and self._folder is None:
             self._written.held[number] = entry.record
             return
@@ -100,17 +102,20 @@ class Writer:
                 receivers = counts.nonzero()[0]
                 counts, bounds = counts[receivers], np.append(bounds[receivers], bounds[-1])
             data, sizes = pack(values, bounds, sender)
-            self._waiting.append(Slices(column, receivers, counts, data, sizes))
-            self._bytes += data.nbytes + 3 * sizes.nbytes
+            places = np.full(len(sizes), self._columns.setdefault(column, len(self._columns)))
+            self._waiting.append(Slices(places, receivers, counts, sizes, data))
+            self._bytes += data.nbytes + 4 * sizes.nbytes
         if self._bytes >= shuffle.FILE_BYTES:
             self._flush()
 
     def _flush(self) -> None:
         name = f"{self._name}-{len(self._written.shuffle_files)}"
-        shuffle_file, content = write_file(self._folder, name, self._waiting)
+        shuffle_file, content = write_file(
+            self._folder, name, [*self._columns], self._waiting, self._is_kept
+        )
         self._written.shuffle_files.append(shuffle_file)
         self._written.held.update({name: content} if content else {})
-        self._waiting, self._bytes = [], 0
+        self._waiting, self._columns, self._bytes = [], {}, 0
 
     def close(self) -> Written:
         if self._waiting:
@@ -118,44 +123,62 @@ class Writer:
         return self._written
 
 
-@functools.cache
-def _requests() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_REQUESTS)
-
-
 class Reader:
-    """Reads a store for one task's `receivers`, best in their order."""
+    """Reads a store for one task's `receivers`, best in their order.
 
-    def __init__(self, store: Result, receivers: range) -> None:
-        self.store, self._receivers = store, receivers
+    From a remote store, one receiver's data is fetched while the one before is worked on.
+    """
+
+    def __init__(self, store: Result, receivers: range, is_kept: bool) -> None:
+        self.store, self._receivers, self._is_kept = store, receivers, is_kept
         self._spans = np.array([(b.first, b.stop) for b in store.shuffle_files]).reshape(-1, 2)
         self._open: dict[int, OpenFile] = {}
+        self._is_remote = store.folder is not None and not store.folder.is_local
+        self._look_ahead(receivers.start)
 
-    def _holding(self, receiver: int) -> list[int]:
+    def _holding(self, receiver: int) -> dict[int, int]:
+        """Return the bytes that each file has for it, by the file's number."""
         holds = (self._spans[:, 0] <= receiver) & (receiver < self._spans[:, 1])
-        return list(holds.nonzero()[0].tolist())
+        files, one = self.store.shuffle_files, range(receiver, receiver + 1)
+        return {n: size for n in holds.nonzero()[0].tolist() if (size := files[n].size_for(one))}
 
-    def _opened(self, number: int, ahead: int) -> OpenFile:
-        shuffle_file = self.store.shuffle_files[number]
-        source = self.store.folder or self.store.held[shuffle_file.name]
-        return OpenFile(shuffle_file, source, self._receivers, max(ahead, _LEAST_AHEAD))
+    def _expected(self, number: int, receiver: int, files: int) -> OpenFile:
+        if number not in self._open:
+            listed = self.store.shuffle_files[number]
+            self._open[number] = self.store.open(listed, self._receivers, self._is_kept)
+        ahead = max(_READ_AHEAD // files, _LEAST_AHEAD)
+        self._open[number].expect(range(receiver, receiver + 1), ahead)
+        return self._open[number]
+
+    def _look_ahead(self, receiver: int, first: int = 0) -> None:
+        """Begin to fetch from the `first` file on, as much as a task may hold in any case."""
+        if self._is_remote and receiver in self._receivers:
+            sizes, room = self._holding(receiver), shuffle.FILE_BYTES
+            for number in (number for number in sizes if number >= first):
+                self._expected(number, receiver, len(sizes))
+                if (room := room - sizes[number]) < 0:
+                    break
 
     def segments(self, receiver: int, fields: Sequence[str] | None = None) -> list[Segment]:
-        numbers, before, folder = self._holding(receiver), self._open, self.store.folder
-
-        def read(number: int) -> list[Segment]:
-            opened = before.get(number) or self._opened(number, _READ_AHEAD // len(numbers))
-            self._open[number] = opened
-            return opened.segments(receiver, fields)
-
-        self._open = {}
-        each = _requests().map if folder and not folder.is_local and len(numbers) > 1 else map
-        return [segment for segments in each(read, numbers) for segment in segments]
+        numbers = self._holding(receiver)
+        self._open = {n: self._expected(n, receiver, len(numbers)) for n in numbers}
+        found = [
+            segment for file in self._open.values() for segment in file.segments(receiver, fields)
+        ]
+        for file in self._open.values():
+            file.pass_by(receiver)
+        self._look_ahead(receiver + 1)
+        return found
 
     def by_file(self, receiver: int) -> Iterator[list[Segment]]:
-        """Hold one shuffle file at a time, however many there are."""
-        for number in self._holding(receiver):
-            yield self._opened(number, _LEAST_AHEAD).segments(receiver)
+        """Hold a few shuffle files at a time, however many there are."""
+        for number in (numbers := self._holding(receiver)):
+            file = self._expected(number, receiver, len(numbers))
+            self._look_ahead(receiver, number + 1)
+            yield file.segments(receiver)
+            if not file.pass_by(receiver) or not self._is_remote:
+                del self._open[number]
+        self._look_ahead(receiver + 1)
 
     def kept(self, kind: type[R], number: int, fields: Sequence[str] | None) -> R:
         if self.store.folder is None:

@@ -7,16 +7,17 @@ import dataclasses
 import functools
 import types
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
-from graphpipe.blocks.journal import Files, Journal, Keys, checksum
+from graphpipe.blocks.files import WorkFiles
+from graphpipe.blocks.journal import SELF_CHECKED, Files, Journal, Keys, checksum
 from graphpipe.blocks.records import R
 from graphpipe.blocks.results import Result
 from graphpipe.blocks.shuffle.merging import merge, merges
 from graphpipe.blocks.tasks import Report, Task, per_block
-from graphpipe.format.ownership import SHUFFLE, clear_data
+from graphpipe.format.ownership import SHUFFLE
 from graphpipe.storage.location import Location
 
 P = ParamSpec("P")
@@ -43,16 +44,16 @@ def silent(detail: str, done: float, until: float | None = None) -> None:
 
 
 class Runner:
-    """Runs steps in this process. Data stays in memory, unless there is a work `folder`."""
+    """Runs steps in this process. Data stays in memory, unless there are work `files`."""
 
-    def __init__(self, folder: Location | None = None) -> None:
+    def __init__(self, files: WorkFiles | None = None) -> None:
         self.passes = 0
         """Passes over a level's edges so far, as the partitioner counts them."""
         self.report: Reporter = silent
         self._prefix = ""
         self.journal: Journal | None = None
-        self._folder = folder / SHUFFLE if folder else None
-        self._scopes: list[dict[Hashable, Result]] = [{}]
+        self._files, self._folder = files, files.folder / SHUFFLE if files else None
+        self._scopes: list[dict[str, Result]] = [{}]
 
     # fmt: off
     @overload
@@ -76,7 +77,9 @@ class Runner:
         assert len(counts) == 1, f"{step} is given {counts or 'no'} blocks"
         assert not kwargs
         task = Task(step, args, counts.pop() or 0, self._folder)
-        results = task.results(self._execute(task))
+        results = task.results(report := self._execute(task))
+        if self._files:
+            self._files.new |= report.parquet_files
         if isinstance(results, tuple):
             return tuple(map(self._adopt, results))
         return self._adopt(results)
@@ -90,17 +93,13 @@ class Runner:
             return result
         (store,) = result.stores
         while result.receivers and (jobs := merges(store, result.receivers)):
-            folder = self._new_folder()
-            merged = Result(folder, store.entries, self.run(merge, HERE, one_each(jobs), folder))
+            files = self.run(merge, HERE, one_each(jobs), name := uuid.uuid4().hex)
+            merged = Result(store.folder, name, store.entries, files)
             self._delete(store)
             store = merged
-        if self.journal and store.folder:
-            self.journal.add(store.folder, store.files)
+        if self._files:
+            self._files.new |= {file: (size, SELF_CHECKED) for file, size in store.files.items()}
         return self._in_scope(dataclasses.replace(result, stores=(store,)))
-
-    def _new_folder(self) -> Location:
-        assert self._folder
-        return self._folder / uuid.uuid4().hex
 
     def gather(self, data: Blocks[R]) -> list[R]:
         """Bring every block's record to the driver."""
@@ -122,8 +121,8 @@ class Runner:
 
     def resume(self, keys: Keys, written: Location, guard: Callable[[], None]) -> Journal:
         """Keep checkpoints from now on, and take up those of an earlier attempt. See `Journal`."""
-        assert self._folder
-        self.journal = Journal(self._folder.parent, keys, written, guard, self._checksums)
+        assert self._files
+        self.journal = Journal(self._files, keys, written, guard, self._checksums)
         return self.journal
 
     def _checksums(self, files: list[tuple[Location, bool]], size: int) -> list[str]:
@@ -163,28 +162,28 @@ class Runner:
 
     def free(self, *holders: object) -> None:
         """Free data early. What the current scope did not make is left alone."""
-        for store in _stores(holders):
-            if self._scopes[-1].pop(store.key, None):
+        for store in stores_in(holders):
+            if self._scopes[-1].pop(store.name, None):
                 self._delete(store)
 
     def _delete(self, store: Result) -> None:
         store.held.clear()
-        if store.folder:
-            self.release(store.folder)
+        self.release(store.files)
 
-    def release(self, folder: Location) -> None:
-        """Delete a folder of work, as soon as no checkpoint needs it."""
-        (self.journal.release if self.journal else clear_data)(folder)
+    def release(self, files: Collection[Location]) -> None:
+        """Delete work files, as soon as no checkpoint needs them."""
+        if self._files and files:
+            (self.journal.release if self.journal else self._files.delete)(files)
 
     def retain(self, *holders: object) -> None:
         """Free all that the current scope has made, except what these hold."""
-        wanted = {store.key for store in _stores(holders)}
+        wanted = {store.name for store in stores_in(holders)}
         self.free([store for key, store in self._scopes[-1].items() if key not in wanted])
 
     def _in_scope(self, made: T) -> T:
-        for store in _stores(made):
-            if not any(store.key in scope for scope in self._scopes):
-                self._scopes[-1][store.key] = store
+        for store in stores_in(made):
+            if not any(store.name in scope for scope in self._scopes):
+                self._scopes[-1][store.name] = store
         return made
 
 
@@ -215,14 +214,14 @@ def _checksum(file: tuple[Location, bool]) -> Listed[str]:
     return Listed(checksum(*file))
 
 
-def _stores(holder: object) -> Iterator[Result]:
+def stores_in(holder: object) -> Iterator[Result]:
     """Find the data that a value holds, through dataclasses, tuples, lists and dicts."""
     if isinstance(holder, Result):
         yield holder
     elif isinstance(holder, tuple | list):
         for member in holder:
-            yield from _stores(member)
+            yield from stores_in(member)
     elif isinstance(holder, dict):
-        yield from _stores(list(holder.values()))
+        yield from stores_in(list(holder.values()))
     elif dataclasses.is_dataclass(holder) and not isinstance(holder, type):
-        yield from _stores(vars(holder))
+        yield from stores_in(vars(holder))

@@ -41,6 +41,8 @@ def converter(folder: Location) -> cattrs.Converter:
     made = cattrs.Converter(forbid_extra_keys=True)
     to, back = made.register_unstructure_hook, made.register_structure_hook
     back(NoneType, lambda *_: None)
+    to(bytes, bytes.hex)
+    back(bytes, lambda text, _: bytes.fromhex(text))
     to(Location, relative)
     back(Location, lambda path, _: folder / path)
     to(np.ndarray, lambda array: [array.dtype.name, array.shape, array.ravel().tolist()])

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import Blocks, Listed, Out, PerBlock, Stored, Summed
 from graphpipe.blocks.results import Writer, store_of
+from graphpipe.storage import background
 from graphpipe.storage.location import Location
 
 _TASK_EDGES = 32_000_000
@@ -53,11 +55,11 @@ class _Output:
         self.total = self.total + other.total if self.way is Summed else None
         self.by_task |= other.by_task
 
-    def result(self, folder: Location | None) -> Any:
+    def result(self, folder: Location | None, name: str) -> Any:
         shares = [self.by_task[first] for first in sorted(self.by_task)]
         if self.way in (Summed, Listed):
             return self.total if self.way is Summed else [v for share in shares for v in share]
-        store = store_of(folder, shares, are_sent=self.receivers is not None)
+        store = store_of(folder, name, shares, are_sent=self.receivers is not None)
         return Blocks(self.kind, (store,), self.receivers)
 
 
@@ -65,8 +67,10 @@ class _Output:
 class Report:
     outputs: list[_Output] = field(default_factory=list)
     is_tuple: bool = False
+    parquet_files: parquet.Sums = field(default_factory=dict)
 
     def __add__(self, other: Report) -> Report:
+        self.parquet_files |= other.parquet_files
         for ours, theirs in zip(self.outputs, other.outputs, strict=True):
             ours.merge(theirs)
         return self
@@ -78,10 +82,16 @@ class Task:
     arguments: tuple[Any, ...]
     blocks: int
     folder: Location | None
-    """Under which each output gets a folder. With None, they stay in memory."""
+    """For the shuffle files. With None, the outputs stay in memory."""
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:-1])
 
     def __call__(self, numbers: range) -> Report:
+        with background.uploading(), parquet.noting() as written:
+            report = self._run(numbers)
+        report.parquet_files = written
+        return report
+
+    def _run(self, numbers: range) -> Report:
         report, arguments = Report(), _filled_in(self.arguments, numbers, self.blocks)
         writers: dict[int, Writer] = {}
         for number in numbers:
@@ -90,7 +100,7 @@ class Task:
             for place, out in enumerate(returned if report.is_tuple else (returned,)):
                 if number == numbers.start:
                     report.outputs.append(self._begin(out, numbers.start))
-                    writers[place] = Writer(self._folder_of(place), str(numbers.start))
+                    writers[place] = Writer(self.folder, f"{self.name}{place:x}-{numbers.start}")
                 output = report.outputs[place]
                 if isinstance(out, Summed):
                     output.total = out.value if output.total is None else output.total + out.value
@@ -106,11 +116,11 @@ class Task:
         return report
 
     def results(self, report: Report) -> Any:
-        found = [output.result(self._folder_of(n)) for n, output in enumerate(report.outputs)]
+        found = [
+            output.result(self.folder, f"{self.name}{n:x}")
+            for n, output in enumerate(report.outputs)
+        ]
         return tuple(found) if report.is_tuple else found[0]
-
-    def _folder_of(self, place: int) -> Location | None:
-        return self.folder / f"{self.name}{place:x}" if self.folder else None
 
     def _begin(self, out: Out[Any], first: int) -> _Output:
         if isinstance(out, Summed | Listed):

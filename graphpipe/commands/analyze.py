@@ -14,7 +14,7 @@ from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.stages import STATISTICS, degrees
 from graphpipe.settings.models import ANALYTICS, Settings
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.stages.analytics.algorithms import UNREACHABLE
 from graphpipe.stages.analytics.staged import Scores, score
 from graphpipe.stages.ids.handles import Handles, make_handles
@@ -45,7 +45,7 @@ _STAGES = *STATISTICS, ids, analytics, tables
 def run_analytics(spark: SparkSession, settings: Settings) -> list[Location]:
     """Return the tables that were written."""
     with borrowed(spark), contextlib.ExitStack() as stack:
-        job = open_scratch(spark, stack, settings, Progress(["open", *_STAGES]))
+        job = open_scratch(spark, stack, settings, Progress(["open", *_STAGES], engine_of(spark)))
         claim_tables(job.output, settings.tables)
         job.run(_STAGES)
     return job[tables]

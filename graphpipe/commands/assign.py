@@ -19,7 +19,7 @@ from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.stages import STATISTICS, degrees, goal_of, ids
 from graphpipe.settings.models import Settings
 from graphpipe.spark.failures import explained
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.spark.work import Frame, union
 from graphpipe.stages.shards.vertices import with_parts
 
@@ -44,7 +44,10 @@ def run_assign(spark: SparkSession, settings: Settings) -> Assigned:
     """`settings.output` is the table."""
     if settings.previous:
         raise InputError("assign has no runs to start from. Leave out `previous`.")
-    progress, table = Progress(["open", *_STAGES, "table"]), Target(spark, settings.output)
+    progress, table = (
+        Progress(["open", *_STAGES, "table"], engine_of(spark)),
+        Target(spark, settings.output),
+    )
     with borrowed(spark), contextlib.ExitStack() as stack:
         if (held := table.columns()) is not None and set(held) not in _COLUMNS:
             raise InputError(

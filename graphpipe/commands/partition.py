@@ -15,7 +15,7 @@ from graphpipe.pipeline.running import Pipeline
 from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome
 from graphpipe.settings.models import Settings
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 
 _STAGES: list[Callable[[Pipeline], object]] = [
     *stages.STATISTICS,
@@ -31,7 +31,7 @@ _STAGES: list[Callable[[Pipeline], object]] = [
 
 def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Outcome:
     chosen = [stage for stage in _STAGES if stage is not stages.analytics or settings.analytics]
-    progress = Progress(["open", *chosen, "publish"], quiet)
+    progress = Progress(["open", *chosen, "publish"], engine_of(spark), quiet)
 
     def build(run: Opened, job: Pipeline) -> tuple[Manifest, Figures]:
         job.run(chosen)

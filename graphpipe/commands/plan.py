@@ -24,7 +24,7 @@ from graphpipe.report.estimate import Job
 from graphpipe.sampling.traffic import Fetched, fetched
 from graphpipe.settings.models import Settings
 from graphpipe.settings.plan import PlanOptions
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.stages.features.nodes import NodeAttributes
 from graphpipe.stages.ids.encode import Encoded, encode
 from graphpipe.stages.shards.writer import write_shards
@@ -37,7 +37,7 @@ _METHODS = ("hash", "label-propagation")
 
 def make_plan(spark: SparkSession, settings: Settings, options: PlanOptions) -> Plan:
     """`settings.parts` is the highest of the part counts."""
-    progress = Progress(["open", *_STAGES, *_HUBS])
+    progress = Progress(["open", *_STAGES, *_HUBS], engine_of(spark))
     candidates: list[Candidate] = []
     with borrowed(spark), contextlib.ExitStack() as stack:
         job = open_scratch(spark, stack, settings, progress)

@@ -23,7 +23,7 @@ from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome
 from graphpipe.settings.models import RefreshSettings
 from graphpipe.settings.refresh import refresh_settings
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.stages.inputs.inputs import with_frames
 from graphpipe.storage.location import Location
 
@@ -56,7 +56,7 @@ class Request:
 
 
 def run_refresh(spark: SparkSession, request: Request, quiet: bool = False) -> Outcome:
-    progress = Progress(["open", *_STAGES, "publish"], quiet)
+    progress = Progress(["open", *_STAGES, "publish"], engine_of(spark), quiet)
     with borrowed(spark), contextlib.ExitStack() as stack:
         with progress.stage("open"):
             base = request.base()

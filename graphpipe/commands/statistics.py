@@ -10,7 +10,7 @@ from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.stages import STATISTICS, degrees
 from graphpipe.settings.models import Settings
-from graphpipe.spark.session import borrowed
+from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.stages.degrees.profile import Profile
 
 
@@ -27,7 +27,7 @@ def run_statistics(
     spark: SparkSession, settings: Settings
 ) -> tuple[str, Profile | None, list[str]]:
     """Return the run's id, its profile and warnings. A complete run has its tables, and None."""
-    progress = Progress(["open", *_STAGES])
+    progress = Progress(["open", *_STAGES], engine_of(spark))
     with borrowed(spark), contextlib.ExitStack() as stack:
         with progress.stage("open"):
             run = open_run(spark, stack, settings, statistics=True)

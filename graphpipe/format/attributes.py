@@ -105,9 +105,24 @@ class Attributes:
         sizes = (np.dtype(v.dtype).itemsize * int(np.prod(v.shape)) for v in self.values)
         return sum(sizes) + bool(self.splits)
 
+    @property
+    def timeline(self) -> list[str]:
+        """The splits in order of time, if they are cut by it. Then no column holds them."""
+        later = [*self.times.starts] if self.times else []
+        return [name for name in self.splits if name not in later] + later if later else []
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that `to_numpy` takes."""
+        has_split = bool(self.splits) and not self.timeline
+        return [values.column for values in self.values] + [SPLIT] * has_split
+
     def to_numpy(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
         columns = {values.column: values.to_numpy(batch[values.column]) for values in self.values}
-        if self.splits:
+        if self.times and self.timeline:
+            periods = np.searchsorted([*self.times.starts.values()], columns[TIME], side="right")
+            columns[SPLIT] = np.array([*map(self.splits.index, self.timeline)], np.int8)[periods]
+        elif self.splits:
             columns[SPLIT] = codes(batch[SPLIT], self.splits).astype(np.int8)
         return columns
 

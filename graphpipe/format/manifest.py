@@ -104,6 +104,13 @@ class Refreshed(TypedDict):
     kept_vertices: int
 
 
+class StageCosts(TypedDict):
+    idle_share: float | None
+    requests: int
+    bytes_read: int
+    bytes_written: int
+
+
 class Manifest(TypedDict, total=False):
     """A job writes every key that applies. A reader insists on those that it cannot do without."""
 
@@ -120,6 +127,7 @@ class Manifest(TypedDict, total=False):
     previous: Start | None
     refreshed: Refreshed
     stage_seconds: dict[str, float]
+    stage_costs: dict[str, StageCosts]
     hash_cut: Costs
     dropped_edges: int
     moves: dict[str, int] | None

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from graphpipe.format.arrays import ARRAYS
 from graphpipe.storage.location import Location
-from graphpipe.storage.removal import remove_where
+from graphpipe.storage.removal import remove_files, remove_where
 
 _HEX = "[0-9a-f]{32}"
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -27,9 +27,9 @@ _IN_TYPE = rf"ids\.parquet|({_FILES})\.npy|{_DRAFT}|({_FOLDERS})/([^/]+\.npy|{_D
 _IN_RUN = re.compile(
     rf"report\.html|{_DRAFT}|part-\d{{5}}/((nodes|edges)/({_TYPE}/({_IN_TYPE})?)?)?"
 )
-_BY_STEP = rf"(\d+|{_HEX}|empty)(-\d+)?\.(shuffle|parquet)"
+_BY_STEP = rf"(\d+|{_HEX}(-{_HEX})?(-\d+){{1,2}})\.(shuffle|parquet)"
 _WORK_FILE = re.compile(
-    rf"(.*/)?(|{_BY_STEP}|_kept|_dropped|{_DRAFT}|{_BY_SPARK})"
+    rf"(.*/)?(|{_BY_STEP}|{_DRAFT}|{_BY_SPARK})"
     rf"|(.*/)?(_temporary|{_UUID})/.*"
 )
 JOURNAL, SHUFFLE, FRAMES = "_journal", "shuffle", "frames"
@@ -60,13 +60,18 @@ def clear_work(folder: Location) -> list[Location]:
 
 
 def clear_data(folder: Location) -> list[Location]:
-    """Clear a frame, or a step's output, within a work folder."""
+    """Clear a frame within a work folder."""
     return remove_where(folder, _WORK_FILE.fullmatch)
 
 
 def clear_shards(folder: Location, spared: Collection[str] = ()) -> list[Location]:
     """Clear a run that has no manifest. The `spared` paths only look like ours."""
     return remove_where(folder, lambda path: path not in spared and _IN_RUN.fullmatch(path))
+
+
+def clear_drafts(folder: Location) -> None:
+    """A task that is killed, as when its speculative twin has won, leaves what it was writing."""
+    remove_files([folder / path for path in folder.files() if is_draft(path.rpartition("/")[2])])
 
 
 def clear_rows(folder: Location) -> list[Location]:

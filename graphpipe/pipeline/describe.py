@@ -18,6 +18,7 @@ from graphpipe.format.manifest import (
 from graphpipe.format.metrics import imbalance
 from graphpipe.pipeline import identity, stages
 from graphpipe.pipeline.opening import Opened
+from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.refreshing import Refresh
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.settings.schema import Schema
@@ -30,7 +31,7 @@ from graphpipe.version import __version__
 _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
 
 
-def _identity(run: Opened, seconds: Mapping[str, float]) -> Manifest:
+def _identity(run: Opened, progress: Progress) -> Manifest:
     sources = {key: dataclasses.asdict(pin) for key, pin in run.inputs.pins.items()}
     for key, value in run.inputs.hashes.items():
         sources.setdefault(key, {})["rows_hash"] = value
@@ -48,7 +49,8 @@ def _identity(run: Opened, seconds: Mapping[str, float]) -> Manifest:
         "settings": identity.resolved(run.settings, run.schema),
         "inputs": sources,
         "previous": run.attempt.previous,
-        "stage_seconds": dict(seconds),
+        "stage_seconds": dict(progress.seconds),
+        "stage_costs": dict(progress.costs),
     }
 
 
@@ -85,7 +87,7 @@ def describe(run: Opened, job: Pipeline) -> Manifest:
     stored = describe_shards(run.schema, run.inputs.id_types, nodes, encoded, shards)
     for name, others in same_rows(run.schema, run.inputs.pins).items():
         stored["edge_types"][name]["same_rows_as"] = others
-    head = _identity(run, job.progress.seconds)
+    head = _identity(run, job.progress)
     head["settings"]["balance"] = _balanced(job)
     return {
         **stored,
@@ -107,7 +109,7 @@ def _balanced(job: Pipeline) -> list[str]:
 
 def describe_refreshed(run: Opened, job: Refresh) -> Manifest:
     """What is of the cut stays as it was."""
-    base, head = job.base, _identity(run, job.progress.seconds)
+    base, head = job.base, _identity(run, job.progress)
     matches, nodes, written = job[Refresh.match], job[Refresh.check], job[Refresh.shards]
     entries = dict(base["node_types"])
     for name, node in nodes.items():

@@ -96,8 +96,10 @@ class Opened:
         job = Pipeline(work, self.runner, self.settings, self.schema, self.inputs, progress)
         job.run_id, job.start = self.run_id, previous["run_id"] if previous else None
         try:
-            with explained(work.folder):
+            with explained(work.folder), contextlib.ExitStack() as stack:
+                stack.callback(work.files.settle)
                 yield job
+                self.runner.drop_copies()
         except DamageError as error:
             journal.discard(error)
             raise
@@ -240,7 +242,7 @@ def open_scratch(
         settings = settings.model_copy(update={"nodes": inputs.nodes})
         work = _scratch(spark, stack, Location.parse(settings.output), settings)
     schema = Schema.of(settings, opened=True)
-    runner = SparkRunner(work)
+    stack.callback((runner := SparkRunner(work)).drop_copies)
     return Pipeline(work, runner, settings, schema, inputs, progress)
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from rich import progress as bars
 from rich.console import Console
 
+from graphpipe.format.manifest import StageCosts
 from graphpipe.report.summary import duration
+from graphpipe.spark.engine import Engine
+from graphpipe.storage import traffic
 
 _LONG = 30.0
 """After this many seconds a stage tells its time left, and a log is never silent for longer."""
-
-Gauge = Callable[[], float | None]
-"""Returns the share of the running Spark job that is done, if there is one."""
 
 
 class Pace:
@@ -46,8 +46,12 @@ class Pace:
 
 
 class Progress:
-    def __init__(self, stages: Sequence[str | Callable[..., object]], quiet: bool = False) -> None:
+    def __init__(
+        self, stages: Sequence[str | Callable[..., object]], engine: Engine, quiet: bool = False
+    ) -> None:
         self.seconds: dict[str, float] = {}
+        self.costs: dict[str, StageCosts] = {}
+        self._engine = engine
         self._stages = [getattr(stage, "__name__", stage) for stage in stages]
         self._quiet, self.current = quiet, ""
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
@@ -56,12 +60,25 @@ class Progress:
         self._pace, self._detail, self._start, self._shown = Pace(), "", 0.0, 0.0
 
     @contextlib.contextmanager
-    def stage(self, name: str, gauge: Gauge | None = None) -> Iterator[None]:
+    def stage(self, name: str) -> Iterator[None]:
         self.current, self._start, self._pace = name, time.monotonic(), Pace()
-        with self._live(), self._ticking(gauge):
+        before, busy = traffic.so_far(), self._engine.task_seconds()
+        with self._live(), self._ticking(), self._engine.named(name):
             yield
-        self.seconds[name] = round(time.monotonic() - self._start, 3)
+        seconds, moved = time.monotonic() - self._start, traffic.so_far() - before
+        self.seconds[name] = round(seconds, 3)
+        self.costs[name] = {
+            "idle_share": self._idle_share(busy, seconds),
+            "requests": moved["requests"],
+            "bytes_read": moved["bytes_read"],
+            "bytes_written": moved["bytes_written"],
+        }
         self._line(f"done in {self.seconds[name]:.1f} s")
+
+    def _idle_share(self, before: float | None, seconds: float) -> float | None:
+        if before is None or (after := self._engine.task_seconds()) is None:
+            return None
+        return round(min(max(1 - (after - before) / (seconds * self._engine.cores()), 0), 1), 3)
 
     def report(self, detail: str, done: float | None = None, until: float | None = None) -> None:
         """Say what the current stage begins to do. See `blocks.runner.Reporter`."""
@@ -92,12 +109,12 @@ class Progress:
             print(f"{self._label()}: {text}", file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
-    def _ticking(self, gauge: Gauge | None) -> Iterator[None]:
+    def _ticking(self) -> Iterator[None]:
         over = threading.Event()
 
         def tick() -> None:
             while not over.wait(_LONG / 10):
-                if gauge and (span := self._span) and (share := gauge()):
+                if (span := self._span) and (share := self._engine.tasks_done()):
                     self._pace.note(time.monotonic(), span[0] + share * (span[1] - span[0]))
                 if self._bar or time.monotonic() - self._shown >= _LONG:
                     self._show()

@@ -14,7 +14,7 @@ from graphpipe.format.arrays import PartFile
 from graphpipe.format.attributes import TRAIN, Attributes
 from graphpipe.format.layout import Table
 from graphpipe.format.manifest import FileRecords, Manifest
-from graphpipe.format.ownership import clear_shards
+from graphpipe.format.ownership import clear_drafts, clear_shards
 from graphpipe.lifecycle.delta import read_table, tables_with_rows
 from graphpipe.lifecycle.runs import run_rows
 from graphpipe.pipeline.rows import Rows, parts_table, write_tables
@@ -167,6 +167,7 @@ class Refresh(Pipeline):
                     training += writer.write(match.sent, write_attributes)
                 else:
                     training += writer.attributes([nodes[name].frame], [work.read(match.vertices)])
+            clear_drafts(folder)
             return Rewritten(files, training)
 
         return self.checkpointed(write, Rewritten, lambda rewritten: shard_files(rewritten.files))

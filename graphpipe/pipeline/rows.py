@@ -16,7 +16,7 @@ from graphpipe.lifecycle.small import replace_small
 from graphpipe.lifecycle.turns import one_writer
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.executors import frame_of
-from graphpipe.spark.session import side_by_side
+from graphpipe.spark.session import engine_of, side_by_side
 from graphpipe.spark.work import Frame, Work, union
 from graphpipe.stages.degrees.columns import HAS_ROW, LISTED, degree, total_degree
 from graphpipe.stages.degrees.degrees import Degrees
@@ -64,7 +64,8 @@ def write_tables(
                 rows = run_rows(spark, output, name, rows).drop("run_id")
             else:
                 rows = frame_of(spark, rows)
-        replace_rows(output, name, run_id, rows)
+        with engine_of(spark).named(f"writing {name}"):
+            replace_rows(output, name, run_id, rows)
 
     with one_writer(output), side_by_side(spark) as submit:
         for name in set(tables_with_rows(output, run_id)) - set(tables):

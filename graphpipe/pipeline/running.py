@@ -39,7 +39,7 @@ class Pipeline:
     def run(self, stages: Iterable[Callable[[Self], object]]) -> None:
         self.runner.report = self.progress.report
         for stage in stages:
-            with self.progress.stage(stage.__name__, self.work.engine.tasks_done):
+            with self.progress.stage(stage.__name__):
                 self[stage] = stage(self)
 
     def __getitem__(self, stage: Callable[[Self], T]) -> T:
@@ -67,6 +67,7 @@ class Pipeline:
 
     def expect(self, rows: int) -> None:
         """Steps over few edges and vertices run on the driver, if it may hold them."""
+        self.runner.driver_edges = self.settings.driver_edges
         self.runner.on_driver = rows <= min(SMALL_GRAPH, self.settings.driver_edges)
 
     @property

@@ -61,7 +61,7 @@ def ids(job: Pipeline) -> Encoded:
         """Edges that carry nothing live on in the id counts, and the others in the packed graph."""
         for source in [] if job.settings.analytics else counted.staged.edges:
             if bare != bool(source.attributes.row_bytes):
-                job.runner.release(source.frame.folder)
+                job.runner.release(source.frame.files)
 
     def work() -> Encoded:
         previous = stage_previous(job.work, counted, job.output, start) if start else None

@@ -1,21 +1,23 @@
 """A classic session, whose JVM is beside this process."""
 
 import contextlib
+import functools
+import operator
 import os
 import shlex
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
 from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf, SparkContext
+from pyspark import RDD, SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from graphpipe.errors import GraphpipeError
-from graphpipe.spark import versions
+from graphpipe.spark import engine, versions
 from graphpipe.spark.engine import Engine
 from graphpipe.spark.jars import missing_jars, require_java
 from graphpipe.storage import access
@@ -23,6 +25,7 @@ from graphpipe.storage.backends import s3a
 
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_DESCRIPTION = "spark.job.description"
 _LOCAL_MEMORY = "3g"
 _COLLECTOR = "-XX:+UseParallelGC -XX:NewRatio=7"
 """Garbage fills the young generation, however large that is, so it gets an eighth of the heap."""
@@ -46,6 +49,37 @@ _SECRETS = (s3a.KEY, s3a.SECRET, s3a.TOKEN, "fs.s3a.encryption.key")
 class Classic(Engine):
     def cores(self) -> int:
         return self.spark.sparkContext.defaultParallelism
+
+    def summed(self, task: Callable[[int], Any], tasks: int) -> Any:
+        """An RDD's job starts several times as fast as a query's."""
+        if tasks not in self._empty:
+            self._empty[tasks] = self.spark.sparkContext.parallelize([], tasks)
+        done = self._empty[tasks].mapPartitionsWithIndex(functools.partial(_once, task))
+        if tasks > engine.FLAT_SUM_TASKS:
+            return done.treeReduce(operator.add)
+        return functools.reduce(operator.add, done.collect())
+
+    @functools.cached_property
+    def _empty(self) -> dict[int, RDD[Any]]:
+        return {}
+
+    @contextlib.contextmanager
+    def named(self, name: str) -> Iterator[None]:
+        context = self.spark.sparkContext
+        before = context.getLocalProperty(_DESCRIPTION)
+        context.setLocalProperty(_DESCRIPTION, f"{before}: {name}" if before else name)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Exception):  # A signal may have ended the JVM.
+                context.setLocalProperty(_DESCRIPTION, cast(str, before))
+
+    def task_seconds(self) -> float:
+        """For a local Spark the list has the driver's uptime, so each is asked for again."""
+        store = self.spark._jsc.sc().statusStore()
+        listed = store.executorList(False)
+        executors = (store.executorSummary(listed.apply(n).id()) for n in range(listed.size()))
+        return sum(executor.totalDuration() for executor in executors) / 1000
 
     def tasks_done(self) -> float | None:
         tracker = self.spark.sparkContext.statusTracker()
@@ -80,6 +114,11 @@ class Classic(Engine):
 
     def require_graphframes(self) -> None:
         _require_class("org.graphframes.GraphFrame", "GraphFrames")
+
+
+def _once(task: Callable[[int], Any], number: int, rows: Iterable[Any]) -> list[Any]:
+    """Spark reuses only a worker that has read its rows to their end."""
+    return [*rows, task(number)]
 
 
 @contextlib.contextmanager

@@ -1,17 +1,23 @@
 """A Spark Connect session, which has no JVM, no SparkContext and perhaps no say in its settings."""
 
 import contextlib
+import functools
+import itertools
+import math
+import operator
+import pickle
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from graphpipe.errors import GraphpipeError, InputError
-from graphpipe.spark import versions
+from graphpipe.spark import engine, versions
 from graphpipe.spark.engine import Engine
+from graphpipe.spark.executors import PICKLED, Batches, collected, pickled
 from graphpipe.spark.failures import SPARK_ERRORS, cause
 from graphpipe.storage import access
 
@@ -34,6 +40,21 @@ class Connect(Engine):
             self._cores = last.collect()[0][0] + 1
             self._counted = time.monotonic()
         return self._cores
+
+    def summed(self, task: Callable[[int], Any], tasks: int) -> Any:
+        def run(batches: Batches) -> Batches:
+            return (pickled(task(number)) for number in _values(batches))
+
+        done = self.spark.range(0, tasks, 1, tasks).mapInArrow(run, PICKLED)
+        if tasks > engine.FLAT_SUM_TASKS:
+            done = done.repartition(math.isqrt(tasks)).mapInArrow(_add_up, PICKLED)
+        return functools.reduce(operator.add, collected(done))
+
+    def named(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return self.tagged(name.replace(",", ""))  # A client cannot describe its jobs.
+
+    def task_seconds(self) -> None:
+        return None
 
     def tasks_done(self) -> None:
         return None
@@ -70,6 +91,16 @@ class Connect(Engine):
             "Analytics do not run through Spark Connect: they use GraphX and checkpoints, which "
             "need Spark's JVM. Use a classic session, or leave out --analytics and --landmarks."
         )
+
+
+def _values(batches: Batches) -> Iterator[Any]:
+    return itertools.chain.from_iterable(batch[0].to_pylist() for batch in batches)
+
+
+def _add_up(batches: Batches) -> Batches:
+    values = map(pickle.loads, _values(batches))
+    if (first := next(values, None)) is not None:
+        yield pickled(sum(values, first))
 
 
 def start() -> SparkSession:

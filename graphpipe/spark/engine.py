@@ -2,10 +2,15 @@
 
 import abc
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
 from pyspark.sql import SparkSession
 
 from graphpipe.spark.failures import SPARK_ERRORS
+
+FLAT_SUM_TASKS = 256
+"""The results of more tasks are first added up on executors."""
 
 
 class Engine(abc.ABC):
@@ -14,6 +19,18 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def cores(self) -> int: ...
+
+    @abc.abstractmethod
+    def summed(self, task: Callable[[int], Any], tasks: int) -> Any:
+        """Call a function with each task's number, as one job, and add up what it returns."""
+
+    @abc.abstractmethod
+    def named(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Add this to the names of the jobs that this thread starts."""
+
+    @abc.abstractmethod
+    def task_seconds(self) -> float | None:
+        """Return how long all tasks have taken so far, if that is known."""
 
     @abc.abstractmethod
     def tasks_done(self) -> float | None:

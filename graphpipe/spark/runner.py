@@ -1,52 +1,67 @@
 """Run steps on Spark's executors. Each is one job over files, so there is no lineage."""
 
+import contextlib
 import functools
-import gc
-import itertools
-import math
-import operator
-import pickle
-import sys
+import os
 import uuid
-import zipimport
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from graphpipe.blocks.exchange import Blocks, Stored
-from graphpipe.blocks.results import Writer, store_of
-from graphpipe.blocks.runner import Runner, T
+from graphpipe.blocks.results import Writer, Written, store_of
+from graphpipe.blocks.runner import Runner, T, stores_in
+from graphpipe.blocks.shuffle import copies
 from graphpipe.blocks.tasks import Report, Task, task_count
-from graphpipe.spark.executors import Batches, on_executors
+from graphpipe.spark.executors import Batches, Done, as_task, reduced, results, store_settings_for
 from graphpipe.spark.work import Work
+from graphpipe.storage import access
 from graphpipe.storage.location import Location
-
-_FLAT_REDUCE_TASKS = 64
-_PICKLED = "pickled binary"
 
 Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
 """Turns a task's rows into any number of results, each with a small note."""
+_SLIGHT_BYTES, _PACKED_EDGE_BYTES = 2**22, 4
 
 
 class SparkRunner(Runner):
     def __init__(self, work: Work) -> None:
-        super().__init__(work.folder)
+        super().__init__(work.files)
         self.work = work
         self.on_driver = False
         """Set for a graph so small that starting a job would take longer than any step."""
+        self.driver_edges = 0
+        self._copies = None if work.folder.is_local else f"graphpipe-{uuid.uuid4().hex}"
+        self._has_copies = False
 
     def _execute(self, task: Task) -> Report:
-        if self.on_driver:
+        if self.on_driver or self._is_slight(task):
             return super()._execute(task)
         tasks = task_count(task.blocks, self.work.cores, self.work.block_edges)
-        job = functools.partial(_run, task, tasks)
-        reports = on_executors(self.work.spark.range(0, tasks, 1, tasks), job, _PICKLED)
-        if tasks > _FLAT_REDUCE_TASKS:
-            reports = on_executors(reports.repartition(math.isqrt(tasks)), _add_up, _PICKLED)
-        total: Report = functools.reduce(operator.add, _collected(reports))
-        return total
+        in_use = task.name, *(store.name for store in stores_in((self._scopes, task.arguments)))
+        self._has_copies = self._copies is not None
+        return self._on_executors(task.step, functools.partial(_share, task, tasks), tasks, in_use)
+
+    def _is_slight(self, task: Task) -> bool:
+        """One block that reads little gains nothing from a job."""
+        if task.blocks > 1:
+            return False
+        size = sum(file.size for store in stores_in(task.arguments) for file in store.shuffle_files)
+        return 0 < size <= min(_SLIGHT_BYTES, _PACKED_EDGE_BYTES * self.driver_edges)
+
+    def _on_executors(
+        self,
+        step: Callable[..., Any],
+        call: Callable[[int], T],
+        tasks: int,
+        in_use: tuple[str, ...],
+    ) -> T:
+        settings, engine = store_settings_for(self.work.spark), self.work.engine
+        job = functools.partial(_run, call, settings, self._copies, in_use)
+        with engine.named(_name_of(step)):
+            done: Done[T] = engine.summed(job, tasks)
+        return done.accepted()
 
     def ingest(
         self, rows: DataFrame, step: Ingest[T], kind: type, receivers: int | None = None
@@ -55,59 +70,49 @@ class SparkRunner(Runner):
 
         Rows that are sent this way have no order, and can get no reply.
         """
-        folder = self._new_folder()
-        shares = _collected(
-            on_executors(rows, functools.partial(_ingested, step, folder), _PICKLED)
-        )
-        store = store_of(folder, [written for written, _ in shares], receivers is not None)
+        folder, name = self._folder, uuid.uuid4().hex
+        with self.work.engine.named(_name_of(step)):
+            shares = results(reduced(rows, functools.partial(_ingested, step, folder, name)))
+        store = store_of(folder, name, [written for written, _ in shares], receivers is not None)
         notes = [note for _, share in shares for note in share]
         return self._adopt(Blocks(kind, (store,), receivers)), notes
 
-
-def _pickled(value: object) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([pa.array([pickle.dumps(value)])], ["pickled"])
-
-
-def _collected(rows: DataFrame) -> list[Any]:
-    return [pickle.loads(row[0]) for row in rows.collect()]
+    def drop_copies(self) -> None:
+        """An executor that gets none of these tasks keeps its copies until it ends."""
+        if self._has_copies:
+            self._on_executors(self.drop_copies, int, self.work.cores, ())
 
 
-def _values(batches: Batches) -> Iterator[Any]:
-    return itertools.chain.from_iterable(batch[0].to_pylist() for batch in batches)
+def _name_of(step: Callable[..., Any]) -> str:
+    function = getattr(step, "func", step)
+    return f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
 
 
-def _run(task: Task, tasks: int, batches: Batches) -> Batches:
-    for number in _values(batches):
-        first, stop = (n * task.blocks // tasks for n in (number, number + 1))
-        yield _pickled(task(range(first, stop)))
-    _tidy_worker()
+def _share(task: Task, tasks: int, number: int) -> Report:
+    return task(range(number * task.blocks // tasks, (number + 1) * task.blocks // tasks))
 
 
-def _add_up(batches: Batches) -> Batches:
-    reports = map(pickle.loads, _values(batches))
-    if (first := next(reports, None)) is not None:
-        yield _pickled(sum(reports, first))
+def _run(
+    call: Callable[[int], T],
+    settings: dict[str, str],
+    folder: str | None,
+    in_use: tuple[str, ...],
+    number: int,
+) -> Done[T]:
+    access.adopt(settings)
+    with contextlib.ExitStack() as stack:
+        if folder and (disks := os.environ.get("SPARK_LOCAL_DIRS")):  # Spark deletes these.
+            stack.enter_context(copies.kept_in(Path(disks.split(",")[0], folder), in_use))
+        return as_task(call, number)
 
 
-def _ingested(step: Ingest[Any], folder: Location, batches: Batches) -> Batches:
-    writer, notes = Writer(folder, uuid.uuid4().hex), []  # A retry gets rows in another order.
+def _ingested(
+    step: Ingest[Any], folder: Location | None, name: str, batches: Batches
+) -> tuple[Written, list[Any]]:
+    task, notes = uuid.uuid4().hex, []  # A retry gets rows in another order.
+    writer = Writer(folder, f"{name}-{task}")
     for out, note in step(batches):
         for entry in out.entries:
             writer.add(entry, 0)
             notes.append(note)
-    yield _pickled((writer.close(), notes))
-    _tidy_worker()
-
-
-def _tidy_worker() -> None:
-    """Save a reused Python worker about 0.4 s on its next task.
-
-    Before each task Spark calls `importlib.invalidate_caches()`, which up to Python 3.12
-    re-reads every zip file that has a cached importer. After each it collects garbage, which
-    walks everything that numba and Arrow have imported unless that is frozen.
-    """
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimport.zipimporter):
-            del sys.path_importer_cache[path]
-    gc.collect()
-    gc.freeze()
+    return writer.close(), notes

@@ -25,10 +25,10 @@ _JOB_SETTINGS = {
     # A broadcast passes through the driver, which must not hold the vertices.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
-    "spark.sql.maxConcurrentOutputFileWriters": "4",  # Or `Work.write_all` would sort its rows.
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "33554432",
-    "spark.sql.parquet.columnarReaderBatchSize": "4096",  # Until `Work.expect_rows_of`.
+    # These hold until `Work.expect_rows_of`. Any lower limit on bytes is checked for each row.
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    "spark.sql.parquet.columnarReaderBatchSize": "4096",
 }
 
 

@@ -79,18 +79,10 @@ def _text(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-def parquet_options(server: Version, rows: int) -> dict[str, Any]:
-    """Write quickly, and with at most this many `rows` in a row group.
-
-    Before 4.1 Parquet's own limit is ignored, so there a whole file gets no more.
-    """
-    limit = "parquet.block.row.count.limit" if server >= (4, 1) else "maxRecordsPerFile"
-    return {limit: rows, "compression": "lz4_raw" if server >= (4,) else "lz4raw"}
-
-
 def settings_for_arrays(server: Version) -> dict[str, int]:
     """Spark 3.5 does not limit the bytes in a batch for Python, so it gets few rows."""
-    return {"spark.sql.execution.arrow.maxRecordsPerBatch": 4096} if server < (4,) else {}
+    limit, most = ("maxRecordsPerBatch", 4096) if server < (4,) else ("maxBytesPerBatch", 2**25)
+    return {f"spark.sql.execution.arrow.{limit}": most}
 
 
 FAILED_FILE = re.compile(

@@ -1,23 +1,30 @@
 """The work folder, through which stages hand over their DataFrames."""
 
 import contextlib
+import functools
+import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.blocks.commits import uncommitted
-from graphpipe.blocks.packed import chunk_rows
-from graphpipe.format.ownership import FRAMES, clear_data, clear_work
+from graphpipe.blocks import parquet
+from graphpipe.blocks.files import WorkFiles
+from graphpipe.blocks.packed import EDGE_BYTES, chunk_rows
+from graphpipe.blocks.records import regrouped
+from graphpipe.format.ownership import FRAMES, clear_work
 from graphpipe.spark import versions
+from graphpipe.spark.executors import Batches, reduced, results
 from graphpipe.spark.session import engine_of
 from graphpipe.storage.location import Location
 
 _ROWS_PER_TASK = 2_000_000
 _WIDE_BATCH_ROWS = 256
-_ROW_GROUP_BYTES = 48 * 2**20
-_ROWS, _MEMBER = "rows", "member"
+_LEAST_CHUNK_BYTES = 2**20
 
 Measures = Mapping[str, Column]
 """Aggregates that give whole numbers."""
@@ -32,12 +39,22 @@ class Frame:
     schema: str
     """As DDL. Inferring it would cost a Spark job."""
     measures: dict[str, int] = field(default_factory=dict)
+    chunks: list[str] | None = None
+    """If it was a DataFrame: its files, each of which fits a task. Failed tasks leave others."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    nulls: dict[str, int] = field(default_factory=dict)
+    """Then these two have each column's bytes and nulls."""
+
+    @property
+    def files(self) -> list[Location]:
+        return [self.folder / name for name in self.chunks or []]
 
 
 class Work:
     def __init__(self, spark: SparkSession, folder: Location, block_edges: int) -> None:
         self.spark, self.folder, self.chunk_rows = spark, folder, chunk_rows(2 * block_edges)
         self.block_edges, self.engine = block_edges, engine_of(spark)
+        self.files = WorkFiles(folder, in_background=True)
         self.tasks = self.cores
         """Of a shuffle."""
         self._version = versions.parsed(spark.version)
@@ -47,53 +64,49 @@ class Work:
         try:
             yield
         finally:
+            self.files.settle()
             with contextlib.suppress(OSError):  # Never hide the job's own error.
                 clear_work(self.folder)
 
     def fresh(self, name: str) -> Location:
         """Return an empty folder."""
-        clear_data(folder := self.folder / FRAMES / name)
+        self.files.clear(folder := self.folder / FRAMES / name)
         return folder
 
     def remove(self, frame: Frame) -> None:
-        clear_data(frame.folder)
+        self.files.delete(frame.files)
 
     def write(self, name: str, rows: DataFrame, measures: Measures | None = None) -> Frame:
         """Save a DataFrame, which is the one way that lineage is cut. Measure it on the way."""
-        return self._write_alike(name, [(rows, measures or {})])[0]
+        return self.write_all(name, [(rows, measures or {})])[0]
 
     def write_all(self, name: str, frames: Sequence[tuple[DataFrame, Measures]]) -> list[Frame]:
-        """Save several, in one job for all that have the same columns."""
-        groups: dict[str, list[int]] = {}
-        for number, (rows, _) in enumerate(frames):
-            groups.setdefault(_ddl(rows), []).append(number)
-        written: dict[int, Frame] = {}
-        for numbers in groups.values():
-            alike = self._write_alike(f"{name}/{numbers[0]}", [frames[n] for n in numbers])
-            written.update(zip(numbers, alike, strict=True))
-        return [written[number] for number in range(len(frames))]
-
-    def _write_alike(self, name: str, frames: Sequence[tuple[DataFrame, Measures]]) -> list[Frame]:
-        folder, several = self.fresh(name), len(frames) > 1
-        observations, members = [Observation() for _ in frames], []
+        """Save several in one job. Spark's own writer is slower, and renames each file."""
+        if not frames:
+            return []
+        folder, observations, members = self.fresh(name), [Observation() for _ in frames], []
         for number, (rows, measures) in enumerate(frames):
             named = [column.alias(key) for key, column in measures.items()]
-            seen = rows.observe(observations[number], F.expr(f"count(1) AS {_ROWS}"), *named)
-            members.append(seen.selectExpr("*", f"{number} AS {_MEMBER}") if several else seen)
-        layout = {
-            "parquet.enable.dictionary": False,
-            "parquet.block.size": _ROW_GROUP_BYTES,
-            **versions.parquet_options(self._version, self.chunk_rows),  # Steps read one at a time.
-        }
-        writer = union(members).write.mode("append").options(**layout)
-        writer.partitionBy([_MEMBER] * several).parquet(folder.spark)
-        for path in uncommitted(folder, folder.files()):
-            (folder / path).remove()
-        written, schema = [], _ddl(frames[0][0])
-        for number, (_, measures) in enumerate(frames):
-            found = {key: int(observations[number].get.get(key) or 0) for key in (_ROWS, *measures)}
-            target = folder / f"{_MEMBER}={number}" if several else folder
-            written.append(Frame(target, found.pop(_ROWS), schema, found))
+            seen = rows.observe(observations[number], *named) if named else rows
+            members.append(reduced(seen, functools.partial(_save, folder, number, self.chunk_rows)))
+        with self.engine.named(f"saving {name}"):
+            shares: list[_Saved] = results(union(members))
+        written = []
+        for number, (rows, measures) in enumerate(frames):
+            saved = [share for share in shares if share.frame == number]
+            files = {file: known for share in saved for file, known in share.files.items()}
+            self.files.new |= files
+            written.append(
+                Frame(
+                    folder / str(number),
+                    rows=sum(share.rows for share in saved),
+                    schema=_ddl(rows),
+                    measures={key: int(observations[number].get.get(key) or 0) for key in measures},
+                    chunks=[file.name for file in files],
+                    sizes=dict(sum((share.sizes for share in saved), Counter())),
+                    nulls=dict(sum((share.nulls for share in saved), Counter())),
+                )
+            )
         return written
 
     def read(self, frame: Frame) -> DataFrame:
@@ -101,7 +114,9 @@ class Work:
             return self.spark.range(0).select(
                 F.expr(f"inline(CAST(array() AS ARRAY<STRUCT<{frame.schema}>>))")
             )
-        reader = self.spark.read.schema(frame.schema).option("pathGlobFilter", "*.parquet")
+        tasks = ",".join(sorted({name.partition("-")[0] for name in frame.chunks or []}))
+        names = f"{{{tasks}}}-*.parquet" if tasks else "*.parquet"
+        reader = self.spark.read.schema(frame.schema).option("pathGlobFilter", names)
         rows = reader.option("parquet.page.verify-checksum.enabled", True).parquet(
             frame.folder.spark
         )
@@ -128,6 +143,31 @@ class Work:
     @property
     def cores(self) -> int:
         return self.engine.cores()
+
+
+class _Saved(NamedTuple):
+    """One task's share of a frame."""
+
+    frame: int
+    rows: int
+    files: parquet.Sums
+    sizes: Counter[str]
+    nulls: Counter[str]
+
+
+def _save(folder: Location, frame: int, most: int, batches: Batches) -> _Saved:
+    """A retry may get other rows, so its files have other names."""
+    task, rows, sizes, nulls = uuid.uuid4().hex, 0, Counter[str](), Counter[str]()
+    with parquet.noting() as files:
+        for number, group in enumerate(
+            regrouped(batches, most, max(most * EDGE_BYTES, _LEAST_CHUNK_BYTES))
+        ):
+            table = pa.Table.from_batches(group)
+            parquet.write(folder / f"{frame}/{task}-{number}.parquet", table)
+            rows += len(table)
+            sizes.update({name: table[name].nbytes for name in table.column_names})
+            nulls.update({name: table[name].null_count for name in table.column_names})
+    return _Saved(frame, rows, files, sizes, nulls)
 
 
 def _ddl(rows: DataFrame) -> str:

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphpipe.blocks.exchange import HERE, Kept, Listed, Split, Summed, one_each, reply, send
+from graphpipe.blocks.files import WorkFiles
 from graphpipe.blocks.ranges import Keyed, Sampling, into_ranges, rank
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
@@ -19,6 +20,7 @@ from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 from tests.processes import ROOT
+from tests.runs import results_in
 
 KEYS = st.integers(0, 3) | st.integers(0, 2**63 - 1)
 
@@ -27,7 +29,7 @@ KEYS = st.integers(0, 3) | st.integers(0, 2**63 - 1)
 def runner(request, tmp_path):
     if request.param == "spark":
         return SparkRunner(Work(request.getfixturevalue("spark"), Location.parse(tmp_path), 1))
-    return Runner(Location.parse(tmp_path) if request.param == "files" else None)
+    return Runner(WorkFiles(Location.parse(tmp_path)) if request.param == "files" else None)
 
 
 def test_rows_arrive_by_sender_and_replies_in_the_order_asked(runner):
@@ -58,7 +60,7 @@ class Mixed(NamedTuple):
 
 @pytest.mark.parametrize("in_files", [False, True])
 def test_every_kind_of_field_comes_back(tmp_path, in_files):
-    runner = Runner(Location.parse(tmp_path) if in_files else None)
+    runner = Runner(WorkFiles(Location.parse(tmp_path)) if in_files else None)
     rows = Mixed(
         np.array([True, False]),
         pa.array(["a", "é"], pa.large_string()),
@@ -80,24 +82,21 @@ def test_a_block_splits_into_any_number(runner):
 
 
 def test_a_scope_frees_what_it_made_and_does_not_return(tmp_path):
-    def held():
-        return len(list(tmp_path.glob("shuffle/*")))
-
     @scoped
     def count_up(runner, start):
         now = start
         for _ in range(3):
             now = runner.run(lambda own: Kept(Values(own.value + 1)), now.each)
             runner.retain(now)
-            assert held() == 2
+            assert results_in(tmp_path) == 2
         runner.scatter([Values(np.zeros(1))])
         return {"result": (now,)}
 
-    runner = Runner(Location.parse(tmp_path))
+    runner = Runner(WorkFiles(Location.parse(tmp_path)))
     start = runner.scatter([Values(np.array([0]))])
     (end,) = count_up(runner, start)["result"]
     assert [runner.gather(data)[0].value.item() for data in (start, end)] == [0, 3]
-    assert held() == 2
+    assert results_in(tmp_path) == 2
 
 
 @given(st.lists(st.lists(KEYS), min_size=1, max_size=4), st.integers(1, 5))

@@ -7,13 +7,16 @@ import shutil
 from types import NoneType
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import in_process
 from graphpipe import GraphpipeError
-from graphpipe.blocks.exchange import send
+from graphpipe.blocks import parquet
+from graphpipe.blocks.exchange import Listed, one_each, send
+from graphpipe.blocks.files import WorkFiles
 from graphpipe.blocks.journal import Keys
 from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.records import Values
@@ -31,7 +34,7 @@ class Mortal(Runner):
     """Keeps its data in files, and dies after some steps."""
 
     def __init__(self, folder, steps):
-        super().__init__(folder := Location.parse(folder))
+        super().__init__(WorkFiles(folder := Location.parse(folder)))
         self.steps = steps
         self.resume(Keys("k"), folder.parent / "shards", lambda: None)
 
@@ -96,7 +99,9 @@ def test_a_damaged_work_file_is_rebuilt(tmp_path_factory, whole, crashed, data, 
 @given(damages, st.integers(0, 2))
 def test_rows_that_are_damaged_on_their_way_are_named(tmp_path_factory, damage, receiver):
     folder = tmp_path_factory.mktemp("mail")
-    sent = Runner(Location.parse(folder)).post(send(np.arange(30) % 3, 3, Values(np.arange(30))))
+    sent = Runner(WorkFiles(Location.parse(folder))).post(
+        send(np.arange(30) % 3, 3, Values(np.arange(30)))
+    )
     assert Runner().gather(sent)[receiver].rows().value.tolist() == list(range(receiver, 30, 3))
     damage(file := next(folder.rglob("*.shuffle")))
     with pytest.raises(GraphpipeError, match=f"^{file} was"):
@@ -119,7 +124,9 @@ def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, m
 
 def journal(folder, key, **by_name):
     folder = Location.parse(folder)
-    return Runner(folder / "work").resume(Keys(key, by_name), folder / "shards", lambda: None)
+    return Runner(WorkFiles(folder / "work")).resume(
+        Keys(key, by_name), folder / "shards", lambda: None
+    )
 
 
 def test_work_under_another_key_is_discarded(tmp_path):
@@ -133,8 +140,13 @@ def test_work_under_another_key_is_discarded(tmp_path):
 
 
 def test_a_file_that_vanishes_under_a_running_job_stops_it(tmp_path):
-    kept, file = journal(tmp_path, "k"), Location.parse(tmp_path / "work/frames/staged/0.parquet")
-    kept.checkpoint("staged", lambda: file.write_text("rows"), NoneType, lambda _: {})
+    runner = Runner(WorkFiles(work := Location.parse(tmp_path / "work")))
+    kept, file = (
+        runner.resume(Keys("k"), work.parent / "shards", lambda: None),
+        work / "frames/staged/0.parquet",
+    )
+    runner.run(lambda rows: Listed(parquet.write(file, rows)), one_each([pa.table({"id": [1]})]))
+    kept.checkpoint("staged", lambda: None, NoneType, lambda _: {})
     with pytest.raises(GraphpipeError, match=r"frames/staged/0\.parquet was deleted or cut short"):
         kept.checkpoint("counted", file.remove, NoneType, lambda _: {})
 

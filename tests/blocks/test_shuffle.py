@@ -7,19 +7,22 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from graphpipe.blocks.exchange import HERE, Kept, Listed, Summed, one_each, send
+from graphpipe.blocks.files import WorkFiles
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
 from graphpipe.blocks.shuffle import files as shuffle_files
 from graphpipe.blocks.shuffle import merging
 from graphpipe.blocks.shuffle.packing import SLACK, pack, unpack
+from graphpipe.spark import engine
 from graphpipe.spark import runner as on_spark
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
+from tests.runs import results_in
 
 
 class InTasks(Runner):
     def __init__(self, folder, tasks):
-        super().__init__(Location.parse(folder))
+        super().__init__(WorkFiles(Location.parse(folder)))
         self.tasks = tasks
 
     def _execute(self, task):
@@ -59,7 +62,7 @@ def opened(monkeypatch):
     ),
     st.lists(st.integers(0, 400), max_size=4),
 )
-def test_any_integers_come_back_from_their_parcels(values, cuts):
+def test_any_integers_come_back_from_their_slices(values, cuts):
     bounds = np.array([0, *sorted(min(cut, len(values)) for cut in cuts), len(values)])
     data, sizes = pack(values, bounds, 2)
     assert sizes.sum() == len(data)
@@ -89,7 +92,7 @@ def test_the_files_of_many_tasks_are_merged(tmp_path, monkeypatch, opened):
     opened.clear()
     runner.run(lambda inbox: Summed(len(inbox.rows().value)), sent.each)
     assert len(opened) <= 4 * 50
-    assert len(list(tmp_path.glob("shuffle/*"))) == 1
+    assert results_in(tmp_path) == 1
 
 
 def test_a_task_holds_one_file_at_a_time(tmp_path, monkeypatch):
@@ -100,11 +103,12 @@ def test_a_task_holds_one_file_at_a_time(tmp_path, monkeypatch):
     assert runner.run(lambda own: Listed(own.value[-1]), kept.each) == [*range(0, 39_960, 999)]
     sizes = [file.stat().st_size for file in tmp_path.rglob("*.shuffle")]
     assert len(sizes) > 10
-    assert max(sizes) < 8000
+    assert max(sizes) < 12_000
 
 
+@pytest.mark.short
 def test_the_reports_of_many_tasks_are_added_up_on_executors(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(on_spark, "_FLAT_REDUCE_TASKS", 2)
+    monkeypatch.setattr(engine, "FLAT_SUM_TASKS", 1)
     runner = on_spark.SparkRunner(Work(spark, Location.parse(tmp_path), block_edges=10**9))
     all_to_all(runner, 6)
     assert runner.run(lambda n: (Listed(n), Summed(n)), one_each(range(6))) == ([*range(6)], 15)

@@ -15,6 +15,7 @@ from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
 from graphpipe.storage.location import Location
 from tests import graphs
+from tests.runs import results_in
 
 
 def matrix(level):
@@ -57,9 +58,8 @@ def test_both_runners_give_the_same_assignment(spark, tmp_path):
         )
         results[-1].append([links.part.tolist() for links in runner.gather(owners.links)])
     assert results[0] == results[1]
-    assert (
-        len(list(tmp_path.glob("shuffle/*"))) == 4
-    )  # The graph and its owners. All else is freed.
+    runner.work.files.settle()
+    assert results_in(tmp_path) == 4  # The graph and its owners. All else is freed.
 
 
 @pytest.mark.parametrize(
@@ -70,16 +70,16 @@ def test_both_runners_give_the_same_assignment(spark, tmp_path):
 def test_the_driver_never_holds_more_than_its_limit(edges, monkeypatch):
     seen, solve = [], multilevel._solve
 
-    def spy(level, *arguments):
+    def spy(runner, level, *arguments):
         seen.append(max(level.vertices, level.arcs))
-        return solve(level, *arguments)
+        return solve(runner, level, *arguments)
 
     monkeypatch.setattr(multilevel, "_solve", spy)
     in_process.solve(*edges, int(edges[0].max()) + 1, 8, driver_edges=200, block_size=50_000)
     assert 0 < max(seen) <= 200
 
 
-def test_many_settlers_and_a_small_driver_cost_no_quality(monkeypatch):
+def test_many_balancers_and_a_small_driver_cost_no_quality(monkeypatch):
     src, dst = graphs.communities()
     usual = in_process.outcome(src, dst, 3000, 6)[1]
     monkeypatch.setattr(balance, "_CANDIDATES_PER_BALANCER", 100)

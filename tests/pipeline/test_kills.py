@@ -19,7 +19,7 @@ MOMENTS = {
     "open": lambda log, output: "open: started" in log.read_text(),
     "stage": lambda log, output: any(output.glob("_work/r/frames/staged/**/*.parquet")),
     "degrees": lambda log, output: any(output.glob("_work/r/shuffle/**/*.shuffle")),
-    "ids": lambda log, output: (output / "_work/r/frames/handles/_SUCCESS").exists(),
+    "ids": lambda log, output: any(output.glob("_work/r/frames/handles/*/*.parquet")),
     "coarsening": lambda log, output: "partition: coarsening" in log.read_text(),
     "refining": lambda log, output: "partition: refining" in log.read_text(),
     "messages": lambda log, output: "refining on messages" in log.read_text(),

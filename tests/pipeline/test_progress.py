@@ -1,5 +1,6 @@
 import re
 import threading
+from unittest import mock
 
 from graphpipe.pipeline import progress
 from graphpipe.pipeline.progress import Pace, Progress
@@ -29,8 +30,8 @@ def test_a_long_stage_keeps_telling_its_share_and_time_left(monkeypatch, capsys)
             told.set()
         return share / 100
 
-    shown = Progress(["open", "stage"])
-    with shown.stage("stage", gauge):
+    shown = Progress(["open", "stage"], mock.MagicMock(tasks_done=gauge, task_seconds=lambda: None))
+    with shown.stage("stage"):
         shown.report("copying", 0, 0.9)
         assert told.wait(60)
     line = r"^\[2/2\] stage: copying \(\d+% in \d+ s, about \d+ s left\)$"

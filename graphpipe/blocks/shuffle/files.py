@@ -1,10 +1,14 @@
 """A *shuffle file* is a work file with what many blocks have for a range of receivers.
 
-    index | receiver 0: column 0, column 1, ... | receiver 1: ...
+    receiver 0: column 0, column 1, ... | receiver 1: ...
 
-A *segment* is one receiver's slices of one column, in the order of their senders. Its row of the
-index has its start, its size, its number of values and its checksum. So a task reads all that is
-for its own receivers as one range, however many blocks sent it.
+A *segment* is one receiver's slices of one column, in the order of their senders. Segments lie in
+*spans*, each of which can be read alone:
+
+    its size | each segment's size and number of values | the segments | a checksum
+
+The handle of a file has where its spans start. So a task fetches all that is for its own
+receivers with one request, however many blocks sent it.
 """
 
 from collections.abc import Sequence
@@ -16,27 +20,29 @@ import xxhash
 
 from graphpipe.arrays.ops import group, offsets_of, sum_by
 from graphpipe.blocks.records import Column
+from graphpipe.blocks.shuffle import copies
 from graphpipe.blocks.shuffle.packing import SLACK, rearranged
-from graphpipe.errors import DamageError
 from graphpipe.storage.location import Location
-from graphpipe.storage.retries import retried
 
 SUFFIX = ".shuffle"
 FILE_BYTES = 2**26
 """A task writes a shuffle file once it holds this much of one result."""
-_ROW_BYTES = 32
-_FIRST_READ = 2**19
-"""Brings a small shuffle file from a remote store with its index, in one request."""
+PREFIXES = 64
+"""Files are spread over this many folders, since a store limits the requests to each."""
+_SPANS = 256
+"""The most in a file, which bounds its handle."""
+_WORD = 8
 
 
 class Slices(NamedTuple):
-    """Some of one column, end to end."""
+    """Of any columns, end to end."""
 
-    column: Column
+    column: np.ndarray
+    """Its place among the file's columns."""
     receivers: np.ndarray
     counts: np.ndarray
-    data: np.ndarray
     sizes: np.ndarray
+    data: np.ndarray | memoryview
 
 
 @dataclass(frozen=True)
@@ -45,133 +51,107 @@ class ShuffleFile:
     first: int
     stop: int
     """Of the receivers."""
-    size: int
     columns: tuple[Column, ...]
+    stride: int
+    """The segments in a span."""
+    offsets: bytes
+    """Where each span starts, and last the file's size, as int64."""
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.frombuffer(self.offsets, np.int64)
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1])
+
+    def within(self, folder: Location) -> Location:
+        prefix = xxhash.xxh3_64_intdigest(self.name.encode()) % PREFIXES
+        return folder / f"{prefix:02x}/{self.name}{SUFFIX}"
+
+    def spans(self, receivers: range) -> range:
+        """Return those that have the receivers' segments."""
+        first = (max(receivers.start, self.first) - self.first) * len(self.columns)
+        stop = (min(receivers.stop, self.stop) - self.first) * len(self.columns)
+        return range(first // self.stride, -(-stop // self.stride))
+
+    def size_for(self, receivers: range) -> int:
+        """Return the bytes of the segments in their spans."""
+        spans, starts = self.spans(receivers), self.starts
+        frames = len(spans) * (2 + 2 * self.stride) * _WORD
+        return int(starts[spans.stop] - starts[spans.start]) - frames if spans else 0
 
 
-def _checksum(segment: memoryview, name_sum: int, number: int, count: int) -> int:
-    """The file's name and the segment's place are summed too, so that none passes for another."""
-    return xxhash.xxh3_64_intdigest(segment, name_sum ^ number << 32 ^ count) >> 1
-
-
-def _name_sum(folder: Location | None, name: str) -> int:
-    return xxhash.xxh3_64_intdigest(f"{folder and folder.name}/{name}".encode())
+def _checksum(name: str, number: int, *pieces: bytes | memoryview) -> bytes:
+    """The file's name and the span's place are summed too, so that none passes for another."""
+    digest = xxhash.xxh3_64(f"{name}/{number}".encode())
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
 
 
 def write_file(
-    folder: Location | None, name: str, held: Sequence[Slices]
+    folder: Location | None,
+    name: str,
+    columns: Sequence[Column],
+    held: Sequence[Slices],
+    by_column: bool = False,
 ) -> tuple[ShuffleFile, bytes | None]:
-    """Also return its content, if there is no folder to write it to."""
-    columns = list(dict.fromkeys(slices.column for slices in held))
-    segments = np.concatenate([p.receivers * len(columns) + columns.index(p.column) for p in held])
-    first, stop = 0, 0
-    if len(segments):
-        first, stop = int(segments.min()) // len(columns), int(segments.max()) // len(columns) + 1
-    segments, count = segments - first * len(columns), (stop - first) * len(columns)
-    sizes = np.concatenate([p.sizes for p in held])
-    data = np.concatenate([*(p.data for p in held), np.zeros(SLACK, np.uint8)])
+    """Also return its content, if there is no folder to write it to.
+
+    `by_column` suits a reader that wants some of a receiver's columns.
+    """
+    nothing = np.zeros(0, np.int64)
+    held = held or [Slices(nothing, nothing, nothing, nothing, memoryview(b""))]
+    places, receivers, counts, sizes = (np.concatenate([s[n] for s in held]) for n in range(4))
+    first, stop = (int(receivers.min()), int(receivers.max()) + 1) if len(receivers) else (0, 0)
+    segments, unit = (receivers - first) * len(columns) + places, 1 if by_column else len(columns)
+    stride = unit * max(-(-(stop - first) * len(columns) // (unit * _SPANS)), 1)
+    count = -(-(stop - first) * len(columns) // stride) * stride
+    data = np.concatenate([np.frombuffer(slices.data, np.uint8) for slices in held])
     if np.any(segments[1:] < segments[:-1]):
         data = rearranged(data, sizes, group(segments, count)[0])
-    index = np.empty((count, 4), np.int64)
-    index[:, 1] = sum_by(segments, sizes, count)
-    index[:, 0] = offsets_of(index[:, 1])[:-1]
-    index[:, 2] = sum_by(segments, np.concatenate([p.counts for p in held]), count)
-    name_sum, view = _name_sum(folder, name), data.data
-    index[:, 3] = [
-        _checksum(view[start : start + size + SLACK], name_sum, number, values)
-        for number, (start, size, values, _) in enumerate(index.tolist())
-    ]
-    index[:, 0] += index.nbytes
-    content = index.tobytes(), view
-    listed = ShuffleFile(name, first, stop, sum(map(len, content)), tuple(columns))
+    index = sum_by(segments, np.column_stack([sizes, counts]), count).reshape(-1, stride, 2)
+    ends = offsets_of(index[:, :, 0].sum(axis=1))
+    starts = ends + np.arange(len(ends)) * (2 + 2 * stride) * _WORD
+    heads = np.column_stack([np.diff(starts), index.reshape(-1, 2 * stride)])
+    pieces: list[bytes | memoryview] = []
+    for number, (head, start, end) in enumerate(
+        zip(heads, ends.tolist(), ends[1:].tolist(), strict=False)
+    ):
+        span = head.data.cast("B"), data.data[start:end]
+        pieces += [*span, _checksum(name, number, *span)]
+    listed = ShuffleFile(name, first, stop, tuple(columns), stride, starts.tobytes())
+    content = b"".join(pieces)
     if folder is None:
-        return listed, b"".join(content)
-
-    def write() -> None:
-        with (folder / f"{name}{SUFFIX}").create(durable=False) as stream:
-            for piece in content:
-                stream.write(piece)
-
-    retried(write)
+        return listed, content
+    if content:
+        listed.within(folder).write_bytes(content)
+        copies.keep(None if folder.is_local else copies.path_of(name), content)
     return listed, None
 
 
-class Segment(NamedTuple):
-    column: Column
+class Span(NamedTuple):
+    contents: np.ndarray
+    """Each segment's size and number of values."""
     data: memoryview
-    """With `SLACK` bytes after the slices."""
-    values: int
+    """The segments, and `SLACK` bytes after them."""
 
 
-class OpenFile:
-    """Reads the segments of some `receivers`, best in their order."""
-
-    def __init__(
-        self, listed: ShuffleFile, source: Location | bytes, receivers: range, ahead: int
-    ) -> None:
-        """`source` is the folder, or the content. A remote file is read `ahead` bytes at a time."""
-        self._listed, self._window, self._start = listed, memoryview(b""), 0
-        self._ahead, self._end = _FIRST_READ, listed.size
-        self._name_sum = _name_sum(None if isinstance(source, bytes) else source, listed.name)
-        if isinstance(source, bytes):
-            self._window = memoryview(source)
-        else:
-            self._open(source / f"{listed.name}{SUFFIX}")
-        first, stop = max(receivers.start, listed.first), min(receivers.stop, listed.stop)
-        self._skipped = (first - listed.first) * len(listed.columns)
-        rows = (stop - first) * len(listed.columns)
-        index = self._read(self._skipped * _ROW_BYTES, rows * _ROW_BYTES)
-        self._index = np.frombuffer(index, np.int64).reshape(-1, 4).copy()
-        self._ahead, self._end = ahead, min(int(self._index[-1:, :2].sum()) + SLACK, listed.size)
-
-    def _open(self, file: Location) -> None:
-        self._file = file
-        try:
-            self._stream = file.open()
-        except FileNotFoundError:
-            raise DamageError.of(file, "was deleted") from None
-        if self._stream.size() != self._listed.size:
-            raise DamageError.of(file, "was changed or cut short")
-        if file.is_local:
-            with self._stream as mapped:
-                self._window = memoryview(mapped.read_buffer()).cast("B")
-
-    def _read(self, start: int, size: int) -> memoryview:
-        if not 0 <= start <= start + size <= self._listed.size:
-            raise DamageError.of(self._file, "was changed")
-        if not self._start <= start <= start + size <= self._start + len(self._window):
-            self._stream.seek(start)
-            wanted = max(size, min(self._ahead, self._end - start))
-            self._window, self._start = memoryview(self._stream.read(int(wanted))), start
-        return self._window[start - self._start : start - self._start + size]
-
-    def segments(self, receiver: int, fields: Sequence[str] | None = None) -> list[Segment]:
-        """Return the receiver's segments that have a slice, of some `fields` or of all."""
-        columns, found = self._listed.columns, []
-        first = (receiver - self._listed.first) * len(columns)
-        rows = self._index[first - self._skipped :][: len(columns)].tolist()
-        for place, (start, size, count, checksum) in enumerate(rows):
-            if fields is None or columns[place].field in fields:
-                data = self._read(start, size + SLACK)
-                if _checksum(data, self._name_sum, first + place, count) != checksum:
-                    raise DamageError.of(self._file, "was changed")
-                found += [Segment(columns[place], data, count)] if size else []
-        return found
+def parsed(listed: ShuffleFile, number: int, data: memoryview) -> Span | None:
+    """Return None if the span is damaged."""
+    if _checksum(listed.name, number, data[:-SLACK]) != data[-SLACK:]:
+        return None
+    index = np.frombuffer(data, np.int64, 2 * listed.stride, _WORD).reshape(-1, 2)
+    return Span(index, data[_WORD + index.nbytes :])
 
 
 def is_whole(file: Location) -> bool:
-    """Check every segment, knowing nothing of the file but its name."""
-    with file.open() as stream:
-        size = int.from_bytes(stream.read(8), "little")
-        count = size // _ROW_BYTES if size + SLACK <= stream.size() else 0
-    listed = ShuffleFile(
-        file.name.removesuffix(SUFFIX), 0, count, file.size() or 0, (Column("", "", "", 0),)
-    )
-    try:
-        opened = OpenFile(listed, file.parent, range(count), FILE_BYTES)
-        held = sum(
-            len(segment.data) - SLACK for n in range(count) for segment in opened.segments(n)
-        )
-    except DamageError:
-        return False
-    return size + held + SLACK == listed.size
+    """Check every span, knowing nothing of the file but its name."""
+    name, rest, number = file.name.removesuffix(SUFFIX), memoryview(file.read_bytes()), 0
+    while rest:
+        span = rest[: int.from_bytes(rest[:_WORD], "little")]
+        if _checksum(name, number, span[:-SLACK]) != span[-SLACK:]:
+            return False
+        rest, number = rest[len(span) :], number + 1
+    return True

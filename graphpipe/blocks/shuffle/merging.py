@@ -4,17 +4,16 @@ Each merge divides the shuffle files that a receiver reads by `FAN_IN`. So reads
 and the bytes, times a logarithm, and not with the square of either.
 """
 
+import dataclasses
 import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from graphpipe.blocks.exchange import Block, Listed
-from graphpipe.blocks.results import Reader, Result
+from graphpipe.blocks.results import Result
 from graphpipe.blocks.shuffle import files as shuffle
-from graphpipe.blocks.shuffle.files import ShuffleFile, Slices, write_file
-from graphpipe.blocks.shuffle.packing import SLACK
-from graphpipe.storage.location import Location
+from graphpipe.blocks.shuffle.files import ShuffleFile, write_file
 
 FAN_IN = 64
 _WORTH_A_READ = 2**17
@@ -41,20 +40,17 @@ def merges(store: Result, receivers: int) -> list[Merge]:
             receivers,
         )
         cuts = (np.arange(count + 1) * receivers // count).tolist()
-        senders = Result(store.folder, store.entries, merged)
+        senders = dataclasses.replace(store, shuffle_files=merged)
         found += [Merge(senders, range(*pair)) for pair in itertools.pairwise(cuts)]
     return found
 
 
-def merge(block: Block, job: Merge, folder: Location) -> Listed[ShuffleFile]:
-    reader, nothing = Reader(job.senders, job.receivers), np.zeros(0, np.int64)
-    held = [
-        Slices(column, nothing, nothing, nothing.view(np.uint8), nothing)
-        for column in job.senders.shuffle_files[0].columns
-    ]
-    for receiver in job.receivers:
-        for column, data, count in reader.segments(receiver):
-            numbers = np.array([[receiver], [count], [len(data) - SLACK]])
-            slices = np.frombuffer(data[:-SLACK], np.uint8)
-            held.append(Slices(column, numbers[0], numbers[1], slices, numbers[2]))
-    return Listed(write_file(folder, str(block.number), held)[0])
+def merge(block: Block, job: Merge, name: str) -> Listed[ShuffleFile]:
+    """`name` is that of the new result."""
+    listed = job.senders.shuffle_files
+    columns = list(dict.fromkeys(column for file in listed for column in file.columns))
+    opened = [job.senders.open(f, job.receivers) for f in listed if f.size_for(job.receivers)]
+    for file in opened:
+        file.expect(job.receivers)
+    held = [slices for file in opened for slices in file.slices(job.receivers, columns)]
+    return Listed(write_file(job.senders.folder, f"{name}-{block.number}", columns, held)[0])

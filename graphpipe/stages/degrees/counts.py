@@ -1,6 +1,6 @@
 """Count ids as packed arrays, which is several times faster than grouping Spark's rows.
 
-A *chunk* is a row group of a staged Parquet file. It sends each of its distinct ids once, with
+A *chunk* is one of a staged table's Parquet files. It sends each of its distinct ids once, with
 a count, to the *bucket* that the id hashes to, so a hub's bucket is no busier than another.
 Each node type has buckets of its own, and all types are counted in the same jobs. Both sides
 remember what they sent, and can later pass a value per vertex back the same way.
@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from graphpipe.arrays.compiled import hashed, kernel, mix
 from graphpipe.arrays.ops import groups_of, number_by_appearance, offsets_of, sum_by
 from graphpipe.blocks import parquet
-from graphpipe.blocks.commits import committed
 from graphpipe.blocks.exchange import (
     HERE,
     Block,
@@ -29,9 +28,9 @@ from graphpipe.blocks.exchange import (
     send,
 )
 from graphpipe.blocks.lookup import Asked
+from graphpipe.blocks.packed import even_count
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.errors import DamageError
 from graphpipe.format.attributes import SPLIT, TRAIN
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
 from graphpipe.storage.location import Location
@@ -62,8 +61,9 @@ class End(NamedTuple):
 
 
 class IdTable(NamedTuple):
-    folder: Location
-    rows: int
+    files: list[Location]
+    sizes: dict[str, int]
+    """The bytes of each column."""
     ends: tuple[End, End | None]
 
 
@@ -91,6 +91,7 @@ class IdRoutes:
 
     chunk_tables: list[int]
     """Every table has a chunk, if only an empty one."""
+    chunk_files: list[Location | None]
     asked: tuple[Blocks[Asked], Blocks[Asked]]
     requests: tuple[Blocks[Requests], Blocks[Requests]]
     bucket_types: list[int]
@@ -107,7 +108,6 @@ class _Ids(NamedTuple):
 class _IdChunk(NamedTuple):
     ends: tuple[End, End | None]
     file: Location | None
-    row_group: int
 
 
 class _Senders(NamedTuple):
@@ -120,10 +120,14 @@ class _Senders(NamedTuple):
 def count_ids(
     runner: Runner, tables: list[IdTable], types: list[NodeType], bucket_ids: int
 ) -> IdRoutes:
-    numbered, sizes = _chunks(runner, tables, len(types))
-    chunk_tables, chunks = [number for number, _ in numbered], [chunk for _, chunk in numbered]
-    buckets = 1 + sizes // (bucket_ids * _ID_BYTES)
-    buckets += buckets % 2 * (buckets > 1)
+    no_file: list[Location | None] = [None]
+    numbered = [(n, file) for n, table in enumerate(tables) for file in table.files or no_file]
+    chunk_tables = [number for number, _ in numbered]
+    chunks, sizes = [_IdChunk(tables[n].ends, file) for n, file in numbered], [0] * len(types)
+    for table in tables:
+        for end in filter(None, table.ends):
+            sizes[end.node_type] += table.sizes.get(end.column, 0)
+    buckets = [even_count(size / _ID_BYTES, bucket_ids) for size in sizes]
     bucket_types = groups_of(offsets_of(buckets))
     runner.report("sending ids to their buckets", 0, 0.7)
     first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
@@ -136,43 +140,14 @@ def count_ids(
     )
     vertices = sum_by(np.array(bucket_types), np.array(found), len(types)).tolist()
     requests = from_first, from_second
-    return IdRoutes(chunk_tables, (asked[0], asked[1]), requests, bucket_types, vertices)
-
-
-def _chunks(
-    runner: Runner, tables: list[IdTable], node_types: int
-) -> tuple[list[tuple[int, _IdChunk]], np.ndarray]:
-    """Return the chunks, each with its table's number, and the bytes of each node type's ids."""
-    files = [
-        (number, file) for number, table in enumerate(tables) for file in committed(table.folder)
-    ]
-    whole = [_IdChunk(tables[number].ends, file, 0) for number, file in files]
-    found = runner.run(_inspect, one_each(whole), node_types) if files else []
-    chunks, rows = [], [0] * len(tables)
-    for (number, _), chunk, (row_groups, _) in zip(files, whole, found, strict=True):
-        chunks += [(number, chunk._replace(row_group=n)) for n, r in enumerate(row_groups) if r]
-        rows[number] += sum(row_groups)
-    for number, table in enumerate(tables):
-        if rows[number] != table.rows:
-            raise DamageError.of(table.folder, "lost or gained a file")
-        chunks += [] if table.rows else [(number, _IdChunk(table.ends, None, 0))]
-    chunks.sort(key=lambda numbered: numbered[0])
-    return chunks, sum((sizes for _, sizes in found), np.zeros(node_types, np.int64))
-
-
-def _inspect(chunk: _IdChunk, node_types: int) -> Listed[tuple[list[int], np.ndarray]]:
-    """Return the rows of each of a file's row groups, and the bytes of its ids by node type."""
-    assert chunk.file
-    sizes = np.zeros(node_types, np.int64)
-    with parquet.opened(chunk.file) as file:
-        groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
-        for end in filter(None, chunk.ends):
-            column = [path[0] for path in file.reader.column_paths].index(end.column)
-            sizes[end.node_type] += sum(
-                max(g.column(column).total_uncompressed_size, g.num_rows * _ID_BYTES)
-                for g in groups
-            )
-    return Listed(([group.num_rows for group in groups], sizes))
+    return IdRoutes(
+        chunk_tables,
+        [c.file for c in chunks],
+        (asked[0], asked[1]),
+        requests,
+        bucket_types,
+        vertices,
+    )
 
 
 def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -196,11 +171,8 @@ def _counted(end: End, table: pa.Table) -> np.ndarray | slice:
 def _send(
     chunk: _IdChunk, first_buckets: np.ndarray
 ) -> tuple[Sent[_Ids], Sent[_Ids], Kept[Asked], Kept[Asked]]:
-    table = None
-    if chunk.file:
-        names = {name for end in chunk.ends if end for name in end.needs}
-        with parquet.opened(chunk.file) as file:
-            table = file.read_row_group(chunk.row_group, sorted(names), use_threads=False)
+    names = {name for end in chunk.ends if end for name in end.needs}
+    table = parquet.read(chunk.file, sorted(names)) if chunk.file else None
     (first, asked), (second, too) = (_send_end(table, end, first_buckets) for end in chunk.ends)
     return first, second, asked, too
 

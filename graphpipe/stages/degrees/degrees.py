@@ -97,12 +97,12 @@ def _tables(schema: Schema, staged: Staged) -> Iterator[IdTable]:
         counted = NOT_LOOPS if edge.undirected else None  # A self-loop is then stored once.
         src = End("src", number(edge.src), end_column(edge.source, "src"))
         dst = End("dst", number(edge.dst), end_column(edge.source, "dst"), counted)
-        yield IdTable(source.frame.folder, source.frame.rows, (src, dst))
+        yield IdTable(source.frame.files, source.frame.sizes, (src, dst))
     for name, frame in staged.nodes.items():
         train = (
             End("id", number(name), TRAIN, TRAINING) if schema.splits_when_staged(name) else None
         )
-        yield IdTable(frame.folder, frame.rows, (End("id", number(name), LISTED), train))
+        yield IdTable(frame.files, frame.sizes, (End("id", number(name), LISTED), train))
 
 
 def _check_listed(work: Work, degrees: Degrees, node_type: str, unknown: str) -> int:

@@ -90,17 +90,14 @@ def profile_degrees(runner: Runner, schema: Schema, buckets: list[Counts], tasks
 
 
 def _look(block: Block, counts: Counts, most: int) -> Summed[_Seen]:
-    seen = _Seen({}, {}, most)
-    with parquet.opened(counts.folder / f"{block.number}.parquet") as file:
-        ids = file.read(["id"], use_threads=False)[0]
-        ids = ids if ids.type == pa.int64() else ids.cast(pa.large_binary())
-        for key, terms in counts.terms.items():
-            columns = (file.read([term], use_threads=False)[0].to_numpy() for term in terms)
-            degrees = sum(columns, np.zeros(len(ids), np.int64))
-            seen.histograms[key] = Histogram(*runs(ascending := np.sort(degrees)))
-            may_be_hot = np.count_nonzero(ascending > MIN_HOT_EDGES)
-            count = int(np.clip(may_be_hot, _TOP_HUBS, most)) if key[1] in SIDES else 0
-            seen.largest[key] = _largest(ids, degrees, ascending[len(ids) - min(count, len(ids)) :])
+    seen, table = _Seen({}, {}, most), parquet.read(counts.folder / f"{block.number}.parquet")
+    ids = table["id"] if table["id"].type == pa.int64() else table["id"].cast(pa.large_binary())
+    for key, terms in counts.terms.items():
+        degrees = sum((table[term].to_numpy() for term in terms), np.zeros(len(ids), np.int64))
+        seen.histograms[key] = Histogram(*runs(ascending := np.sort(degrees)))
+        may_be_hot = np.count_nonzero(ascending > MIN_HOT_EDGES)
+        count = int(np.clip(may_be_hot, _TOP_HUBS, most)) if key[1] in SIDES else 0
+        seen.largest[key] = _largest(ids, degrees, ascending[len(ids) - min(count, len(ids)) :])
     return Summed(seen)
 
 

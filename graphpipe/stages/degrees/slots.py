@@ -25,8 +25,7 @@ class Bucket(NamedTuple):
 
     def extend(self, block: Block, inbox: Received[Slotted]) -> pa.Table:
         """Write and return the bucket's rows of the degree frame, with a column for each value."""
-        with parquet.opened(self.degrees / (name := f"{block.number}.parquet")) as file:
-            table = file.read(use_threads=False)
+        table = parquet.read(self.degrees / (name := f"{block.number}.parquet"))
         position, values = inbox.rows()
         for column, value in values.items():
             by_slot = np.empty(len(table), value.dtype)

@@ -8,13 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from graphpipe.arrays.ops import sort_order
+from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import Block, Kept, Listed, Received, Sent, Split, Summed, send
 from graphpipe.blocks.lookup import Asked
-from graphpipe.blocks.packed import EDGE_BYTES, Edges, Vertices, ids_of
-from graphpipe.blocks.records import Values, joined, regrouped, take
+from graphpipe.blocks.packed import Edges, Vertices, ids_of
+from graphpipe.blocks.records import Values, regrouped, take
 from graphpipe.format.attributes import Attributes
 from graphpipe.stages.degrees.counts import Requests
 from graphpipe.stages.degrees.slots import Bucket, Slotted, to_buckets
+from graphpipe.storage.location import Location
 
 Note = tuple[int, int]
 """The edge type and the rows of a chunk of edges."""
@@ -49,19 +51,6 @@ class EdgePacker:
     """By edge type."""
     undirected: bool
     attributes: Attributes
-    chunk_rows: int
-
-    def ingest(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Kept[Edges], Note]]:
-        """Take handles in `src` and `dst`, an `order`, and the attributes."""
-
-        def edges_of(batch: pa.RecordBatch) -> Edges:
-            src, dst, order = (batch[name].to_numpy() for name in ("src", "dst", "order"))
-            return Edges(src, dst, order, self.attributes.to_numpy(batch))
-
-        weight = 1 + self.attributes.row_bytes / EDGE_BYTES
-        for group in regrouped(batches, int(self.chunk_rows / weight) + 1):
-            for edges, note in self.chunks(joined([edges_of(batch) for batch in group])):
-                yield Kept(edges), note
 
     def chunks(self, by_source: Edges) -> Iterator[tuple[Edges, Note]]:
         """Take edges whose rows are their sources."""
@@ -75,15 +64,21 @@ class EdgePacker:
                 yield edges if as_given else edges.turned, (edge_type, len(edges.row))
 
 
-def pack_bare_edges(
+def pack_edges(
     packer: EdgePacker | None,
+    file: Location | None,
     asked: tuple[Asked, Asked],
     handles: tuple[Received[Values], Received[Values]],
 ) -> tuple[Split[Edges], Listed[list[Note]]]:
-    """Run on the id counts' chunks. Those that are not of bare edges have no packer."""
+    """Run on the id counts' chunks. Those of vertex tables have no packer."""
     made: list[tuple[Edges, Note]] = []
     if packer:
-        made += packer.chunks(Edges(asked[0].answered(handles[0]), asked[1].answered(handles[1])))
+        carried = None
+        if file and (columns := packer.attributes.columns):
+            (rows,) = parquet.read(file, columns).combine_chunks().to_batches()
+            carried = packer.attributes.to_numpy(rows)
+        ends = asked[0].answered(handles[0]), asked[1].answered(handles[1])
+        made += packer.chunks(Edges(*ends, carried))
     return Split(Edges, [edges for edges, _ in made]), Listed([note for _, note in made])
 
 

@@ -13,11 +13,12 @@ from graphpipe.format.attributes import Attributes
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.work import Work
+from graphpipe.stages.degrees.counts import IdRoutes
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.fitting import Earlier, with_transforms
 from graphpipe.stages.ids import chunks
 from graphpipe.stages.ids.chunks import EdgePacker, Note
-from graphpipe.stages.ids.handles import Handles, Numbered, edge_handles, make_handles
+from graphpipe.stages.ids.handles import Handles, Numbered, make_handles
 from graphpipe.stages.ids.previous import Previous
 
 
@@ -47,7 +48,8 @@ def encode(
     numbered = make_handles(runner, schema, degrees, previous)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
-    edges, notes = _pack_edges(runner, schema, degrees, numbered, sources)
+    packers = {n: _packer(schema, schema.edge_types[n], stored) for n, stored in enumerate(sources)}
+    edges, notes = _pack_edges(runner, degrees.routes, numbered, packers)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
@@ -79,7 +81,7 @@ def _edge_attributes(
         old = earlier.get(edge.name, Earlier())
         attributes = source.attributes.keeping_classes(old.classes)
         if wanted := schema.sources[edge.source].transforms:
-            rows = work.read(source.frame)
+            rows = source.with_split(work.read(source.frame))
             visible = functools.partial(degrees.staged.is_visible, schema, edge.name)
             attributes, more = with_transforms(rows, attributes, wanted, old, edge.name, visible)
             warnings += more
@@ -87,48 +89,24 @@ def _edge_attributes(
     return found, warnings
 
 
-def _packer(schema: Schema, edge: EdgeType, attributes: Attributes, rows: int) -> EdgePacker:
+def _packer(schema: Schema, edge: EdgeType, attributes: Attributes) -> EdgePacker:
     stored = {
         number: (schema.settings.direction == "out") != bool(other.reverse_of)
         for number, other in enumerate(schema.edge_types)
         if other.source == edge.source
     }
-    return EdgePacker(stored, edge.undirected, attributes, rows)
+    return EdgePacker(stored, edge.undirected, attributes)
 
 
-@scoped
 def _pack_edges(
-    runner: SparkRunner,
-    schema: Schema,
-    degrees: Degrees,
-    numbered: Numbered,
-    attributes: list[Attributes],
+    runner: SparkRunner, routes: IdRoutes, numbered: Numbered, packers: dict[int, EdgePacker]
 ) -> tuple[Blocks[Edges], list[Note]]:
-    """Bare edges get their handles through the id counts. Those with attributes are joined."""
-    work, bare, made = runner.work, {}, []
-    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
-        packer = _packer(schema, edge, attributes[edge.source], work.chunk_rows)
-        rows = source.frame.rows
-        if rows and source.attributes.row_bytes:
-            work.size_shuffles(rows * (1 + source.attributes.row_bytes // 64))
-            joined = edge_handles(work, degrees, numbered.handles, edge)
-            made.append(runner.ingest(joined, packer.ingest, Edges))
-        else:
-            bare[edge.source] = packer
-    if bare:
-        made.append(_pack_bare_edges(runner, degrees, numbered, bare))
-    edges = functools.reduce(Blocks.__add__, [blocks for blocks, _ in made])
-    return edges, [note for _, notes in made for note in notes]
-
-
-def _pack_bare_edges(
-    runner: SparkRunner, degrees: Degrees, numbered: Numbered, packers: dict[int, EdgePacker]
-) -> tuple[Blocks[Edges], list[Note]]:
-    routes, (first, second) = degrees.routes, numbered.answers
+    """The edges get their handles the way that their ids were counted, so no rows are joined."""
     edges, notes = runner.run(
-        chunks.pack_bare_edges,
+        chunks.pack_edges,
         one_each([packers.get(table) for table in routes.chunk_tables]),
+        one_each(routes.chunk_files),
         (routes.asked[0].each, routes.asked[1].each),
-        (first.each, second.each),
+        (numbered.answers[0].each, numbered.answers[1].each),
     )
     return edges, list(itertools.chain.from_iterable(notes))

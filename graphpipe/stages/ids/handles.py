@@ -30,7 +30,6 @@ from graphpipe.stages.ids import chunks
 from graphpipe.stages.ids.assignment import check_assignments
 from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.inputs.splits import hashed_split
-from graphpipe.stages.inputs.undirected import CONFLICT
 
 
 @dataclass(frozen=True)
@@ -163,12 +162,10 @@ def _trains(schema: Schema, node_type: str) -> Column:
 
 
 def edge_handles(work: Work, degrees: Degrees, handles: Handles, edge: EdgeType) -> DataFrame:
-    """Replace a source's `src` and `dst` by handles. Repeats get an `order` from their content."""
-    source = degrees.staged.edges[edge.source].frame
-    edges, salting = with_spread(work.read(source)).drop(CONFLICT), Salting(source.rows, work.tasks)
-    if attributes := [name for name in edges.columns if name not in ("src", "dst", "spread")]:
-        cells = [cell for name in attributes for cell in (F.col(name), F.isnull(name))]
-        edges = edges.withColumn("order", F.shiftrightunsigned(F.xxhash64(*cells), 1))
+    """Replace a source's `src` and `dst` by handles, as rows."""
+    source = degrees.staged.edges[edge.source]
+    edges = source.with_split(with_spread(work.read(source.frame)))
+    salting = Salting(source.frame.rows, work.tasks)
     for end, side in (("src", "out"), ("dst", "in")):
         vertices = handles.of(work, edge.node_type(side)).select(
             F.col("id").alias("key"),

@@ -16,7 +16,7 @@ from graphpipe.stages.inputs.inputs import Input, Inputs
 
 
 def copy_inputs(
-    work: Work, name: str, tables: Mapping[str, Input], measures: Mapping[str, Measures]
+    work: Work, name: str, tables: Mapping[str, Input], measures: Mapping[str, Measures] = {}
 ) -> dict[str, Frame]:
     for table in tables.values():
         work.expect_rows_of(table.frame)
@@ -24,7 +24,7 @@ def copy_inputs(
     try:
         with blaming(work, alone):
             frames = work.write_all(
-                name, [(table.frame, measures[k]) for k, table in tables.items()]
+                name, [(table.frame, measures.get(k, {})) for k, table in tables.items()]
             )
     except SPARK_ERRORS as error:
         if not alone and (failed_file(error) or is_bad_value(error)):  # Find the one to blame.

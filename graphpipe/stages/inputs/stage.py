@@ -32,6 +32,12 @@ class StagedEdges:
     """An undirected source has each distinct pair once, the lower id first."""
     attributes: Attributes
 
+    def with_split(self, rows: DataFrame) -> DataFrame:
+        """Add to the frame's rows a split by time, which is not saved."""
+        if not self.attributes.timeline:
+            return rows
+        return rows.withColumn(SPLIT, times.split_by_time(self.attributes))
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -66,7 +72,8 @@ class Staged:
 @dataclass
 class _Cleaned:
     rows: DataFrame | None = None
-    """None if the copy is clean as it is."""
+    is_changed: bool = False
+    """Otherwise the copy is clean as it is."""
     attributes: Attributes = field(default_factory=Attributes)
     dropped: list[Frame] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -75,27 +82,26 @@ class _Cleaned:
 
 def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
     tables = {key: narrowed(schema, key, t) for key, t in inputs.tables.items()}
-    nulls = {"edges": _NULL_END, "nodes": "id IS NULL", "assignments": "false"}
-    measures = {key: {"nulls": F.expr(f"count_if({nulls[key.split('/')[0]]})")} for key in tables}
-    copies = copy_inputs(work, "staged", tables, measures)
+    forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
+    tables |= {key: _as_stored(schema, edge, tables[key]) for key, edge in forward.items()}
+    copies = copy_inputs(work, "staged", tables)
 
     def of_nodes(kind: str) -> dict[str, Frame]:
         return {name: copies[key] for name in schema.nodes if (key := f"{kind}/{name}") in copies}
 
-    forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
     work.size_shuffles(max(copies[key].rows for key in forward))
-    cleaned = {
-        key: _clean(work, schema, edge, copies[key], inputs.titles[key])
-        for key, edge in forward.items()
-    }
-    _split_by_time(schema, cleaned, inputs.titles)
+    with work.engine.named("checking the edges"):
+        cleaned = {
+            k: _clean(work, schema, e, copies[k], inputs.tables[k]) for k, e in forward.items()
+        }
+        _split_by_time(schema, cleaned, inputs.titles)
     for key, frame in _write_changed(work, cleaned, inputs.titles).items():
         work.remove(copies[key])
         copies[key] = frame
     for name, frame in of_nodes("nodes").items():
-        if frame.measures["nulls"]:
+        if nulls := frame.nulls.get("id"):
             raise InputError(
-                f"{inputs.titles[f'nodes/{name}']} has {frame.measures['nulls']:,} rows with a "
+                f"{inputs.titles[f'nodes/{name}']} has {nulls:,} rows with a "
                 "null id. Remove them, or filter them out with this node type's `where`."
             )
     warnings = [warning for copy in cleaned.values() for warning in copy.warnings]
@@ -126,6 +132,16 @@ def narrowed(schema: Schema, key: str, table: Input) -> Input:
     return dataclasses.replace(table, frame=frame)
 
 
+def _as_stored(schema: Schema, edge: EdgeType, table: Input) -> Input:
+    """Do what needs no look at the data on the way, so that usual edges are copied only once."""
+    source, frame = schema.sources[edge.source], table.frame
+    if source.time:
+        frame = times.with_integer_times(frame)
+    if isinstance(source.split, dict) and not edge.undirected:
+        frame = frame.withColumn(SPLIT, edge_split(schema, edge))
+    return dataclasses.replace(table, frame=frame)
+
+
 def _of_unlabelled(work: Work, schema: Schema, table: Input) -> list[str]:
     rows = labels.with_null_for_missing(table.frame, schema.settings)
     with blaming(work, table):
@@ -136,15 +152,16 @@ def _of_unlabelled(work: Work, schema: Schema, table: Input) -> list[str]:
     ] * bool(count)
 
 
-def _clean(work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str) -> _Cleaned:
+def _clean(work: Work, schema: Schema, edge: EdgeType, copy: Frame, given: Input) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
-    if not (copy.measures["nulls"] or source.has_attributes or edge.undirected):
+    title, has_nulls = given.title, bool({"src", "dst"} & copy.nulls.keys())
+    if not (has_nulls or source.has_attributes or edge.undirected):
         return _Cleaned()
     edges = copied = work.read(copy)
-    if copy.measures["nulls"]:
+    if has_nulls:
         if schema.settings.null_endpoints == "refuse":
             raise InputError(
-                f"{title} has {copy.measures['nulls']:,} edges with a null end, such as "
+                f"{title} has {edges.where(_NULL_END).count():,} edges with a null end, such as "
                 f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Repair them, or pass "
                 "--null-endpoints drop."
             )
@@ -153,17 +170,17 @@ def _clean(work: Work, schema: Schema, edge: EdgeType, copy: Frame, title: str) 
     edges, widths, warnings = features.checked_values(edges, source, title, schema.settings)
     splits, span = sorted((source.time_split or [])[::2]) or split_names(edges, source, title), None
     if source.time:
-        edges, span = times.with_integer_times(edges, source.time, title)
+        span = times.span_of(edges, given.frame, source.time, title)
     if edge.undirected:
         edges = distinct_pairs(edges, source.merge)
         if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
             unlabelled = source.model_copy(update={"label": None})
             edges, warnings = features.finite(edges, unlabelled, title, schema.settings)
-    if isinstance(source.split, dict):
+    if isinstance(source.split, dict) and edge.undirected:
         edges = edges.withColumn(SPLIT, edge_split(schema, edge))
     attributes = features.describe(edges, source, title, widths, splits, schema.settings)
     warnings += of_split_names(splits, title, of_edges=True)
-    return _Cleaned(None if edges is copied else edges, attributes, dropped, warnings, span)
+    return _Cleaned(edges, edges is not copied, attributes, dropped, warnings, span)
 
 
 def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[str, str]) -> None:
@@ -182,15 +199,13 @@ def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[st
             copy.attributes, times=Times(are_moments, starts.get(name, {}))
         )
         if name in timed:
-            rows, timeline = timed[name]
-            copy.rows, empty = times.split_by_time(rows, timeline[0], starts[name], titles[key])
-            copy.warnings += empty
+            copy.warnings += times.of_empty_splits(timed[name][0], copy.attributes, titles[key])
 
 
 def _write_changed(
     work: Work, cleaned: dict[str, _Cleaned], titles: dict[str, str]
 ) -> dict[str, Frame]:
-    changed = {key: copy.rows for key, copy in cleaned.items() if copy.rows is not None}
+    changed = {key: copy.rows for key, copy in cleaned.items() if copy.rows and copy.is_changed}
     measured = [
         (rows, {CONFLICT: F.count_if(CONFLICT)} if CONFLICT in rows.columns else {})
         for rows in changed.values()

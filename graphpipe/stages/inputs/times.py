@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import SPLIT, TIME
+from graphpipe.format.attributes import TIME, Attributes
 from graphpipe.format.times import dwarfs, microseconds
 from graphpipe.settings.timeline import Cut, cut_of
 from graphpipe.spark.failures import input_error
@@ -81,18 +81,25 @@ class Span:
     last: int | None
 
 
-def with_integer_times(edges: DataFrame, name: str, table: str) -> tuple[DataFrame, Span]:
-    (kind,) = edges.select(f"{TIME}.*").columns
-    edges = edges.withColumn(TIME, F.col(f"{TIME}.{kind}"))
-    nulls, first, last = edges.agg(F.count_if(F.isnull(TIME)), F.min(TIME), F.max(TIME)).collect()[
-        0
-    ]
+def with_integer_times(edges: DataFrame) -> DataFrame:
+    return edges.withColumn(TIME, F.col(f"{TIME}.{_kind(edges)}"))
+
+
+def _kind(edges: DataFrame) -> str:
+    return str(edges.select(f"{TIME}.*").columns[0])
+
+
+def span_of(edges: DataFrame, given: DataFrame, name: str, table: str) -> Span:
+    """The `edges` have integer times, and the `given` ones what `time_column` made."""
+    ((nulls, first, last),) = edges.agg(
+        F.count_if(F.isnull(TIME)), F.min(TIME), F.max(TIME)
+    ).collect()
     if nulls:
         raise InputError(
             f"{name} of {table} is null in {nulls:,} rows, such as "
             f"{such_as(edges, F.isnull(TIME))}. Repair them, or leave them out with --where."
         )
-    return edges, Span(kind == "moment", first, last)
+    return Span(_kind(given) == "moment", first, last)
 
 
 def check_one_timeline(spans: Mapping[str, Span]) -> None:
@@ -133,22 +140,21 @@ def starts_of_splits(
     }
 
 
-def split_by_time(
-    edges: DataFrame, first: str, starts: Mapping[str, int], table: str
-) -> tuple[DataFrame, list[str]]:
-    """An edge at a cut is in the later split. Also return the warnings."""
-    names = [first, *starts]
-    later = [
-        F.when(F.col(TIME) < t, F.lit(n)) for n, t in zip(names, starts.values(), strict=False)
-    ]
-    edges = edges.withColumn(SPLIT, F.coalesce(*later, F.lit(names[-1])))
-    found = {row[0] for row in edges.select(SPLIT).distinct().collect()}
-    warnings = [
+def split_by_time(attributes: Attributes) -> Column:
+    """An edge at a cut is in the later split."""
+    names, starts = attributes.timeline, attributes.times.starts if attributes.times else {}
+    earlier = zip(names, starts.values(), strict=False)
+    return F.coalesce(*(F.when(F.col(TIME) < t, F.lit(n)) for n, t in earlier), F.lit(names[-1]))
+
+
+def of_empty_splits(edges: DataFrame, attributes: Attributes, table: str) -> list[str]:
+    split, names = split_by_time(attributes), attributes.timeline
+    (counts,) = edges.agg(*(F.count_if(split == name) for name in names)).collect()
+    return [
         f"No edge of {table} has a time in the split {name}. Move the cuts of --time-split."
-        for name in names
-        if name not in found
+        for name, count in zip(names, counts, strict=True)
+        if not count
     ]
-    return edges, warnings
 
 
 def _as_stored(cut: Cut, are_moments: bool, table: str) -> int:

@@ -1,5 +1,6 @@
 """Write every part's CSR files and mirrors. A writer holds one shuffle file's rows at a time."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,13 +25,11 @@ from graphpipe.stages.shards.numbering import Numbering, Offsets
 from graphpipe.stages.shards.pieces import (
     Entries,
     PartCounts,
-    Piece,
     RowLengths,
     send_to_parts,
     sort_pieces,
 )
-from graphpipe.stages.shards.routing import PART_SHIFT, route_edges
-from graphpipe.stages.shards.time_order import write_time_order
+from graphpipe.stages.shards.routing import PART_SHIFT, Piece, route_edges
 from graphpipe.storage.location import Location
 
 _ROW_WINDOW = 1_000_000
@@ -79,15 +78,14 @@ def write_edges(
     if to.edge_rows:
         folders = [to.edge_rows[edge_type] for edge_type in routed.piece_types]
         runner.run(_list_edges, HERE, edges.pieces.each, one_each(folders))
-    ordered = write_time_order(runner, edges, numbering.offsets.parts, to.edge_types, to.folder)
-    runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges))
+    has_times = any(attributes.times for attributes in to.edge_types.values())
+    runner.retain(sent := send_to_parts(runner, graph, numbering.offsets, edges, has_times))
     inbox = _Inbox(sent.rows.each, sent.entries.each, sent.mirrors.each, sent.hub_pieces.each)
     shape = _Shape(numbering.offsets, sent.counts, graph.edge_ends)
     runner.report("writing the edges", 0.85, 0.9)
     written, files = runner.run(_write, HERE, inbox, shape, to), []
     for of_part in np.split(np.array(written), numbering.offsets.parts):
         files.append({name: record for records in of_part for name, record in records.items()})
-    files = [records | more for records, more in zip(files, ordered, strict=True)]
     return WrittenEdges(files, sent.counts, routed.cut_edges)
 
 
@@ -124,10 +122,15 @@ def _write(block: Block, inbox: _Inbox, shape: _Shape, to: Destination) -> Liste
     with (
         writer.array(paths.indices, dtype, count) as indices,
         writer.attributes(paths, attributes, count) as append_attributes,
+        writer.array(paths.time_order, index_dtype(count), count)
+        if attributes.times
+        else contextlib.nullcontext() as time_order,
     ):
         for entries in inbox.entries.batches():
             indices(entries.column)
             append_attributes(entries.carried or {}, len(entries.column))
+            if time_order and entries.time_order is not None:
+                time_order(entries.time_order)
     return Listed(writer.records)
 
 

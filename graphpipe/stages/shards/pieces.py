@@ -5,30 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import distinct, factorize, offsets_of, runs, sort_order, sum_by
+from graphpipe.arrays.ops import (
+    break_ties,
+    distinct,
+    factorize,
+    offsets_of,
+    run_starts,
+    runs,
+    sort_order,
+    sum_by,
+)
 from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed, one_each, send
-from graphpipe.blocks.packed import Edges, PackedGraph
+from graphpipe.blocks.packed import Edges, PackedGraph, even_count
 from graphpipe.blocks.ranges import Keyed, Ranks, Sampling, into_ranges, rank
 from graphpipe.blocks.records import Values, take
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.format.metrics import traffic_group
 from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS, PART_MASK, TYPE_BITS, TYPE_MASK
 from graphpipe.stages.shards.numbering import Offsets
-from graphpipe.stages.shards.routing import MIRROR, PART_SHIFT, Routed
+from graphpipe.stages.shards.routing import MIRROR, PART_SHIFT, Piece, Routed
+from graphpipe.stages.shards.time_order import PieceTimes, order_by_time
 
 _RANGES_PER_BLOCK = 4
-
-
-class Piece(NamedTuple):
-    row: np.ndarray
-    """The distinct row keys, ascending."""
-    edges: np.ndarray
-    """In each of those rows."""
-    column: np.ndarray
-    """Each edge's key."""
-    mirror: np.ndarray
-    """For each edge whose column is a mirror, where that stands among those the piece wants."""
-    carried: dict[str, np.ndarray] | None = None
 
 
 class RowLengths(NamedTuple):
@@ -41,6 +39,7 @@ class Entries(NamedTuple):
     column: np.ndarray
     """A local id."""
     carried: dict[str, np.ndarray] | None = None
+    time_order: np.ndarray | None = None
 
 
 class PartCounts(NamedTuple):
@@ -118,9 +117,11 @@ def sort_pieces(runner: Runner, graph: PackedGraph, routed: Routed) -> Sorted:
 
 
 @scoped
-def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: Sorted) -> Contents:
+def send_to_parts(
+    runner: Runner, graph: PackedGraph, offsets: Offsets, edges: Sorted, has_times: bool
+) -> Contents:
     samplings = [
-        Sampling(rows, rows * _RANGES_PER_BLOCK // graph.block_size + 1)
+        Sampling(rows, even_count(rows * _RANGES_PER_BLOCK, graph.block_size))
         for rows in edges.counts.tolist()
     ]
     wanted = into_ranges(runner, edges.wanted, samplings[0])
@@ -131,6 +132,13 @@ def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: S
     mirrors, messages, traffic = runner.run(_send_mirrors, wanted.rows.each, offsets, writers)
     row_types = np.array([row_type for row_type, _ in graph.edge_ends])
     hub_pieces = runner.run(_send_hub_pieces, splits.rows.each, row_types, offsets, writers)
+    times = (
+        order_by_time(
+            runner, edges.pieces, [k.edge_type for k in edges.kinds], graph, offsets.parts
+        )
+        if has_times
+        else None
+    )
     rows, entries, stored = runner.run(
         _send_edges,
         edges.pieces.each,
@@ -139,6 +147,7 @@ def send_to_parts(runner: Runner, graph: PackedGraph, offsets: Offsets, edges: S
         ranking.each,
         offsets,
         writers,
+        times.each if times else None,
     )
     counts = PartCounts(
         stored, ranking.below[1] - ranking.below[0], messages[0], messages[1:], traffic
@@ -152,8 +161,12 @@ def _mirror_key(parts: np.ndarray, types: np.ndarray | int, ids: np.ndarray | in
 
 def _in_order(edges: Edges) -> Edges:
     keys = [key for end in (edges.row, edges.column) for key in (end >> ID_BITS, end & ID_MASK)]
-    ties = [] if edges.order is None else [edges.order]
-    return take(edges._replace(order=None), sort_order(*keys, *ties))
+    order = sort_order(*keys)
+    rows, columns = edges.row.take(order), edges.column.take(order)
+    if not edges.carried:
+        return Edges(rows, columns)
+    break_ties(order, run_starts(rows, columns), lambda tied: take(edges, tied).ties())
+    return Edges(rows, columns, {name: v.take(order, axis=0) for name, v in edges.carried.items()})
 
 
 def _sort(
@@ -210,7 +223,13 @@ def _send_hub_pieces(
 
 
 def _send_edges(
-    piece: Piece, kind: _Kind, wanted: Keyed, ranks: Ranks, offsets: Offsets, writers: Writers
+    piece: Piece,
+    kind: _Kind,
+    wanted: Keyed,
+    ranks: Ranks,
+    offsets: Offsets,
+    writers: Writers,
+    times: PieceTimes | None,
 ) -> tuple[Sent[RowLengths], Sent[Entries], Summed[np.ndarray]]:
     slots = wanted.key >> ID_BITS & TYPE_MASK, wanted.key >> (ID_BITS + TYPE_BITS)
     mirror_ids = ranks.of(wanted.key) - ranks.below[0][slots] + offsets.owned[slots]
@@ -227,6 +246,6 @@ def _send_edges(
     sizes[writers.of_entries(kind.edge_type)] = stored[kind.edge_type]
     return (
         send(writers.of_rows(parts, kind.edge_type), writers.total, RowLengths(rows, piece.edges)),
-        Sent(offsets_of(sizes), Entries(local, piece.carried)),
+        Sent(offsets_of(sizes), Entries(local, piece.carried, times.of(piece) if times else None)),
         Summed(stored),
     )

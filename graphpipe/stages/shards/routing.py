@@ -28,8 +28,9 @@ from graphpipe.blocks.exchange import (
     send,
 )
 from graphpipe.blocks.lookup import EndValues, look_up
-from graphpipe.blocks.packed import EDGE_BYTES, Edges, PackedGraph
+from graphpipe.blocks.packed import EDGE_BYTES, Edges, PackedGraph, even_count
 from graphpipe.blocks.ranges import Sampling, range_of
+from graphpipe.blocks.records import take
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.partitioner.hubs import goes_with_column, is_link
@@ -50,6 +51,20 @@ class Routed:
     """By the part that stores them."""
 
 
+class Piece(NamedTuple):
+    """Once it is sorted."""
+
+    row: np.ndarray
+    """The distinct row keys, ascending."""
+    edges: np.ndarray
+    """In each of those rows."""
+    column: np.ndarray
+    """Each edge's key."""
+    mirror: np.ndarray
+    """For each edge whose column is a mirror, where that stands among those the piece wants."""
+    carried: dict[str, np.ndarray] | None = None
+
+
 class _Chunk(NamedTuple):
     edges: Edges
     edge_type: int
@@ -64,9 +79,9 @@ def route_edges(
     runner.report("finding the ends of each edge", 0.04, 0.2)
     addresses, types = look_up(runner, graph, numbering.addresses), graph.chunk_types
     chunk = _Chunk(graph.edges.each, one_each(types), addresses.each, links.each if links else None)
-    piece_bytes = graph.block_size * EDGE_BYTES // _PIECES_PER_BLOCK
+    piece_edges = graph.block_size / _PIECES_PER_BLOCK
     samplings = [
-        Sampling(count, max(1, -(-count * (EDGE_BYTES + extra) // piece_bytes)))
+        Sampling(count, even_count(count * (1 + extra / EDGE_BYTES), piece_edges))
         for count, extra in zip(graph.edge_counts, graph.extra_bytes, strict=True)
     ]
     samples: list[list[np.ndarray]] = [[] for _ in samplings]
@@ -86,10 +101,9 @@ def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.nda
     edges, placed = chunk.edges, np.full(len(chunk.edges.row), -1, np.int16)
     if chunk.links is not None:
         placed[is_link(edges.row, edges.column)] = chunk.links.part
-    # Repeats that carry nothing are interchangeable, so any order lets them span pieces.
-    ties = np.arange(len(placed)) if edges.order is None else edges.order
-    keys = (column[picked] for column in (edges.row, edges.column, placed, ties))
-    return _keys_of(*chunk.addresses.of(picked), *keys)
+    some = take(edges, picked)
+    ties = some.ties() if some.carried else edges.ties()[picked]
+    return _keys_of(*chunk.addresses.of(picked), some.row, some.column, placed[picked], ties)
 
 
 @kernel

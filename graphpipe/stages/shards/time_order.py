@@ -1,126 +1,132 @@
-"""Write `time_order.npy`: each row's positions, by time and then by the neighbour's global id.
+"""Work out `time_order.npy`: each row's positions, by time and then by the neighbour's global id.
 
-A row can span pieces, so this is a second sample sort.
+A piece orders its own rows. Only its first and its last, its *borders*, can go on in another piece,
+so only their edges take a second sample sort.
 """
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import offsets_of, sort_order, sum_by
-from graphpipe.blocks.exchange import HERE, Block, Listed, Received, Sent, Summed, one_each, send
+from graphpipe.arrays.ops import break_ties, offsets_of, run_starts, sort_order, sum_by
+from graphpipe.blocks.exchange import (
+    HERE,
+    Block,
+    Blocks,
+    Kept,
+    Listed,
+    Received,
+    Sent,
+    Summed,
+    one_each,
+    send,
+)
+from graphpipe.blocks.packed import PackedGraph
 from graphpipe.blocks.ranges import Sampling, range_of
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
-from graphpipe.format.arrays import EdgePaths, index_dtype
-from graphpipe.format.attributes import TIME, Attributes
-from graphpipe.format.layout import part_name
-from graphpipe.format.manifest import FileRecords
+from graphpipe.format.attributes import TIME
 from graphpipe.limits import ID_MASK
-from graphpipe.stages.shards.files import PartWriter
-from graphpipe.stages.shards.pieces import Piece, Sorted
-from graphpipe.stages.shards.routing import PART_SHIFT
-from graphpipe.storage.location import Location
+from graphpipe.stages.shards.routing import PART_SHIFT, Piece
 
 
 class _Keys(NamedTuple):
+    type: np.ndarray
     row: np.ndarray
     time: np.ndarray
     column: np.ndarray
     position: np.ndarray
-    """Among the edges of this type in all parts."""
+    """Among the edges of all types and parts, once they are sent."""
 
 
-class _Source(NamedTuple):
-    piece: Piece
-    edge_type: int
+class _Seen(NamedTuple):
+    edges: int
+    borders: int
+    sample: np.ndarray
+
+
+class PieceTimes(NamedTuple):
+    borders: Received[Values]
+    """The positions that take the places of the piece's border edges."""
     first: int
+    """The position of the piece's first edge."""
+    part_firsts: np.ndarray
+    """And that of each part's, in the piece's type."""
+
+    def of(self, piece: Piece) -> np.ndarray | None:
+        if (times := (piece.carried or {}).get(TIME)) is None:
+            return None
+        rows = np.repeat(np.arange(len(piece.row)), piece.edges)
+        order = sort_order(rows, times)
+        break_ties(order, run_starts(rows, times.take(order)), lambda e: piece.column[e] & ID_MASK)
+        order += self.first
+        order[_borders(piece)] = self.borders.rows().value
+        return np.asarray(order - np.repeat(self.part_firsts[piece.row >> PART_SHIFT], piece.edges))
+
+
+@dataclass(frozen=True)
+class TimeOrder:
+    borders: Blocks[Received[Values]]
+    firsts: list[int]
+    part_firsts: list[np.ndarray]
+
+    @property
+    def each(self) -> PieceTimes:
+        return PieceTimes(self.borders.each, one_each(self.firsts), one_each(self.part_firsts))
 
 
 @scoped
-def write_time_order(
-    runner: Runner,
-    edges: Sorted,
-    parts: int,
-    edge_types: Mapping[str, Attributes],
-    folder: Location,
-) -> list[FileRecords]:
-    """The result is by part."""
-    names = list(edge_types)
-    timed = [number for number, name in enumerate(names) if edge_types[name].times]
-    if not timed:
-        return [{} for _ in range(parts)]
-    types = np.array([kind.edge_type for kind in edges.kinds])
-    sizes, stored = runner.run(
-        _count, edges.pieces.each, one_each(types.tolist()), len(names), parts
-    )
-    firsts = offsets_of(sizes)[:-1] - offsets_of(stored.sum(axis=1))[types]
-    source = _Source(edges.pieces.each, one_each(types.tolist()), one_each(firsts.tolist()))
-    samplings = {n: Sampling(int(stored[n].sum()), int((types == n).sum())) for n in timed}
-    samples = runner.run(_sample, HERE, source, samplings)
-    splitters = {
-        n: sampling.splitters([samples[piece] for piece in np.flatnonzero(types == n)])
-        for n, sampling in samplings.items()
-    }
-    ranges = runner.run(_route, source, splitters, types)
-    slots = one_each(np.searchsorted(timed, types).tolist())
-    ordered = runner.run(_sort, ranges.each, slots, stored[timed])
-    names = [names[number] for number in timed]
-    written = runner.run(_write, HERE, ordered.each, names, stored[timed], folder)
-    return [{k: v for rows in written[p::parts] for k, v in rows.items()} for p in range(parts)]
+def order_by_time(
+    runner: Runner, pieces: Blocks[Piece], types: list[int], graph: PackedGraph, parts: int
+) -> TimeOrder:
+    """`types` has each piece's edge type."""
+    sampling, shape = Sampling(sum(graph.edge_counts), len(types)), (len(graph.edge_counts), parts)
+    keys, seen, stored = runner.run(_find, HERE, pieces.each, one_each(types), sampling, shape)
+    firsts = offsets_of([piece.edges for piece in seen])[:-1].tolist()
+    samples = [_placed(piece.sample, first) for piece, first in zip(seen, firsts, strict=True)]
+    ranges, sizes = runner.run(_route, keys.each, one_each(firsts), sampling.splitters(samples))
+    ranks, places = offsets_of(sizes)[:-1].tolist(), offsets_of([piece.borders for piece in seen])
+    borders = runner.run(_sort, ranges.each, one_each(ranks), places)
+    part_firsts = list(offsets_of(stored.ravel())[:-1].reshape(shape))
+    return TimeOrder(borders, firsts, [part_firsts[edge_type] for edge_type in types])
 
 
-def _count(
-    piece: Piece, edge_type: int, types: int, parts: int
-) -> tuple[Listed[int], Summed[np.ndarray]]:
+def _borders(piece: Piece) -> np.ndarray:
+    if TIME not in (piece.carried or {}) or not (count := len(piece.column)):
+        return np.zeros(0, np.int64)
+    return np.r_[: piece.edges[0], max(piece.edges[0], count - piece.edges[-1]) : count]
+
+
+def _find(
+    block: Block, piece: Piece, edge_type: int, sampling: Sampling, shape: tuple[int, int]
+) -> tuple[Kept[Values], Listed[_Seen], Summed[np.ndarray]]:
     """Also count the edges by type, then part."""
-    stored = np.zeros((types, parts), np.int64)
-    stored[edge_type] = sum_by(piece.row >> PART_SHIFT, piece.edges.astype(np.int64), parts)
-    return Listed(len(piece.column)), Summed(stored)
-
-
-def _keys(source: _Source) -> np.ndarray:
-    """Return a row for each edge that has a time, as in `_Keys`."""
-    piece = source.piece
-    if TIME not in (carried := piece.carried or {}):
-        return np.zeros((0, len(_Keys._fields)), np.int64)
-    rows, positions = np.repeat(piece.row, piece.edges), np.arange(len(piece.column))
-    return np.column_stack([rows, carried[TIME], piece.column & ID_MASK, source.first + positions])
-
-
-def _sample(block: Block, source: _Source, samplings: dict[int, Sampling]) -> Listed[np.ndarray]:
-    keys = _keys(source)
-    return Listed(
-        keys[samplings[source.edge_type].pick(block.number, len(keys))] if len(keys) else keys
+    stored, at = np.zeros(shape, np.int64), _borders(piece)
+    stored[edge_type] = sum_by(piece.row >> PART_SHIFT, piece.edges, shape[1])
+    rows = piece.row[np.searchsorted(np.cumsum(piece.edges), at, side="right")]
+    times = (piece.carried or {}).get(TIME, at)[at]
+    keys = np.column_stack(
+        _Keys(np.full(len(at), edge_type), rows, times, piece.column[at] & ID_MASK, at)
     )
+    seen = _Seen(len(piece.column), len(at), keys[sampling.pick(block.number, len(at))])
+    return Kept(Values(keys)), Listed(seen), Summed(stored)
 
 
-def _route(source: _Source, splitters: dict[int, np.ndarray], types: np.ndarray) -> Sent[_Keys]:
-    """An edge type has as many ranges as it had pieces."""
-    keys = _keys(source)
-    ranges = range_of(keys, splitters.get(source.edge_type, keys))
-    first = np.searchsorted(types, source.edge_type)
-    return send(first + ranges, len(types), _Keys(*np.ascontiguousarray(keys.T)))
+def _placed(keys: np.ndarray, first: int) -> np.ndarray:
+    return np.asarray(keys + np.array([0, 0, 0, 0, first]))
 
 
-def _sort(inbox: Received[_Keys], slot: int, stored: np.ndarray) -> Sent[Values]:
-    """The writers are by timed edge type, which is the `slot`, and then by part."""
-    keys, sizes = inbox.rows(), np.zeros(stored.shape, np.int64)
-    order = sort_order(keys.row >> PART_SHIFT, keys.row & (1 << PART_SHIFT) - 1, *keys[1:])
-    parts, positions = keys.row[order] >> PART_SHIFT, keys.position[order]
-    if len(order):
-        sizes[slot] = sum_by(parts, np.ones_like(parts), stored.shape[1])
-        positions -= offsets_of(stored[slot])[parts]
-    return Sent(offsets_of(sizes.ravel()), Values(positions))
+def _route(
+    keys: Values, first: int, splitters: np.ndarray
+) -> tuple[Sent[_Keys], Summed[np.ndarray]]:
+    placed, count = _placed(keys.value, first), len(splitters) + 1
+    ranges = range_of(placed, splitters)
+    return send(ranges, count, _Keys(*placed.T)), Summed(np.bincount(ranges, minlength=count))
 
 
-def _write(
-    block: Block, inbox: Received[Values], names: list[str], stored: np.ndarray, folder: Location
-) -> Listed[FileRecords]:
-    slot, part = divmod(block.number, stored.shape[1])
-    writer, count = PartWriter(folder / part_name(part)), int(stored[slot, part])
-    with writer.array(EdgePaths(names[slot]).time_order, index_dtype(count), count) as append:
-        for some in inbox.batches():
-            append(some.value)
-    return Listed(writer.records)
+def _sort(inbox: Received[_Keys], rank: int, places: np.ndarray) -> Sent[Values]:
+    """Sorted, the border edges line up with the places that they had, piece after piece."""
+    keys = inbox.rows()
+    bounds = np.clip(places - rank, 0, len(keys.row))
+    return Sent(bounds, Values(keys.position[sort_order(*keys)]))

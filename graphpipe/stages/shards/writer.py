@@ -8,7 +8,7 @@ import numpy as np
 from graphpipe.blocks.runner import scoped
 from graphpipe.format.attributes import TRAIN
 from graphpipe.format.manifest import FileRecords
-from graphpipe.format.ownership import clear_shards
+from graphpipe.format.ownership import clear_drafts, clear_shards
 from graphpipe.partitioner.owners import Owners
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.runner import SparkRunner
@@ -68,6 +68,7 @@ def write_shards(
     edges = write_edges(runner, graph, numbering, owners.links, to)
     runner.report("writing the vertices", 0.9)
     written = write_nodes(runner, schema, degrees, graph, numbering, nodes, to.folder)
+    clear_drafts(folder)
     files = [records | more for records, more in zip(edges.files, written.files, strict=True)]
     sent, received = edges.counts.flows[:: 1 if schema.settings.direction == "in" else -1]
     columns = {

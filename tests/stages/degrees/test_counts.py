@@ -23,10 +23,14 @@ def test_counts_are_exact_and_values_return_to_their_rows(tmp_path, ids):
     dst = [ids[n] for n in rng.integers(len(ids), size=4000) * (rng.random(4000) < 0.5)]
     edges = pa.table({"src": src, "dst": dst})
     (tmp_path / "edges").mkdir()
-    for name, rows in enumerate([edges[:3000], edges[:0], edges[3000:]]):
-        pq.write_table(rows, tmp_path / f"edges/{name}.parquet", row_group_size=400)
+    for first in range(0, 4000, 400):
+        pq.write_table(edges[first : first + 400], tmp_path / f"edges/{first:04}.parquet")
     root, runner = Location.parse(tmp_path), Runner()
-    table = IdTable(root / "edges", 4000, (End("src", 0, "out"), End("dst", 0, "in", NOT_LOOPS)))
+    files, sizes = (
+        [root / "edges" / n for n in (root / "edges").names()],
+        {"src": 32_000, "dst": 32_000},
+    )
+    table = IdTable(files, sizes, (End("src", 0, "out"), End("dst", 0, "in", NOT_LOOPS)))
     id_type = "string" if isinstance(ids[0], str) else "int64"
     routes = count_ids(runner, [table], [NodeType(id_type, root / "counts")], 1000)
 

@@ -1,6 +1,5 @@
 """Which version of a table is read, and that all of it is."""
 
-import json
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -75,37 +74,24 @@ def test_a_table_that_refuses_time_travel_is_copied(spark, edges, tmp_path, monk
     assert list(run.manifest["inputs"]["edges/node__to__node"]) == ["rows_hash"]
 
 
-@pytest.mark.parametrize("when", ["with the job", "after it"])
-def test_only_committed_work_files_count(spark, edges, tmp_path, monkeypatch, when):
-    def as_databricks(folder):
-        """Leave a file of a task that was run twice, and one of a job that never ended."""
-        first = min(folder.glob("*.parquet"))
-        names = [
-            f"part-00000-tid-{n}-{first.name[11:47]}-{n}-1-c000.snappy.parquet" for n in (7, 8)
-        ]
-        for name in names:
-            shutil.copy(first, folder / name)
-        (folder / "_committed_7").write_text(json.dumps({"added": [], "removed": []}))
-        (folder / "_started_8").touch()
+@pytest.mark.short
+def test_the_files_of_a_task_that_ran_twice_count_once(spark, edges, tmp_path, monkeypatch):
+    write_all = Work.write_all
 
-    writer, write, write_all = (
-        type(spark.range(0).write),
-        type(spark.range(0).write).parquet,
-        Work.write_all,
-    )
-
-    def parquet(self, path):
-        write(self, path)
-        as_databricks(tmp_path / path.removeprefix("file://"))
-
-    def late(self, name, frames):
+    def with_a_late_twin(self, name, frames):
         written = write_all(self, name, frames)
-        for frame in written:
-            as_databricks(tmp_path / frame.folder.path)
+        for file in (file for frame in written for file in frame.files):
+            shutil.copy(file.path, (file.parent / f"{'0' * 32}-0.parquet").path)
         return written
 
-    monkeypatch.setattr(
-        *(writer, "parquet", parquet) if when == "with the job" else (Work, "write_all", late)
-    )
-    run = partition(spark, tmp_path / "out", edges=edges, method="hash")
+    monkeypatch.setattr(Work, "write_all", with_a_late_twin)
+    vertices = delta(tmp_path / "vertices", id=range(4), features=range(4))
+    run = partition(spark, tmp_path / "out", edges=edges, vertices=vertices, method="hash")
     assert_stores(tmp_path / "out", run, [0, 1, 2], [1, 2, 3])
+    assert sorted(value for n in (0, 1) for value in run.part(n).feature("features")) == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert not list(tmp_path.glob("out/_work/*"))

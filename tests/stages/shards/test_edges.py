@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks import in_process
 from graphpipe.blocks.runner import Runner
-from graphpipe.format.attributes import Attributes
+from graphpipe.format.attributes import TIME, ArrayColumn, Attributes, Times
 from graphpipe.limits import ID_MASK
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.stages.shards.edges import Destination, write_edges
@@ -66,6 +66,38 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
     assert written.counts.messages.sum() == costs["messages"]
     unsplit = in_process.costs(src, dst, owner, owner[dst], parts)
     assert hash_cut(runner, graph) == {key: unsplit[key] for key in ("cut_edges", "messages")}
+
+
+@given(
+    edges=st.lists(st.tuples(VERTEX, VERTEX, st.integers(-3, 3), st.integers(0, 2)), max_size=120),
+    hub_degree=st.sampled_from([3, "off"]),
+)
+def test_times_order_each_row_however_the_edges_came(tmp_path_factory, edges, hub_degree):
+    weight, written = ArrayColumn("w", "w", "int64"), []
+    for rows, block_size in ((edges, 40), (edges[::-1], 4000)):
+        runner, folder = Runner(), tmp_path_factory.mktemp("run")
+        src, dst, times, weights = np.array(rows, np.int64).reshape(-1, 4).T
+        options = {"method": "hash", "hub_degree": hub_degree, "block_size": block_size}
+        graph, owners = in_process.solve(
+            src, dst, 20, 2, carried={TIME: times, "w": weights}, **options
+        )
+        numbering = number_vertices(runner, graph, owners.assignment, 2)
+        types = {"e": Attributes({"w": weight}, times=Times(False))}
+        to = Destination(Location.parse(folder), ["n"], types)
+        written.append(write_edges(runner, graph, numbering, None, to).files)
+    assert written[0] == written[1]
+    found = []
+    for part, path in enumerate(sorted(folder.iterdir())):
+        indptr, indices, times, order, weights = (
+            np.load(path / f"edges/e/{name}.npy")
+            for name in ("indptr", "indices", "time", "time_order", "features/w")
+        )
+        owned = np.arange(*numbering.offsets.first[0, part : part + 2])
+        neighbours = np.concatenate([owned, np.load(path / "nodes/n/mirrors.npy")])[indices]
+        rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+        assert order.tolist() == np.lexsort([neighbours, times, rows]).tolist()
+        found += zip(times.tolist(), weights.tolist(), strict=True)
+    assert Counter(found) == Counter(edge[2:] for edge in edges)
 
 
 def test_one_huge_row_and_one_repeated_edge_are_spread_over_pieces():
