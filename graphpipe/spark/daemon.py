@@ -1,4 +1,4 @@
-"""Spark's Python daemon, for the local Spark that graphpipe starts itself."""
+"""Spark's Python daemon, which does once for an executor what each of its workers would do."""
 
 import os
 import sys
@@ -20,5 +20,8 @@ def _serve_quietly(*arguments: Any) -> int:
 
 
 if __name__ == "__main__":
+    from graphpipe.spark.warming import prepare
+
+    prepare()
     daemon.worker = _serve_quietly
     daemon.manager()

@@ -15,14 +15,14 @@ from graphpipe.errors import GraphpipeError, InputError
 from graphpipe.spark import versions
 from graphpipe.spark.executors import Batches, store_settings_for
 from graphpipe.spark.failures import SPARK_ERRORS, cause, raise_if_outage
+from graphpipe.spark.session import engine_of
+from graphpipe.spark.warming import prepare
 from graphpipe.storage import access
 from graphpipe.storage.location import Location
 from graphpipe.storage.retries import refusing_misuse
 from graphpipe.version import __version__
 
 _MOST_TASKS = 256
-_STEPS = ("graphpipe.stages.shards.writer", "graphpipe.stages.ids.encode")
-"""Between them, these import all that tasks need."""
 _INSTALL = (
     "Install this graphpipe and its requirements on every executor, and point PYSPARK_PYTHON at "
     "that environment."
@@ -45,6 +45,7 @@ def check_executors(
     """Return what a task on each core found. `thorough` tasks also compile a kernel, and write."""
     with contextlib.ExitStack() as stack:
         markers = [stack.enter_context(_marked(folder)) for folder in folders]
+        stack.enter_context(engine_of(spark).named("checking the executors"))
         found = _ask(spark, min(cores, _MOST_TASKS), markers, thorough)
         for task in found:
             _judge(task, folders)
@@ -114,8 +115,7 @@ def look(
     """On an executor, note each folder's fault, or None."""
     import numba
 
-    for name in _STEPS:
-        importlib.import_module(name)
+    prepare()
     if thorough:
         numba.njit(lambda value: value + 1)(1)
     access.adopt(settings)
