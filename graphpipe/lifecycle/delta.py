@@ -29,6 +29,8 @@ from graphpipe.storage.removal import remove_where
 _WHOLE = [table for table in Table if table not in (Table.RUNS, *BY_TYPE)]
 _TRIES = 8
 _FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
+_UNORDERED = {"delta.dataSkippingNumIndexedCols": "0", "parquet.enable.dictionary": "false"}
+"""Rows lie by a hash of their ids, so neither would gain anything, and both slow the write."""
 _CONFLICT = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED)")
 
 
@@ -78,7 +80,7 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
         .mode("overwrite")
         .option("replaceWhere", f"run_id = '{checked_run_id(run_id)}'")
         .option("mergeSchema", True)
-        .options(**_FOR_ANY_READER)
+        .options(**_FOR_ANY_READER, **_UNORDERED if name.partition("/")[0] in BY_TYPE else {})
     )
     if name != Table.RUNS:
         writer = writer.partitionBy("run_id")
