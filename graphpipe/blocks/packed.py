@@ -42,7 +42,8 @@ def even_count(size: float, most: float) -> int:
     It goes by the data alone, so that results do not depend on the cluster. Work that would fit
     in a few shares gets smaller ones, to keep more cores busy.
     """
-    count = max(1, math.ceil(size / most), min(_SMALL_SHARES, int(size // _LEAST_SHARE)))
+    small = int(size // max(_LEAST_SHARE, most / _SMALL_SHARES))
+    count = max(1, math.ceil(size / most), min(_SMALL_SHARES, small))
     step = min(1 << (count - 1).bit_length(), _WAVE)
     return -(-count // step) * step
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from benchmarks import in_process
+from graphpipe.blocks.packed import block_count, even_count
 from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner import multilevel
 from graphpipe.partitioner.coarsening.cluster import Clustering, cluster
@@ -104,3 +105,15 @@ def test_a_real_web_graph_stays_under_its_ceiling(datasets):
     _, costs = in_process.outcome(src, dst, 325_557, 32, driver_edges=300_000)
     assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
     assert costs["messages"] / 325_557 <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("size", "most", "count"),
+    [(0, 10, 1), (25, 10, 4), (330, 10, 64), (1000, 10, 128), (9e6, 8e6, 16), (1e8, 8e6, 32)],
+)
+def test_shares_fit_and_divide_among_usual_clusters(size, most, count):
+    assert even_count(size, most) == count
+
+
+def test_the_driver_keeps_a_level_of_any_size_in_one_block():
+    assert block_count(2 * 10**9, 10**9, multilevel._ONE_BLOCK) == 1
