@@ -36,7 +36,7 @@ def noting() -> Iterator[Sums]:
 
 def write(file: Location, table: pa.Table) -> None:
     pq.write_table(table, stream := pa.BufferOutputStream(), **_PLAIN, **_SUMMING)
-    file.write_bytes(data := stream.getvalue().to_pybytes())
+    file.write_bytes(data := memoryview(stream.getvalue()).cast("B"))
     _noted.get()[file] = len(data), xxhash.xxh3_128_hexdigest(data)
 
 

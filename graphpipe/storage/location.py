@@ -218,11 +218,11 @@ class Location:
         if syncs:
             self.parent.sync_upwards()
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_bytes(self, *pieces: bytes | memoryview) -> None:
         """As `create`, for a file that need not be durable."""
-        traffic.count(bytes_written=len(data))
-        put = functools.partial(requested, self.store.put, self.path, data)
-        background.upload(put, len(data)) if self.root else put()
+        traffic.count(bytes_written=(size := sum(map(len, pieces))))
+        put = functools.partial(requested, self.store.put, self.path, pieces)
+        background.upload(put, size) if self.root else put()
 
     def link_to(self, file: Location) -> bool:
         """Make this a second name of a file that never changes, if the storage can."""

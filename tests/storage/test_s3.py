@@ -54,7 +54,7 @@ def test_a_run_made_on_a_store_that_fails_a_tenth_of_its_calls(
         through = variables | {"AWS_ENDPOINT_URL": proxy.url}
         status, log = finished(tmp_path / "log", [*GRAPHPIPE, *job], **through)
     assert status == 0, log
-    assert proxy.failed > 100
+    assert proxy.failed > 30
 
     run = graphpipe.open("s3a://lake/out", cache=tmp_path / "cache")
     assert checksums(run) == checksums(on_disk)

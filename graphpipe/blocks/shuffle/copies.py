@@ -38,12 +38,12 @@ def path_of(name: str) -> Path | None:
     return folder.joinpath(*name.split("-", 1)) if folder else None
 
 
-def keep(path: Path | None, data: bytes) -> None:
+def keep(path: Path | None, *pieces: bytes | memoryview) -> None:
     with contextlib.suppress(OSError):
         if path:
             total, _, free = shutil.disk_usage(path.parents[2])
-            if free - len(data) > _FREE_SHARE * total:
-                Disk().put(str(path), data)
+            if free - sum(map(len, pieces)) > _FREE_SHARE * total:
+                Disk().put(str(path), pieces)
 
 
 def find(path: Path | None) -> memoryview | None:

@@ -31,6 +31,8 @@ PREFIXES = 64
 """Files are spread over this many folders, since a store limits the requests to each."""
 _SPANS = 256
 """The most in a file, which bounds its handle."""
+_JOINED_BYTES = 2**22
+"""For less, a copy is quicker than a write for each piece."""
 _WORD = 8
 
 
@@ -122,12 +124,13 @@ def write_file(
         span = head.data.cast("B"), data.data[start:end]
         pieces += [*span, _checksum(name, number, *span)]
     listed = ShuffleFile(name, first, stop, tuple(columns), stride, starts.tobytes())
-    content = b"".join(pieces)
+    if len(data) < _JOINED_BYTES and pieces:
+        pieces = [b"".join(pieces)]
     if folder is None:
-        return listed, content
-    if content:
-        listed.within(folder).write_bytes(content)
-        copies.keep(None if folder.is_local else copies.path_of(name), content)
+        return listed, b"".join(pieces)
+    if pieces:
+        listed.within(folder).write_bytes(*pieces)
+        copies.keep(None if folder.is_local else copies.path_of(name), *pieces)
     return listed, None
 
 

@@ -12,7 +12,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -128,10 +128,10 @@ class Store(abc.ABC):
         with self.open(path) as file:
             return file.fetch(start, count)
 
-    def put(self, path: str, data: bytes) -> None:
+    def put(self, path: str, pieces: Sequence[bytes | memoryview]) -> None:
         """As `create`, for what is at hand."""
         with self.create(path) as stream:
-            stream.write(data)
+            stream.writelines(pieces)
 
     def delete_files(self, paths: list[str]) -> None:
         """Pass over those that do not exist."""

@@ -6,7 +6,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from graphpipe.storage.backends import s3a
@@ -143,11 +143,12 @@ class S3(ObjectStore):
                 client.upload_file(source, self._bucket, path[1:], dict(self._writing))
             return
         with open(source, "rb") as data:
-            self.put(path, data.read())
+            self.put(path, [data.read()])
 
-    def put(self, path: str, data: bytes) -> None:
-        if len(data) > _ONE_REQUEST_BYTES:
-            return super().put(path, data)
+    def put(self, path: str, pieces: Sequence[bytes | memoryview]) -> None:
+        if sum(map(len, pieces)) > _ONE_REQUEST_BYTES:
+            return super().put(path, pieces)
+        data = b"".join(pieces)
         with self._reaching(path) as client:
             client.put_object(Bucket=self._bucket, Key=path[1:], Body=data, **self._writing)
 
