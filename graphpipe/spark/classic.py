@@ -36,6 +36,8 @@ _COMPILER = (
 """Loops over rows pass these at once. Optimising Spark's planner too costs more than it saves."""
 _REUSED_BYTES = str(2**29)
 """Has glibc reuse the memory of large arrays, rather than fault in new pages for each."""
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+"""Kernels read their arrays at random. Unlike NumPy, numba does not ask for large pages itself."""
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -167,6 +169,7 @@ def start(s3: bool) -> SparkSession:
     _set_defaults(conf)
     for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
         conf.setIfMissing(f"spark.executorEnv.{name}", _REUSED_BYTES)
+    conf.setIfMissing("spark.executorEnv.GLIBC_TUNABLES", _HUGE_PAGES)
     extensions = [name for name in conf.get("spark.sql.extensions", "").split(",") if name]
     if not any("delta" in name.lower() for name in extensions):
         conf.set("spark.sql.extensions", ",".join([*extensions, _EXTENSION]))

@@ -1,5 +1,6 @@
 """Spark's Python daemon, which does once for an executor what each of its workers would do."""
 
+import contextlib
 import os
 import sys
 from typing import Any
@@ -20,8 +21,9 @@ def _serve_quietly(*arguments: Any) -> int:
 
 
 if __name__ == "__main__":
-    from graphpipe.spark.warming import prepare
+    with contextlib.suppress(Exception):  # A task will meet it too, and can tell the user.
+        from graphpipe.spark.warming import prepare
 
-    prepare()
+        prepare()
     daemon.worker = _serve_quietly
     daemon.manager()

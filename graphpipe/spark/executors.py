@@ -1,5 +1,6 @@
 """Run Python on the executors, over the rows of a DataFrame."""
 
+import ctypes
 import functools
 import gc
 import pickle
@@ -67,7 +68,15 @@ def collected(rows: DataFrame) -> list[Any]:
 
 def reduced(rows: DataFrame, function: Callable[[Batches], T]) -> DataFrame:
     """Make one value of each partition, for `results`."""
-    return on_executors(rows, lambda batches: [pickled(as_task(function, batches))], PICKLED)
+    return on_executors(rows, functools.partial(_reduce, function), PICKLED)
+
+
+def _reduce(function: Callable[[Batches], Any], batches: Batches) -> Batches:
+    """Such a worker then stands by while others run the steps, so it gives its memory back."""
+    yield pickled(as_task(function, batches))
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def results(rows: DataFrame) -> list[Any]:
