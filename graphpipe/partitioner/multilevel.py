@@ -33,6 +33,7 @@ _CLUSTER_ROUNDS = 4
 _PROXY = 10
 """With hubs the cut only stands in for messages, so a round must gain this many times more."""
 _DRIVER_ARC_VISITS = 60_000_000
+_START_ARCS, _MOST_STARTS = 6_000_000, 10
 _ONE_BLOCK = 2**62
 _COARSENING, _SOLVING, _REFINING, _ON_MESSAGES = 0.13, 0.52, 0.57, 0.64
 """When each begins, as a share of the time."""
@@ -106,7 +107,7 @@ def _solve(executors: Runner, level: Level, goal: Goal) -> _Solved:
     runner = Runner()
     steps = _coarsen(runner, level, goal, None, _ONE_BLOCK)
     coarsest = steps[-1].coarse if steps else level
-    tries = rounds(coarsest) // 4
+    tries = int(np.clip(_START_ARCS // work(coarsest), 1, _MOST_STARTS))
     first, cut = initial_assignment(executors, coarsest, goal, tries, rounds(coarsest))
     solved = _Solved(runner.scatter([first]), [(coarsest.vertices, cut)])
     return _uncoarsen(runner, steps, solved, goal, improve)
