@@ -50,6 +50,8 @@ class Runner:
         self.passes = 0
         """Passes over a level's edges so far, as the partitioner counts them."""
         self.report: Reporter = silent
+        self.on_driver = False
+        """Set for steps so small that starting a job would take longer."""
         self._prefix = ""
         self.journal: Journal | None = None
         self._files, self._folder = files, files.folder / SHUFFLE if files else None
@@ -159,6 +161,15 @@ class Runner:
             yield
         finally:
             self._prefix = before
+
+    @contextlib.contextmanager
+    def nearby(self, is_small: bool) -> Iterator[None]:
+        """Run some steps on the driver, if what they read `is_small` enough for it to hold."""
+        before, self.on_driver = self.on_driver, self.on_driver or is_small
+        try:
+            yield
+        finally:
+            self.on_driver = before
 
     def free(self, *holders: object) -> None:
         """Free data early. What the current scope did not make is left alone."""

@@ -42,7 +42,8 @@ def close_run(run: Opened, progress: Progress, build: Build) -> Outcome:
 def _complete(run: Opened, progress: Progress, build: Build) -> Manifest:
     with run.pipeline(progress) as pipeline:
         manifest, figures = build(run, pipeline)
-        run.journal.audit()
+        with run.work.engine.named("closing"):
+            run.journal.audit()
     earlier = published_runs(run.output)
     verdict = review(run.output, run.settings, manifest, earlier)
     manifest["warnings"] += verdict.warnings

@@ -67,7 +67,6 @@ class Pipeline:
 
     def expect(self, rows: int) -> None:
         """Steps over few edges and vertices run on the driver, if it may hold them."""
-        self.runner.driver_edges = self.settings.driver_edges
         self.runner.on_driver = rows <= min(SMALL_GRAPH, self.settings.driver_edges)
 
     @property

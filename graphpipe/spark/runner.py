@@ -22,33 +22,22 @@ from graphpipe.storage.location import Location
 
 Ingest = Callable[[Batches], Iterator[tuple[Stored[Blocks[T]], Any]]]
 """Turns a task's rows into any number of results, each with a small note."""
-_SLIGHT_BYTES, _PACKED_EDGE_BYTES = 2**22, 4
 
 
 class SparkRunner(Runner):
     def __init__(self, work: Work) -> None:
         super().__init__(work.files)
         self.work = work
-        self.on_driver = False
-        """Set for a graph so small that starting a job would take longer than any step."""
-        self.driver_edges = 0
         self._copies = None if work.folder.is_local else f"graphpipe-{uuid.uuid4().hex}"
         self._has_copies = False
 
     def _execute(self, task: Task) -> Report:
-        if self.on_driver or self._is_slight(task):
+        if self.on_driver:
             return super()._execute(task)
         tasks = task_count(task.blocks, self.work.cores, self.work.block_edges)
         in_use = task.name, *(store.name for store in stores_in((self._scopes, task.arguments)))
         self._has_copies = self._copies is not None
         return self._on_executors(task.step, functools.partial(_share, task, tasks), tasks, in_use)
-
-    def _is_slight(self, task: Task) -> bool:
-        """One block that reads little gains nothing from a job."""
-        if task.blocks > 1:
-            return False
-        size = sum(file.size for store in stores_in(task.arguments) for file in store.shuffle_files)
-        return 0 < size <= min(_SLIGHT_BYTES, _PACKED_EDGE_BYTES * self.driver_edges)
 
     def _on_executors(
         self,
@@ -80,7 +69,8 @@ class SparkRunner(Runner):
     def drop_copies(self) -> None:
         """An executor that gets none of these tasks keeps its copies until it ends."""
         if self._has_copies:
-            self._on_executors(self.drop_copies, int, self.work.cores, ())
+            with self.work.engine.named("closing"):
+                self._on_executors(self.drop_copies, int, self.work.cores, ())
 
 
 def _name_of(step: Callable[..., Any]) -> str:

@@ -117,11 +117,13 @@ def rebalance(
             balancers=balancers,
         )
         csr = level.without_ghosts if prices.reads_arcs else level.csr.only("loads")
-        candidates = runner.run(_propose, HERE, csr, state.assignment.each, prices, overload, call)
+        current = state.assignment.each
+        candidates, offered = runner.run(_propose, HERE, csr, current, prices, overload, call)
         runner.passes += prices.reads_arcs
-        moves, count = runner.run(
-            _accept, HERE, candidates.each, overload, level.blocks, derive(seed, turn)
-        )
+        with runner.nearby(balancers == 1 and offered <= goal.driver_edges):
+            moves, count = runner.run(
+                _accept, HERE, candidates.each, overload, level.blocks, derive(seed, turn)
+            )
         if count:
             runner.retain(state := move(runner, state, moves))
         elif spare == _ALL:
@@ -168,7 +170,7 @@ def _propose(
     pricing: Pricing,
     overload: Overload,
     call: _Call,
-) -> Sent[_Candidates]:
+) -> tuple[Sent[_Candidates], Summed[int]]:
     freed = balance.reliefs(assignment.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
     targets, costs = pricing.candidates(csr, rows, assignment.part, overload)
@@ -179,7 +181,8 @@ def _propose(
     candidates = _Candidates(
         ids, assignment.part[rows], csr.loads[rows], targets[kept], costs[kept]
     )
-    return send((np.arange(len(rows)) + block.number) % call.balancers, call.balancers, candidates)
+    to = (np.arange(len(rows)) + block.number) % call.balancers
+    return send(to, call.balancers, candidates), Summed(len(rows))
 
 
 def _accept(
