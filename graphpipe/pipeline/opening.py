@@ -32,7 +32,7 @@ from graphpipe.spark.failures import explained
 from graphpipe.spark.probe import check_executors
 from graphpipe.spark.runner import SparkRunner
 from graphpipe.spark.session import engine_of
-from graphpipe.spark.warming import warm_up
+from graphpipe.spark.warming import warming_up
 from graphpipe.spark.work import Work
 from graphpipe.stages.inputs.copying import freeze_frames
 from graphpipe.stages.inputs.inputs import FOUND, Inputs, open_inputs
@@ -137,7 +137,7 @@ def open_run(
     output, schema = Location.parse(settings.output), Schema.of(settings)
     if settings.analytics and not (statistics or schema.keeps_cut):
         engine_of(spark).require_graphframes()
-    warm_up(spark)
+    stack.enter_context(warming_up(spark))
     claim_tables(output, settings.tables)
     if settings.catalog_schema and not statistics:
         edge_types = [edge.name for edge in schema.edge_types]
@@ -234,7 +234,7 @@ def open_scratch(
 ) -> Pipeline:
     """Open the inputs for a command that makes no run. Unless `owned`, it has no use for owners."""
     with progress.stage("open"):
-        warm_up(spark)
+        stack.enter_context(warming_up(spark))
         if settings.analytics:
             engine_of(spark).require_graphframes()
         if not owned:

@@ -16,6 +16,7 @@ from graphpipe.blocks.runner import Runner, T, stores_in
 from graphpipe.blocks.shuffle import copies
 from graphpipe.blocks.tasks import Report, Task, task_count
 from graphpipe.spark.executors import Batches, Done, as_task, reduced, results, store_settings_for
+from graphpipe.spark.failures import SPARK_ERRORS
 from graphpipe.spark.work import Work
 from graphpipe.storage import access
 from graphpipe.storage.location import Location
@@ -69,7 +70,7 @@ class SparkRunner(Runner):
     def drop_copies(self) -> None:
         """An executor that gets none of these tasks keeps its copies until it ends."""
         if self._has_copies:
-            with self.work.engine.named("closing"):
+            with contextlib.suppress(*SPARK_ERRORS), self.work.engine.named("closing"):
                 self._on_executors(self.drop_copies, int, self.work.cores, ())
 
 

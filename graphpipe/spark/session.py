@@ -25,9 +25,7 @@ _JOB_SETTINGS = {
     # A broadcast passes through the driver, which must not hold the vertices.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
-    # A table's new rows are all of one run, so they need no sort by it and no check of it.
-    "spark.sql.maxConcurrentOutputFileWriters": "4",
-    "spark.databricks.delta.replaceWhere.constraintCheck.enabled": "false",
+    "spark.sql.maxConcurrentOutputFileWriters": "4",  # Or a table's new rows are sorted by run.
     # These hold until `Work.expect_rows_of`. Any lower limit on bytes is checked for each row.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "16384",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),

@@ -6,7 +6,7 @@ import gc
 import importlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ from graphpipe.spark.session import engine_of
 
 _STEPS = ("graphpipe.stages.shards.writer", "graphpipe.stages.ids.encode")
 """Between them, these import all that tasks need."""
+_PATIENCE = 15
+"""Seconds. A Spark that stopped under one of these jobs would print a stack trace."""
 _warm: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
@@ -32,8 +34,9 @@ def prepare(_task: int = 0) -> int:
     return 1
 
 
-def warm_up(spark: SparkSession) -> None:
-    """Start jobs that nothing waits for. `probe` explains an executor on which they fail.
+@contextlib.contextmanager
+def warming_up(spark: SparkSession) -> Iterator[None]:
+    """Start jobs that no stage waits for. `probe` explains an executor on which they fail.
 
     Spark has one pool of workers for queries, and another for RDDs.
     """
@@ -47,8 +50,15 @@ def warm_up(spark: SparkSession) -> None:
 
     engine = engine_of(spark)
     jobs = [as_query, *[functools.partial(engine.summed, prepare)] * (not is_connect(spark))]
-    if spark not in _warm:
-        _warm.add(spark)
-        for job in jobs:
-            target = versions.for_another_thread(spark, run)
-            threading.Thread(target=target, args=[job], daemon=True).start()
+    threads = [
+        threading.Thread(target=versions.for_another_thread(spark, run), args=[job], daemon=True)
+        for job in jobs * (spark not in _warm)
+    ]
+    _warm.add(spark)
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        for thread in threads:
+            thread.join(_PATIENCE / len(threads))

@@ -2,29 +2,24 @@
 
 import contextlib
 import functools
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
-from graphpipe.blocks import parquet
+from graphpipe.blocks.chunks import Saved, save
 from graphpipe.blocks.files import WorkFiles
-from graphpipe.blocks.packed import EDGE_BYTES, chunk_rows
-from graphpipe.blocks.records import regrouped
+from graphpipe.blocks.packed import chunk_rows
 from graphpipe.format.ownership import FRAMES, clear_work
 from graphpipe.spark import versions
-from graphpipe.spark.executors import Batches, reduced, results
+from graphpipe.spark.executors import reduced, results
 from graphpipe.spark.session import engine_of
 from graphpipe.storage.location import Location
 
 _ROWS_PER_TASK = 2_000_000
 _WIDE_BATCH_ROWS = 256
-_LEAST_CHUNK_BYTES = 2**20
 
 Measures = Mapping[str, Column]
 """Aggregates that give whole numbers."""
@@ -88,9 +83,9 @@ class Work:
         for number, (rows, measures) in enumerate(frames):
             named = [column.alias(key) for key, column in measures.items()]
             seen = rows.observe(observations[number], *named) if named else rows
-            members.append(reduced(seen, functools.partial(_save, folder, number, self.chunk_rows)))
+            members.append(reduced(seen, functools.partial(save, folder, number, self.chunk_rows)))
         with self.engine.named(f"saving {name}"):
-            shares: list[_Saved] = results(union(members))
+            shares: list[Saved] = results(union(members))
         written = []
         for number, (rows, measures) in enumerate(frames):
             saved = [share for share in shares if share.frame == number]
@@ -143,31 +138,6 @@ class Work:
     @property
     def cores(self) -> int:
         return self.engine.cores()
-
-
-class _Saved(NamedTuple):
-    """One task's share of a frame."""
-
-    frame: int
-    rows: int
-    files: parquet.Sums
-    sizes: Counter[str]
-    nulls: Counter[str]
-
-
-def _save(folder: Location, frame: int, most: int, batches: Batches) -> _Saved:
-    """A retry may get other rows, so its files have other names."""
-    task, rows, sizes, nulls = uuid.uuid4().hex, 0, Counter[str](), Counter[str]()
-    with parquet.noting() as files:
-        for number, group in enumerate(
-            regrouped(batches, most, max(most * EDGE_BYTES, _LEAST_CHUNK_BYTES))
-        ):
-            table = pa.Table.from_batches(group)
-            parquet.write(folder / f"{frame}/{task}-{number}.parquet", table)
-            rows += len(table)
-            sizes.update({name: table[name].nbytes for name in table.column_names})
-            nulls.update({name: table[name].null_count for name in table.column_names})
-    return _Saved(frame, rows, files, sizes, nulls)
 
 
 def _ddl(rows: DataFrame) -> str:
