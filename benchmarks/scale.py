@@ -2,10 +2,11 @@
 
 The shuffle reads the table, regroups it by target, sorts it and writes it. METIS gets the table
 as a symmetric graph, in one process that writes nothing; it needs integer ids. Other options go
-to the job, and GRAPHPIPE_MASTER sets its cores.
+to the job.
 """
 
 import argparse
+import contextlib
 import csv
 import dataclasses
 import os
@@ -13,13 +14,16 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from measure import Measured, folder_bytes, generated, measure, partition_command
+from replay import replay, submit_arguments
 from seaweed import serving
 
 import graphpipe
 from graphpipe.report.estimate import Estimate, Job
 
+_VALUES = re.compile(r"/features/|/(label|time)\.npy")
 _SHUFFLE = """
 import sys
 from graphpipe.spark.session import start_session
@@ -47,31 +51,40 @@ pymetis.part_graph(int(sys.argv[2]), adjacency, recursive=False)
 """
 
 
-def run_job(table: Path, folder: Path, args: argparse.Namespace) -> tuple[Measured, int | None]:
-    """Also return the store's requests."""
+def run_job(table: Path, folder: Path, args: argparse.Namespace) -> Measured:
     command = partition_command(table, folder / "out", args.parts, *args.options)
-    if not args.store:
-        return measure(command, folder / "log"), None
-    with tempfile.TemporaryDirectory() as data, serving(Path(data)) as store:
-        os.environ.update(store.variables)
-        run = measure([*command, "--work-dir", "s3://lake/work"], folder / "log")
-        return run, store.requests()
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        if args.cores:
+            given = {"PYSPARK_SUBMIT_ARGS": submit_arguments(folder, args.cores)}
+            stack.enter_context(mock.patch.dict(os.environ, given))
+        if args.store:
+            data = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            os.environ.update(stack.enter_context(serving(data)).variables)
+            command += ["--work-dir", "s3://lake/work"]
+        return measure(command, folder / "log")
 
 
-def record(file: Path, name: str, manifest: dict, run: Measured, requests: int | None) -> None:
-    """Add a row for costs.py."""
+def record(file: Path, name: str, manifest: dict, run: Measured, cores: int | None) -> None:
+    """Add a row for costs.py. A run that stands for other `cores` says nothing of their memory."""
     metrics, settings = manifest["metrics"], manifest["settings"]
     files = [item for part in manifest["files"].values() for item in part.items()]
-    cores = re.search(r"\d+", os.environ.get("GRAPHPIPE_MASTER", ""))
+    requests = sum(stage["requests"] for stage in manifest["stage_costs"].values())
+    requests = requests if metrics["passes"] else None  # The driver cut it in memory.
     job = Job(
         edges=metrics["edges"],
         vertices=metrics["vertices"],
-        feature_bytes=sum(known["size"] for path, known in files if "/features/" in path),
-        cores=int(cores[0]) if cores else os.cpu_count(),
+        feature_bytes=sum(known["size"] for path, known in files if _VALUES.search(path)),
+        cores=cores or os.cpu_count(),
         block_edges=settings["block_edges"],
         driver_edges=settings["driver_edges"],
     )
-    costs = Estimate(round(run.seconds), round(run.total_mib * 2**20), run.disk_bytes, requests)
+    costs = Estimate(
+        round(run.seconds),
+        None if cores else round(run.total_mib * 2**20),
+        run.disk_bytes,
+        requests,
+    )
     row = {"graph": name, **dataclasses.asdict(job), **costs._asdict()}
     with file.open("a") as rows:
         writer = csv.writer(rows, lineterminator="\n")
@@ -80,10 +93,16 @@ def record(file: Path, name: str, manifest: dict, run: Measured, requests: int |
 
 def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
     output, log = folder / "out", folder / "log"
-    run, requests = run_job(table, folder, args)
+    run = as_recorded = run_job(table, folder, args)
+    if args.cores:
+        serial, work, seconds = replay(folder, run.seconds, args.cores)
+        print(
+            f"{seconds:.0f} s on {args.cores} cores: {serial:.0f} s serial, {work:.0f} s of tasks"
+        )
+        as_recorded = run._replace(seconds=seconds)
     manifest = graphpipe.open(output).manifest
     if args.record:
-        record(args.record, table.name, manifest, run, requests)
+        record(args.record, table.name, manifest, as_recorded, args.cores)
     edges, stages = manifest["metrics"]["edges"], manifest["stage_seconds"]
     print(f"\n{edges:,} edges\n\n| Stage | Seconds | Per million | Peak MiB |\n|---|--:|--:|--:|")
 
@@ -107,7 +126,7 @@ def report(table: Path, folder: Path, args: argparse.Namespace) -> None:
         row(name, other.seconds, other.total_mib)
     work, kept = run.disk_bytes / edges, folder_bytes(output) / edges
     print(f"\nBytes per edge: {work:.0f} on the disk at its peak, {kept:.1f} in the output.")
-    print(manifest["metrics"], f"{requests:,} requests" if requests else "")
+    print(manifest["metrics"], manifest["stage_costs"], sep="\n")
 
 
 def main() -> None:
@@ -118,6 +137,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=["web", "ring", "star"], default="web")
     parser.add_argument("--parts", type=int, default=32)
     parser.add_argument("--store", action="store_true", help="put the work folder on SeaweedFS")
+    parser.add_argument("--cores", type=int, help="make the tasks of a cluster, and replay them")
     parser.add_argument("--record", type=Path, metavar="CSV", help="add the runs, for costs.py")
     parser.add_argument("--alone", action="store_true", help="leave out the shuffle and METIS")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep tables and runs here")

@@ -3,12 +3,10 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
 import time
-import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +22,6 @@ WEED = shutil.which("weed", path=os.pathsep.join([str(_INSTALLED), os.environ["P
 class Store:
     variables: dict[str, str]
     """Those that reach it."""
-    metrics: str
-
-    def requests(self) -> int:
-        """Return how many it has served so far, by its own count."""
-        with urllib.request.urlopen(self.metrics) as answer:
-            counts = re.findall(rb"^SeaweedFS_s3_request_total\S* (\S+)", answer.read(), re.M)
-        return int(sum(map(float, counts)))
 
 
 def free_ports(count: int) -> list[int]:
@@ -45,7 +36,7 @@ def serving(folder: Path) -> Iterator[Store]:
     user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
     names = [f"{s}.port{p}" for s in ("master", "volume", "filer", "s3") for p in ("", ".grpc")]
-    ports = dict(zip([*names, "metricsPort"], free_ports(len(names) + 1), strict=True))
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [WEED, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
     command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
     command += ["-volume.max=100", "-master.volumeSizeLimitMB=256"]
@@ -62,7 +53,7 @@ def serving(folder: Path) -> Iterator[Store]:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
         _make_bucket(endpoint, folder / "log")
-        yield Store(variables, f"http://127.0.0.1:{ports['metricsPort']}/metrics")
+        yield Store(variables)
     finally:
         server.kill()
         server.wait()
