@@ -15,11 +15,11 @@ Run = tuple[Job, dict[str, float]]
 
 
 def read_runs(file: Path = RECORDED) -> list[Run]:
-    """Of a run on a store only the requests count, since its server shares the cores."""
+    """A cost that a run did not measure is empty."""
     runs, sizes = [], [field.name for field in dataclasses.fields(Job)]
     for row in csv.DictReader(file.read_text().splitlines()):
-        costs = Estimate._fields[-1:] if row["store_requests"] else Estimate._fields[:-1]
-        runs.append((Job(*(int(row[s]) for s in sizes)), {c: float(row[c]) for c in costs}))
+        costs = {cost: float(row[cost]) for cost in Estimate._fields if row[cost]}
+        runs.append((Job(*(int(row[size]) for size in sizes)), costs))
     return runs
 
 

@@ -87,7 +87,7 @@ class Plan:
             f"On {self.job.cores:,} cores the job should take about {duration(seconds)}, "
             f"{_size(memory)} of memory and {_size(disk)} of disk.",
             f"A work folder on an object store would get about {float(f'{requests:.2g}'):,.0f} "
-            "requests.",
+            f"requests, and each of its prefixes up to {self.job.prefix_rate:,.0f} a second.",
         ]
         beyond = (
             f"That is extrapolated from runs of up to {MEASURED_EDGES:,} edges on "

@@ -5,16 +5,31 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphpipe.blocks.packed import block_count
+from graphpipe.blocks.shuffle.files import PREFIXES
 from graphpipe.blocks.shuffle.merging import FAN_IN
 from graphpipe.blocks.tasks import task_count
+from graphpipe.storage.background import REQUESTS
 
-MEASURED_EDGES, MEASURED_CORES = 10**9, 2
-"""The most in any of those runs."""
+MEASURED_EDGES, MEASURED_CORES = 10**8, 2
+"""The most in any of those runs whose time was measured, and not replayed."""
+_MOST_HEAP_EDGES = 10**9
+"""A long job lets Spark's heap grow to its limit."""
+_SERIAL_EDGES = 5_000_000
+"""From here on, starting jobs and the work on the driver take about the same time."""
+_STORE_SECONDS = 0.025
+"""The least that a cloud store usually takes over a request."""
 WEIGHTS = {
-    "seconds": {"job": 48.1, "edges": 3.58e-06, "vertices": 1.04e-05, "features": 2.55e-07},
-    "memory_bytes": {"job": 1600000000.0, "held": 148.0, "heap": 1.38, "driver": 118.0},
-    "disk_bytes": {"edges": 13.9, "vertices": 68.2, "features": 3.62, "ghosts": 3.91},
-    "store_requests": {"tasks": 2710.0, "reads": 578.0},
+    "seconds": {
+        "job": 26.9,
+        "serial": 2.81e-06,
+        "blocks": 0.105,
+        "edges": 2.03e-06,
+        "vertices": 6.52e-06,
+        "features": 8.92e-08,
+    },
+    "memory_bytes": {"processes": 673000000.0, "held": 21.4, "heap": 1.38, "driver": 113.0},
+    "disk_bytes": {"edges": 21.2, "vertices": 59.1, "features": 2.06, "ghosts": 2.31},
+    "store_requests": {"job": 2230.0, "blocks": 11.7, "reads": 180.0},
 }
 
 
@@ -25,7 +40,7 @@ class Estimate(NamedTuple):
     disk_bytes: int
     """Of the work folder, Spark's spill and the output together, at their peak."""
     store_requests: int
-    """If the work folder is on an object store."""
+    """If the work folder is on an object store, and no executor has a copy of what it reads."""
 
 
 @dataclass(frozen=True)
@@ -46,21 +61,29 @@ class Job:
     def is_extrapolated(self) -> bool:
         return self.edges > MEASURED_EDGES or self.cores > MEASURED_CORES
 
+    @property
+    def prefix_rate(self) -> float:
+        """The most requests a second that one prefix of the work folder can get, on average."""
+        return min(self.cores, self.blocks) * REQUESTS / _STORE_SECONDS / PREFIXES
+
     def terms(self) -> dict[str, dict[str, float]]:
-        """Return what each cost grows with."""
+        """Return what each cost grows with. Of the seconds, `job` and `serial` use one core."""
         busy = min(self.cores, self.blocks)
         tasks = task_count(self.blocks, self.cores, self.block_edges)
         data = {"edges": self.edges, "vertices": self.vertices, "features": self.feature_bytes}
-        on_driver = {"driver": min(self.edges, self.driver_edges)}
         shared = {name: size / busy for name, size in data.items()}
         held = busy * (self.edges + 2 * self.vertices) / self.blocks
-        heap = min(self.edges, MEASURED_EDGES)  # A long job lets it grow to its limit.
-        reads = tasks * min(tasks, FAN_IN)
+        heap = min(self.edges, _MOST_HEAP_EDGES)
+        driver, serial = min(self.edges, self.driver_edges), min(self.edges, _SERIAL_EDGES)
         return {
-            "seconds": {"job": 1, "blocks": self.blocks / busy, **on_driver, **shared},
-            "memory_bytes": {"job": 1, "held": held, "heap": heap, **on_driver},
+            "seconds": {"job": 1, "serial": serial, "blocks": self.blocks / busy, **shared},
+            "memory_bytes": {"processes": 2 + busy, "held": held, "heap": heap, "driver": driver},
             "disk_bytes": {**data, "ghosts": self.edges * math.log2(self.blocks)},
-            "store_requests": {"job": 1, "tasks": tasks, "reads": reads, "edges": self.edges},
+            "store_requests": {
+                "job": 1,
+                "blocks": self.blocks,
+                "reads": tasks * min(tasks, FAN_IN),
+            },
         }
 
     def estimate(self) -> Estimate:

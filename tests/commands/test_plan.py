@@ -86,7 +86,7 @@ def test_the_fewest_parts_that_fit_are_recommended():
 def test_the_cost_of_the_job_is_printed_and_marked_if_extrapolated():
     text = plan().as_text()
     assert re.search(r"On 2 cores the job should take about [\d.]+ (min|h), [\d.]+ GB of", text)
-    assert "extrapolated from runs of up to 1,000,000,000 edges" in text
+    assert "extrapolated from runs of up to 100,000,000 edges" in text
 
 
 @pytest.mark.parametrize("options", [{"window": "1m"}, {"parts": "2,x"}, {"trainer_memory": "big"}])
