@@ -4,20 +4,23 @@ import contextlib
 
 from pyspark.sql import SparkSession
 
+from graphpipe.format.layout import Table
 from graphpipe.pipeline import rows
 from graphpipe.pipeline.opening import open_run
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.stages import STATISTICS, degrees
+from graphpipe.pipeline.tables import write_tables
 from graphpipe.settings.models import Settings
 from graphpipe.spark.session import borrowed, engine_of
 from graphpipe.stages.degrees.profile import Profile
 
 
 def tables(job: Pipeline) -> None:
-    frames = rows.degrees_tables(job.work, job.schema, job[degrees].frames)
-    frames |= rows.statistics_tables(job.work, job[degrees])
-    rows.write_tables(job.work.spark, job.output, job.run_id, frames)
+    frames = rows.statistics_tables(job.work, job[degrees])
+    for name in job.schema.nodes:
+        frames[Table.DEGREES.of(name)] = rows.degrees_table(job.schema, job[degrees], name)
+    write_tables(job.runner, job.output, job.run_id, frames)
 
 
 _STAGES = *STATISTICS, tables

@@ -76,4 +76,4 @@ def clear_drafts(folder: Location) -> None:
 
 def clear_rows(folder: Location) -> list[Location]:
     """Clear a run's partition of a Delta table."""
-    return remove_where(folder, re.compile(_BY_SPARK).fullmatch)
+    return remove_where(folder, re.compile(f"{_BY_SPARK}|{_DRAFT}").fullmatch)

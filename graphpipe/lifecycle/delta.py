@@ -1,10 +1,8 @@
 """Write one run's rows to a Delta table, safely beside other runs and other writers."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Container
 
-import pyarrow as pa
 import tenacity
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
@@ -21,14 +19,13 @@ from graphpipe.format.layout import (
 from graphpipe.format.names import checked_run_id
 from graphpipe.format.ownership import clear_rows
 from graphpipe.spark import sql
-from graphpipe.spark.executors import frame_of
 from graphpipe.storage.delta_tables import removed_files, snapshot
 from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_where
 
 _WHOLE = [table for table in Table if table not in (Table.RUNS, *BY_TYPE)]
 _TRIES = 8
-_FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
+FOR_ANY_READER = {"delta.enableDeletionVectors": "false", "delta.columnMapping.mode": "none"}
 _UNORDERED = {"delta.dataSkippingNumIndexedCols": "0", "parquet.enable.dictionary": "false"}
 """Rows lie by a hash of their ids, so neither would gain anything, and both slow the write."""
 _CONFLICT = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED)")
@@ -54,22 +51,19 @@ def _of_runs(output: Location) -> list[str]:
     return [*_WHOLE, *(kind.of(name) for kind in BY_TYPE for name in (folder / kind).names())]
 
 
-def tables_with_rows(output: Location, run_id: str, types: list[str] | None = None) -> list[str]:
+def tables_with_rows(
+    output: Location, run_id: str, types: list[str] | None = None, but: Container[str] = ()
+) -> list[str]:
     """List our tables that hold files of a run, whose node and edge `types` may be known."""
     folder = tables_folder(output)
     names = [n for n in _of_runs(output) if types is None or n.partition("/")[2] in ("", *types)]
-    return [
-        name
-        for name in names
-        if rows_folder(folder / name, run_id).exists()
-        or (has_commit(folder / name) and snapshot(folder / name).where(run_id=run_id).files)
-    ]
+    return [name for name in names if name not in but and has_rows(folder / name, run_id)]
 
 
-def small_frame(
-    spark: SparkSession, rows: Iterable[Mapping[str, Any]], schema: pa.Schema
-) -> DataFrame:
-    return frame_of(spark, pa.Table.from_pylist(list(rows), schema))
+def has_rows(table: Location, run_id: str) -> bool:
+    if rows_folder(table, run_id).exists():
+        return True
+    return has_commit(table) and bool(snapshot(table).where(run_id=run_id).files)
 
 
 def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> None:
@@ -80,7 +74,7 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
         .mode("overwrite")
         .option("replaceWhere", f"run_id = '{checked_run_id(run_id)}'")
         .option("mergeSchema", True)
-        .options(**_FOR_ANY_READER, **_UNORDERED if name.partition("/")[0] in BY_TYPE else {})
+        .options(**FOR_ANY_READER, **_UNORDERED if name.partition("/")[0] in BY_TYPE else {})
     )
     if name != Table.RUNS:
         writer = writer.partitionBy("run_id")
@@ -89,7 +83,7 @@ def replace_rows(output: Location, name: str, run_id: str, rows: DataFrame) -> N
 
 def overwriting(rows: DataFrame) -> DataFrameWriter:
     writer = rows.write.format("delta").mode("overwrite").option("overwriteSchema", True)
-    return writer.options(**_FOR_ANY_READER)
+    return writer.options(**FOR_ANY_READER)
 
 
 def replace_table(table: Location, rows: DataFrame) -> None:

@@ -9,14 +9,14 @@ from pyspark.sql import functions as F
 from graphpipe.errors import InputError
 from graphpipe.format.layout import Table, latest_run_id, set_latest, table_folder
 from graphpipe.format.manifest import Manifest
-from graphpipe.lifecycle import attempts
+from graphpipe.lifecycle import attempts, direct
 from graphpipe.lifecycle.catalog import Catalog
-from graphpipe.lifecycle.delta import read_table, replace_rows, small_frame, table_names
+from graphpipe.lifecycle.delta import read_table, replace_rows, table_names
 from graphpipe.lifecycle.order import standing
-from graphpipe.lifecycle.small import append_small
 from graphpipe.lifecycle.turns import one_writer
 from graphpipe.limits import MOST_AHEAD
 from graphpipe.reading.published import published_ids, published_runs
+from graphpipe.spark.executors import frame_of
 from graphpipe.storage.location import Location
 
 _METRICS = {
@@ -56,8 +56,11 @@ def publish(
                 "method": manifest["settings"]["method"],
             }
             rows = pa.Table.from_pylist([row], _RUNS.insert(0, pa.field("run_id", pa.string())))
-            if not append_small(table_folder(output, Table.RUNS), rows):
-                replace_rows(output, Table.RUNS, run_id, small_frame(spark, [row], _RUNS))
+            if direct.takes(table := table_folder(output, Table.RUNS), rows.schema):
+                addition = direct.Addition.to(table, run_id, rows.schema)
+                addition.commit([addition.write(0, rows)])
+            else:
+                replace_rows(output, Table.RUNS, run_id, frame_of(spark, rows).drop("run_id"))
             published = published_ids(output)
         if latest_run_id(output) != published[0]:
             set_latest(output, published[0])

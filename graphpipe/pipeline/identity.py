@@ -4,17 +4,16 @@ import hashlib
 import json
 from typing import Any
 
-from pyspark.sql import SparkSession
-from pyspark.sql.types import StringType
+import pyarrow as pa
 
 from graphpipe.errors import InputError
-from graphpipe.format.layout import Table
+from graphpipe.format.layout import Table, has_commit, table_folder
 from graphpipe.format.manifest import Start
-from graphpipe.lifecycle.delta import read_table
 from graphpipe.settings.affects import Affects, affecting
 from graphpipe.settings.models import Settings
 from graphpipe.settings.schema import Schema
 from graphpipe.stages.inputs.inputs import Inputs
+from graphpipe.storage.delta_tables import opened
 from graphpipe.storage.location import Location
 from graphpipe.version import __version__
 
@@ -64,18 +63,18 @@ def after(fingerprint: str, previous: Start | None) -> str:
     return digest([fingerprint, previous]) if previous else fingerprint
 
 
-def held_id_type(spark: SparkSession, output: Location, table: str) -> str | None:
-    if (rows := read_table(spark, output, table)) is None:
+def held_id_type(output: Location, table: str) -> str | None:
+    if not has_commit(folder := table_folder(output, table)):
         return None
-    return "string" if isinstance(rows.schema["id"].dataType, StringType) else "int64"
+    with opened(folder) as held:
+        kind = pa.schema(held.schema().to_arrow()).field("id").type
+    return "int64" if kind == pa.int64() else "string"
 
 
-def check_id_types(
-    spark: SparkSession, output: Location, id_types: dict[str, str], statistics: bool
-) -> None:
+def check_id_types(output: Location, id_types: dict[str, str], statistics: bool) -> None:
     for name, kind in id_types.items():
         for table in [Table.VERTICES, *[Table.DEGREES] * statistics]:
-            if (held := held_id_type(spark, output, table.of(name))) not in (None, kind):
+            if (held := held_id_type(output, table.of(name))) not in (None, kind):
                 raise InputError(
                     f"The node type {name!r} has {held} ids in {output}, and this input has "
                     f"{kind} ids. Cast them, or choose another --output."

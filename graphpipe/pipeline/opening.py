@@ -194,7 +194,7 @@ def _identify(
     inputs = Inputs.recall(schema, attempt.inputs) or open_inputs(spark, schema, attempt.inputs)
     settings = settings.model_copy(update={"nodes": inputs.nodes})
     schema = Schema.of(settings, opened=True)
-    identity.check_id_types(spark, output, inputs.id_types, statistics)
+    identity.check_id_types(output, inputs.id_types, statistics)
     if not all(table.is_deterministic for table in inputs.tables.values()):
         inputs = freeze_frames(_scratch(spark, stack, output, settings), inputs)
     attempt.inputs = inputs.describe()

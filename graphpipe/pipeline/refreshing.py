@@ -17,9 +17,10 @@ from graphpipe.format.manifest import FileRecords, Manifest
 from graphpipe.format.ownership import clear_drafts, clear_shards
 from graphpipe.lifecycle.delta import read_table, tables_with_rows
 from graphpipe.lifecycle.runs import run_rows
-from graphpipe.pipeline.rows import Rows, parts_table, write_tables
+from graphpipe.pipeline.rows import parts_table
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.stages import shard_files
+from graphpipe.pipeline.tables import Rows, write_tables
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
 from graphpipe.stages.degrees.columns import HAS_ROW, LISTED
 from graphpipe.stages.features.fitting import Earlier
@@ -179,7 +180,7 @@ class Refresh(Pipeline):
 
     def tables(self) -> dict[str, np.ndarray]:
         """Return the columns of the table `parts`."""
-        work, base_id = self.work, self.base["run_id"]
+        base_id = self.base["run_id"]
         matches, rewritten = self[Refresh.match], self[Refresh.shards]
         held = tables_with_rows(self.output, base_id)
         frames: dict[str, Rows]
@@ -202,7 +203,7 @@ class Refresh(Pipeline):
                 for n, match in matches.items()
                 if self._table(n)
             }
-        write_tables(work.spark, self.output, self.run_id, frames)
+        write_tables(self.runner, self.output, self.run_id, frames)
         return parts
 
     def _marked(self, name: str, match: Match) -> DataFrame:

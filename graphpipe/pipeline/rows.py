@@ -1,34 +1,26 @@
 """The rows that a run adds to the output's Delta tables."""
 
+import functools
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.format.arrays import SIDES
-from graphpipe.format.layout import Table, table_folder
-from graphpipe.lifecycle.delta import delete_rows, replace_rows, small_frame, tables_with_rows
-from graphpipe.lifecycle.runs import run_rows
-from graphpipe.lifecycle.small import replace_small
-from graphpipe.lifecycle.turns import one_writer
+from graphpipe.format.layout import Table
+from graphpipe.pipeline.tables import Derived, Rows
 from graphpipe.settings.schema import EdgeType, Schema
-from graphpipe.spark.executors import frame_of
-from graphpipe.spark.session import engine_of, side_by_side
 from graphpipe.spark.work import Frame, Work, union
-from graphpipe.stages.degrees.columns import HAS_ROW, LISTED, degree, total_degree
+from graphpipe.stages.degrees.columns import HAS_ROW, LISTED, added_up, degree, total_terms
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.degrees.profile import Profile
 from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
 from graphpipe.stages.degrees.skew import QUANTILES
 from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.shards.writer import Shards
-from graphpipe.storage.location import Location
 
-Rows: TypeAlias = DataFrame | pa.Table | str
-"""A text is the id of a run whose rows to repeat."""
 _SKEW = pa.schema(
     {
         "edge_type": pa.string(),
@@ -51,31 +43,8 @@ _SKEW = pa.schema(
 )
 
 
-def write_tables(
-    spark: SparkSession, output: Location, run_id: str, tables: Mapping[str, Rows]
-) -> None:
-    """Leave the run with these rows alone, whatever an earlier attempt wrote under its id."""
-
-    def write(name: str, rows: Rows) -> None:
-        if isinstance(rows, pa.Table | str):
-            if replace_small(table_folder(output, name), run_id, rows):
-                return
-            if isinstance(rows, str):
-                rows = run_rows(spark, output, name, rows).drop("run_id")
-            else:
-                rows = frame_of(spark, rows)
-        with engine_of(spark).named(f"writing {name}"):
-            replace_rows(output, name, run_id, rows)
-
-    with one_writer(output), side_by_side(spark) as submit:
-        for name in set(tables_with_rows(output, run_id)) - set(tables):
-            delete_rows(spark, output, name, [run_id])
-        for job in [submit(write, name, rows) for name, rows in tables.items()]:
-            job.result()
-
-
-def statistics_tables(work: Work, degrees: Degrees) -> dict[str, DataFrame]:
-    spark, profile, dropped = work.spark, degrees.profile, degrees.staged.dropped
+def statistics_tables(work: Work, degrees: Degrees) -> dict[str, Rows]:
+    profile, dropped = degrees.profile, degrees.staged.dropped
     skew = [
         {
             "edge_type": key[0],
@@ -98,10 +67,9 @@ def statistics_tables(work: Work, degrees: Degrees) -> dict[str, DataFrame]:
         )
         for (edge_type, side), histogram in profile.sides.items()
     ]
-    histogram = frame_of(spark, pa.concat_tables(histograms))
     return {
-        Table.SKEW: small_frame(spark, skew, _SKEW),
-        Table.DEGREE_HISTOGRAM: histogram,
+        Table.SKEW: pa.Table.from_pylist(skew, _SKEW),
+        Table.DEGREE_HISTOGRAM: pa.concat_tables(histograms),
         **({Table.DROPPED_EDGES: union([*map(work.read, dropped)])} if dropped else {}),
     }
 
@@ -110,32 +78,39 @@ def parts_table(columns: Mapping[str, np.ndarray]) -> pa.Table:
     return pa.table({"part": np.arange(len(columns["vertices"]), dtype=np.int32), **columns})
 
 
-def _with_degrees(
-    rows: DataFrame, schema: Schema, node_type: str, *columns: str | Column
-) -> DataFrame:
-    totals = [total_degree(schema, node_type, side).alias(f"{side}_degree") for side in SIDES]
-    return rows.select(*columns, *totals)
+def _of_vertices(
+    schema: Schema, degrees: Degrees, name: str, frame: Frame, **kinds: pa.DataType
+) -> Derived:
+    """Take the `id`, some more columns and the degrees from a frame like the degree frame."""
+    terms = {f"{side}_degree": total_terms(schema, name, side) for side in SIDES}
+    kinds = {"id": pa.type_for_alias(degrees.staged.id_types[name]), **kinds}
+    fields = pa.schema(kinds | dict.fromkeys(terms, pa.int64()))
+    return Derived(degrees.files(name, frame), fields, functools.partial(_vertex_columns, terms))
 
 
-def degrees_tables(work: Work, schema: Schema, frames: Mapping[str, Frame]) -> dict[str, DataFrame]:
-    return {
-        Table.DEGREES.of(name): _with_degrees(work.read(frame), schema, name, "id")
-        for name, frame in frames.items()
-    }
+def _vertex_columns(terms: dict[str, list[str]], table: pa.Table) -> dict[str, object]:
+    columns = {name: table[name] for name in table.column_names}
+    columns |= {HAS_ROW: table[LISTED].to_numpy() > 0} if LISTED in columns else {}
+    return columns | {name: added_up(table, of_side) for name, of_side in terms.items()}
+
+
+def degrees_table(schema: Schema, degrees: Degrees, name: str) -> Derived:
+    return _of_vertices(schema, degrees, name, degrees.frames[name])
 
 
 def shard_tables(
-    work: Work, schema: Schema, profile: Profile, shards: Shards, with_added: list[str]
-) -> dict[str, DataFrame]:
+    work: Work, schema: Schema, degrees: Degrees, shards: Shards, with_added: list[str]
+) -> dict[str, Rows]:
     """For the node types `with_added` vertices, mark the others, so that a refresh can tell."""
-    frames, has_row = {}, (F.col(LISTED) > 0).alias(HAS_ROW)
+    tables: dict[str, Rows] = {}
     for name, frame in shards.placed.items():
-        columns: list[str | Column] = ["id", "global_id", "part", "is_hub"]
-        columns += [has_row] * (name in with_added)
-        frames[Table.VERTICES.of(name)] = _with_degrees(work.read(frame), schema, name, *columns)
+        kinds = {"global_id": pa.int64(), "part": pa.int32(), "is_hub": pa.bool_()}
+        kinds |= {HAS_ROW: pa.bool_()} if name in with_added else {}
+        tables[Table.VERTICES.of(name)] = _of_vertices(schema, degrees, name, frame, **kinds)
     for edge, rows in zip(schema.edge_types, shards.edge_rows, strict=False):
-        frames[Table.EDGES.of(edge.name)] = _edges_table(work, schema, profile, shards, edge, rows)
-    return frames | {Table.PARTS: frame_of(work.spark, parts_table(shards.parts))}
+        edges = _edges_table(work, schema, degrees.profile, shards, edge, rows)
+        tables[Table.EDGES.of(edge.name)] = edges
+    return tables | {Table.PARTS: parts_table(shards.parts)}
 
 
 def moves_tables(

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from types import NoneType
 
 from graphpipe.blocks.journal import Files
-from graphpipe.format.layout import Table, part_name, run_folder
+from graphpipe.format.layout import Table, part_name, run_folder, table_folder
 from graphpipe.format.manifest import Costs, FileRecords
-from graphpipe.lifecycle.delta import tables_with_rows
+from graphpipe.lifecycle.delta import has_rows
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.partitioner.methods import find_owners
@@ -14,6 +14,7 @@ from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline import rows
 from graphpipe.pipeline.identity import held_id_type
 from graphpipe.pipeline.running import Pipeline
+from graphpipe.pipeline.tables import write_tables
 from graphpipe.stages.analytics.staged import Scores, as_features, score
 from graphpipe.stages.degrees.degrees import Degrees, count_degrees
 from graphpipe.stages.features.fitting import Earlier
@@ -138,17 +139,15 @@ def tables(job: Pipeline) -> dict[str, int] | None:
     work, schema, counted, previous = job.work, job.schema, job[degrees], job[ids].previous
     adds = job.settings.unknown_vertices == "add"
     with_added = [name for name, node in schema.nodes.items() if adds and node.table is not None]
-    written = tables_with_rows(job.output, job.run_id)
-    again = {  # Where `stats` has written degrees under this id, they may be of other input.
-        name: frame
-        for name, frame in counted.frames.items()
-        if (table := Table.DEGREES.of(name)) in written
-        and held_id_type(work.spark, job.output, table) == job.inputs.id_types[name]
-    }
-    frames = rows.shard_tables(work, schema, counted.profile, job[shards], with_added)
-    frames |= rows.statistics_tables(work, counted) | rows.degrees_tables(work, schema, again)
+    frames = rows.shard_tables(work, schema, counted, job[shards], with_added)
+    frames |= rows.statistics_tables(work, counted)
+    for name, id_type in job.inputs.id_types.items():
+        # Where `stats` has written degrees under this id, they may be of other input.
+        folder = table_folder(job.output, table := Table.DEGREES.of(name))
+        if has_rows(folder, job.run_id) and held_id_type(job.output, table) == id_type:
+            frames[table] = rows.degrees_table(schema, counted, name)
     moved, moves = rows.moves_tables(work, previous, job[shards]) if previous else ({}, None)
-    rows.write_tables(work.spark, job.output, job.run_id, frames | moved)
+    write_tables(job.runner, job.output, job.run_id, frames | moved)
     return moves
 
 

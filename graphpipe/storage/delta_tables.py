@@ -62,6 +62,12 @@ def _copy_of_log(table: Location) -> Iterator[tuple[str, dict[str, str]]]:
         yield folder, {}
 
 
+def raise_if_passing(error: DeltaError) -> None:
+    """Have `retried` take up a fault of the network."""
+    if _OF_THE_NETWORK.search(str(error)):
+        raise OSError(str(error)) from None
+
+
 @contextlib.contextmanager
 def opened(
     table: Location, version: int | None = None, *, to_write: bool = False
@@ -70,8 +76,7 @@ def opened(
         try:
             return DeltaTable(uri, version, options)
         except DeltaError as error:
-            if _OF_THE_NETWORK.search(str(error)):
-                raise OSError(str(error)) from None
+            raise_if_passing(error)
             raise
 
     is_copied = is_misread(table) and not (table.is_local or to_write)

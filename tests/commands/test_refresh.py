@@ -130,7 +130,7 @@ def test_rows_of_the_old_form_need_no_checks_and_give_the_same_run(
                 command(capsys, *arguments, "--run-id", "quick")
         assert "match: kept from earlier work" in command(capsys, *arguments, "--run-id", "quick")
     monkeypatch.setattr(refreshing, "expected_attributes", lambda *_: None)
-    monkeypatch.setattr("graphpipe.pipeline.rows.replace_small", lambda *_: False)
+    monkeypatch.setattr("graphpipe.lifecycle.direct.takes", lambda *_: False)
     command(capsys, *arguments, "--run-id", "checked")
     quick, checked = (graphpipe.open(output, name) for name in ("quick", "checked"))
     for key in ("files", "node_types", "metrics", "refreshed", "warnings"):

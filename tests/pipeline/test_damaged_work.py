@@ -23,7 +23,7 @@ def crashed(spark, tmp_path_factory):
     settings = {"edges": delta(folder / "edges", src=src, dst=dst), "vertices": vertices}
     settings |= {"run_id": "r", "no_publish": True}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages.rows, "write_tables", lambda *_: 1 / 0)
+        patch.setattr(stages, "write_tables", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             partition(spark, folder / "out", **settings)
     whole = partition(spark, shutil.copytree(folder / "out", folder / "whole"), **settings)

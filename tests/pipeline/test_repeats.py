@@ -50,7 +50,7 @@ def test_the_life_of_an_output_folder(spark, tmp_path, capsys):
 def test_a_repeat_keeps_the_first_attempts_version_and_time(spark, tmp_path, monkeypatch):
     output, edges = tmp_path / "out", delta(tmp_path / "edges", src=SRC, dst=DST)
     with monkeypatch.context() as patch:
-        patch.setattr(stages.rows, "write_tables", lambda *_: 1 / 0)
+        patch.setattr(stages, "write_tables", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             partition(spark, output, edges=edges, run_id="r", as_of="2026-01-01")
     assert not (output / "shards/r/manifest.json").exists()

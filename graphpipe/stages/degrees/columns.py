@@ -5,6 +5,8 @@ It has `id`, its `slot` in the id counts, and for each source that touches the t
 counts the vertex's rows in its table, `listed`, and those of them in the split `train`.
 """
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
@@ -30,6 +32,10 @@ def total_terms(schema: Schema, node_type: str, *sides: str) -> list[str]:
     """For a node type's degrees over all edge types."""
     ends = [(e, s) for e in schema.edge_types for s in sides if e.node_type(s) == node_type]
     return [term for edge, side in ends for term in degree_terms(edge, side)]
+
+
+def added_up(table: pa.Table, terms: list[str]) -> np.ndarray:
+    return sum((table[term].to_numpy() for term in terms), np.zeros(len(table), np.int64))
 
 
 def degree(edge: EdgeType, side: str) -> Column:

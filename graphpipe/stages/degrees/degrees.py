@@ -31,6 +31,7 @@ from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
 from graphpipe.stages.degrees.slots import Bucket
 from graphpipe.stages.inputs.columns import examples
 from graphpipe.stages.inputs.stage import Staged, set_aside
+from graphpipe.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Degrees:
     routes: IdRoutes
     """Its first tables are the sources of edges."""
     profile: Profile
+
+    def files(self, node_type: str, frame: Frame) -> list[Location]:
+        """List a frame that has a file for each of the type's buckets."""
+        number, types = list(self.frames).index(node_type), self.routes.bucket_types
+        return [frame.folder / f"{n}.parquet" for n, kind in enumerate(types) if kind == number]
 
     def extended(
         self, work: Work, name: str, columns: str

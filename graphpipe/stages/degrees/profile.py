@@ -15,6 +15,7 @@ from graphpipe.blocks.exchange import HERE, Block, Summed, one_each
 from graphpipe.blocks.runner import Runner
 from graphpipe.format.arrays import SIDES
 from graphpipe.settings.schema import EdgeType, Schema
+from graphpipe.stages.degrees.columns import added_up
 from graphpipe.stages.degrees.salting import HOT_KEYS_PER_TASK, MIN_HOT_EDGES, Salting
 from graphpipe.stages.degrees.skew import Histogram, merge
 from graphpipe.storage.location import Location
@@ -93,7 +94,7 @@ def _look(block: Block, counts: Counts, most: int) -> Summed[_Seen]:
     seen, table = _Seen({}, {}, most), parquet.read(counts.folder / f"{block.number}.parquet")
     ids = table["id"] if table["id"].type == pa.int64() else table["id"].cast(pa.large_binary())
     for key, terms in counts.terms.items():
-        degrees = sum((table[term].to_numpy() for term in terms), np.zeros(len(ids), np.int64))
+        degrees = added_up(table, terms)
         seen.histograms[key] = Histogram(*runs(ascending := np.sort(degrees)))
         may_be_hot = np.count_nonzero(ascending > MIN_HOT_EDGES)
         count = int(np.clip(may_be_hot, _TOP_HUBS, most)) if key[1] in SIDES else 0

@@ -19,6 +19,7 @@ from graphpipe.format.arrays import NodePaths
 from graphpipe.format.attributes import SPLIT, TRAIN, Attributes
 from graphpipe.format.layout import part_name
 from graphpipe.format.manifest import FileRecords
+from graphpipe.stages.degrees.columns import added_up
 from graphpipe.stages.shards.carrying import OldRows
 from graphpipe.stages.shards.files import PartWriter
 from graphpipe.stages.shards.numbering import Offsets
@@ -61,7 +62,7 @@ class NodeFiles:
     def id_rows(self, table: pa.Table) -> NodeRows:
         columns = {IS_HUB: table[IS_HUB].to_numpy()}
         for file, terms in self.degrees.items():
-            columns[file] = np.sum([table[term].to_numpy() for term in terms], axis=0)
+            columns[file] = added_up(table, terms)
         kind = pa.int64() if self.id_type == "int64" else pa.large_string()
         ids = table["id"].cast(kind).combine_chunks()
         return NodeRows(table[GLOBAL_ID].to_numpy(), columns, ids)

@@ -90,6 +90,9 @@ class Store(abc.ABC):
     variables: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """For a setting, the environment's variables that stand in for it. The first wins."""
 
+    commits_as_spark = False
+    """`deltalake` is known to commit to a table here with the same effect as Spark."""
+
     @classmethod
     def spark_client(cls, hadoop: str) -> str:
         """Say what to add to a Spark that cannot reach the store."""

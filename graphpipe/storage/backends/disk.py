@@ -16,6 +16,7 @@ class Disk(ArrowStore):
 
     kind = "disk"
     schemes: ClassVar = {"": "file"}
+    commits_as_spark = True
 
     def __init__(self) -> None:
         super().__init__(fs.LocalFileSystem())

@@ -46,6 +46,7 @@ class S3(ObjectStore):
         self._bucket = root.partition("://")[2]
         self._s3a = s3a.S3a(settings, self._bucket)
         self._writing, self._reading = self._s3a.encryption()
+        self.commits_as_spark = "SSEKMSEncryptionContext" not in self._writing
         self._lock, self._renewal = threading.Lock(), 0.0
         self._clients: dict[int, Any] = {}
         self._lacks_keys = False
