@@ -18,7 +18,6 @@ from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.degrees.profile import Profile
 from graphpipe.stages.degrees.salting import Salting, salted_join, with_spread
 from graphpipe.stages.degrees.skew import QUANTILES
-from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.shards.writer import Shards
 
 _SKEW = pa.schema(
@@ -111,26 +110,6 @@ def shard_tables(
         edges = _edges_table(work, schema, degrees.profile, shards, edge, rows)
         tables[Table.EDGES.of(edge.name)] = edges
     return tables | {Table.PARTS: parts_table(shards.parts)}
-
-
-def moves_tables(
-    work: Work, previous: Previous, shards: Shards
-) -> tuple[dict[str, DataFrame], dict[str, int]]:
-    """Match old global ids to new, and count the vertices kept, moved, added and removed."""
-    old, new = F.col("previous_part"), F.col("part")
-    kinds = {
-        "kept": old == new,
-        "moved": old != new,
-        "added": old.isNull(),
-        "removed": new.isNull(),
-    }
-    measures, matched = {kind: F.count_if(holds) for kind, holds in kinds.items()}, []
-    for name, placed in shards.placed.items():
-        now = work.read(placed).select("id", "global_id", "part").hint("shuffle_hash")
-        matched.append((work.read(previous.vertices[name]).join(now, "id", "full"), measures))
-    frames = dict(zip(shards.placed, work.write_all("moves", matched), strict=True))
-    counts = {kind: sum(frame.measures[kind] for frame in frames.values()) for kind in kinds}
-    return {Table.MOVES.of(name): work.read(frame) for name, frame in frames.items()}, counts
 
 
 def _edges_table(

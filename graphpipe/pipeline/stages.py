@@ -11,7 +11,7 @@ from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.partitioner.owners import Owners
-from graphpipe.pipeline import rows
+from graphpipe.pipeline import moves, rows
 from graphpipe.pipeline.identity import held_id_type
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.tables import write_tables
@@ -20,8 +20,9 @@ from graphpipe.stages.degrees.degrees import Degrees, count_degrees
 from graphpipe.stages.features.fitting import Earlier
 from graphpipe.stages.features.nodes import NodeAttributes, node_attributes
 from graphpipe.stages.ids.encode import Encoded, encode
-from graphpipe.stages.ids.previous import earlier_codes, stage_previous
+from graphpipe.stages.ids.previous import earlier_codes
 from graphpipe.stages.inputs.inputs import with_frames
+from graphpipe.stages.inputs.previous import OldRun
 from graphpipe.stages.inputs.stage import Staged, stage_inputs
 from graphpipe.stages.shards.writer import Shards, write_shards
 
@@ -65,10 +66,8 @@ def ids(job: Pipeline) -> Encoded:
                 job.runner.release(source.frame.files)
 
     def work() -> Encoded:
-        previous = stage_previous(job.work, counted, job.output, start) if start else None
-        encoded = encode(
-            job.runner, job.schema, counted, previous, earlier_codes(job.output, start)
-        )
+        old = OldRun.of(job.output, start) if start else None
+        encoded = encode(job.runner, job.schema, counted, old, earlier_codes(job.output, start))
         job.runner.free(counted.routes)
         release_edges(bare=False)
         return encoded
@@ -146,9 +145,9 @@ def tables(job: Pipeline) -> dict[str, int] | None:
         folder = table_folder(job.output, table := Table.DEGREES.of(name))
         if has_rows(folder, job.run_id) and held_id_type(job.output, table) == id_type:
             frames[table] = rows.degrees_table(schema, counted, name)
-    moved, moves = rows.moves_tables(work, previous, job[shards]) if previous else ({}, None)
-    write_tables(job.runner, job.output, job.run_id, frames | moved)
-    return moves
+    frames |= moves.tables(counted, previous, job[shards]) if previous else {}
+    write_tables(job.runner, job.output, job.run_id, frames)
+    return moves.counts(job.runner, counted, previous, job[shards]) if previous else None
 
 
 def shard_files(files: list[FileRecords]) -> Files:

@@ -40,13 +40,3 @@ def added_up(table: pa.Table, terms: list[str]) -> np.ndarray:
 
 def degree(edge: EdgeType, side: str) -> Column:
     return F.expr(" + ".join(degree_terms(edge, side)))
-
-
-def total_degree(schema: Schema, node_type: str, *sides: str) -> Column:
-    return F.expr(_sum(total_terms(schema, node_type, *sides) or ["0L"]))
-
-
-def _sum(terms: list[str]) -> str:
-    """Add in halves: Spark recurses into a sum, and hundreds of terms can overflow its stack."""
-    half = len(terms) // 2
-    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]

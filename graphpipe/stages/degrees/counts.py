@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.arrays.compiled import hashed, kernel, mix
+from graphpipe.arrays.compiled import hashed
+from graphpipe.arrays.hashing import xxhash64
 from graphpipe.arrays.ops import groups_of, number_by_appearance, offsets_of, sum_by
 from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import (
@@ -98,10 +99,15 @@ class IdRoutes:
     vertices: list[int]
     """By node type."""
 
+    @property
+    def first_buckets(self) -> np.ndarray:
+        """Of each node type, and last the number of buckets."""
+        return np.searchsorted(self.bucket_types, range(len(self.vertices) + 1))
 
-class _Ids(NamedTuple):
-    rows: np.ndarray
-    """How many name each."""
+
+class Ids(NamedTuple):
+    value: np.ndarray
+    """From a chunk, how many of its rows name each."""
     id: pa.Array
 
 
@@ -150,7 +156,7 @@ def count_ids(
     )
 
 
-def _factorize(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+def factorize_ids(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """Return the distinct ids in their order of appearance, and where each id stands there."""
     require_at_most(len(ids), MAX_BLOCK_ROWS, "rows in one block")
     if ids.type == pa.int64():  # Arrow takes twice as long over these.
@@ -170,7 +176,7 @@ def _counted(end: End, table: pa.Table) -> np.ndarray | slice:
 
 def _send(
     chunk: _IdChunk, first_buckets: np.ndarray
-) -> tuple[Sent[_Ids], Sent[_Ids], Kept[Asked], Kept[Asked]]:
+) -> tuple[Sent[Ids], Sent[Ids], Kept[Asked], Kept[Asked]]:
     names = {name for end in chunk.ends if end for name in end.needs}
     table = parquet.read(chunk.file, sorted(names)) if chunk.file else None
     (first, asked), (second, too) = (_send_end(table, end, first_buckets) for end in chunk.ends)
@@ -179,17 +185,27 @@ def _send(
 
 def _send_end(
     table: pa.Table | None, end: End | None, first_buckets: np.ndarray
-) -> tuple[Sent[_Ids], Kept[Asked]]:
-    column, buckets, node_type = pa.chunked_array([], pa.int64()), int(first_buckets[-1]), 0
+) -> tuple[Sent[Ids], Kept[Asked]]:
+    column, node_type = pa.chunked_array([], pa.int64()), 0
     counted: np.ndarray | slice = slice(None)
     if end and table is not None:
         column, counted, node_type = table[end.column], _counted(end, table), end.node_type
-    ids, codes = _factorize(column if column.type == pa.int64() else column.cast(pa.large_string()))
+    ids, codes = factorize_ids(widened(column))
     rows = np.bincount(codes[counted], minlength=len(ids)).astype(np.int32)
-    first, last = first_buckets[node_type : node_type + 2]
-    home = first + _hashes(ids) % (last - first)
-    asked = Asked(home.astype(np.min_scalar_type(buckets)), codes)
-    return send(home, buckets, _Ids(rows, ids)), Kept(asked)
+    sent, home = send_ids(Ids(rows, ids), node_type, first_buckets)
+    return sent, Kept(Asked(home, codes))
+
+
+def widened(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Give ids a type that a record can hold."""
+    return ids if ids.type == pa.int64() else ids.cast(pa.large_string())
+
+
+def send_ids(rows: Ids, node_type: int, first_buckets: np.ndarray) -> tuple[Sent[Ids], np.ndarray]:
+    """Also return each one's bucket."""
+    (first, last), buckets = first_buckets[node_type : node_type + 2], int(first_buckets[-1])
+    home = first + _hashes(rows.id) % (last - first)
+    return send(home, buckets, rows), home.astype(np.min_scalar_type(buckets))
 
 
 def _count(
@@ -197,13 +213,13 @@ def _count(
     node_type: int,
     types: list[NodeType],
     senders: _Senders,
-    first: Received[_Ids],
-    second: Received[_Ids],
+    first: Received[Ids],
+    second: Received[Ids],
 ) -> tuple[Kept[Requests], Kept[Requests], Listed[int]]:
     id_type, folder = types[node_type]
     kind = pa.int64() if id_type == "int64" else pa.large_string()
     sent = first.rows(), second.rows()
-    ids, codes = _factorize(pa.chunked_array([rows.id for rows in sent if len(rows.id)], kind))
+    ids, codes = factorize_ids(pa.chunked_array([rows.id for rows in sent if len(rows.id)], kind))
     columns = {"id": ids, SLOT: np.arange(len(ids)) | block.number << SLOT_BITS}
     requests = []
     for side, (of_side, inbox) in enumerate(
@@ -213,26 +229,10 @@ def _count(
         for table, ends in enumerate(senders.ends):
             if (end := ends[side]) and end.node_type == node_type:
                 rows = slice(*inbox.bounds[senders.first_chunks[table : table + 2]])
-                columns[end.name] = sum_by(of_side[rows], sent[side].rows[rows], len(ids))
+                columns[end.name] = sum_by(of_side[rows], sent[side].value[rows], len(ids))
     parquet.write(folder / f"{block.number}.parquet", pa.table(columns))
     return requests[0], requests[1], Listed(len(ids))
 
 
 def _hashes(ids: pa.Array) -> np.ndarray:
-    if ids.type == pa.int64():
-        return hashed(ids.to_numpy(), 0)
-    _, offsets, text = ids.buffers()
-    return _hash_texts(
-        np.frombuffer(offsets, np.int64, len(ids) + 1), np.frombuffer(text, np.uint8)
-    )
-
-
-@kernel
-def _hash_texts(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
-    result = np.empty(len(offsets) - 1, np.int64)
-    for i in range(len(result)):
-        state = 0
-        for byte in text[offsets[i] : offsets[i + 1]]:
-            state = (state ^ byte) * 0x100000001B3 + 1
-        result[i] = mix(state, 0)
-    return result
+    return hashed(ids.to_numpy(), 0) if ids.type == pa.int64() else xxhash64(ids)

@@ -20,6 +20,7 @@ from graphpipe.stages.ids import chunks
 from graphpipe.stages.ids.chunks import EdgePacker, Note
 from graphpipe.stages.ids.handles import Handles, Numbered, make_handles
 from graphpipe.stages.ids.previous import Previous
+from graphpipe.stages.inputs.previous import OldRun
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ def encode(
     runner: SparkRunner,
     schema: Schema,
     degrees: Degrees,
-    previous: Previous | None = None,
+    old: OldRun | None = None,
     earlier: Mapping[str, Earlier] = {},
 ) -> Encoded:
     sources, warnings = _edge_attributes(runner.work, schema, degrees, earlier)
-    numbered = make_handles(runner, schema, degrees, previous)
+    numbered = make_handles(runner, schema, degrees, old)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
     packers = {n: _packer(schema, schema.edge_types[n], stored) for n, stored in enumerate(sources)}
@@ -69,7 +70,7 @@ def encode(
         block_size=2 * schema.settings.block_edges,
     )
     totals = [totals[0], sum(edge_counts), *totals[2:]]
-    return Encoded(graph, handles, totals, attributes, previous, dict(earlier), warnings)
+    return Encoded(graph, handles, totals, attributes, numbered.previous, dict(earlier), warnings)
 
 
 def _edge_attributes(

@@ -1,21 +1,26 @@
 """The run that an incremental run starts from, matched to this one by id."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark.sql import functions as F
+import pyarrow as pa
 
+from graphpipe.blocks import parquet
+from graphpipe.blocks.exchange import Block, Blocks, Received, Sent, one_each
 from graphpipe.errors import InputError
-from graphpipe.format.layout import Table
 from graphpipe.format.manifest import Manifest, find_manifest, read_manifest
-from graphpipe.lifecycle.delta import read_table
 from graphpipe.reading.published import published_ids
-from graphpipe.spark.work import Frame, Work
+from graphpipe.spark.runner import SparkRunner
+from graphpipe.spark.work import Frame
+from graphpipe.stages.degrees.counts import Ids, factorize_ids, send_ids, widened
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.fitting import Earlier
+from graphpipe.stages.inputs.previous import IdRange, OldRun
 from graphpipe.storage.location import Location
 
+EARLIER = "earlier"
+"""A vertex's global id in the previous run, or -1."""
 _LEAST_KNOWN = 0.5
 """With fewer of the vertices in the previous run, its parts are no use as a start."""
 
@@ -23,35 +28,71 @@ _LEAST_KNOWN = 0.5
 @dataclass(frozen=True)
 class Previous:
     run_id: str
-    vertices: dict[str, Frame]
-    """By this run's node types: `id`, `previous_global_id` and `previous_part`."""
     offsets: list[np.ndarray]
     """Of each of this run's node types. One that is new had no vertices."""
+    removed: dict[str, Frame]
+    """By those: `id` and `earlier` of the vertices that are gone, in a file for each bucket."""
     known: int
     """How many of this run's vertices it had."""
     is_a_start: bool
 
 
-def stage_previous(work: Work, degrees: Degrees, output: Location, run_id: str) -> Previous:
-    """Copy its vertices, so that it may be pruned while this run goes on."""
-    manifest = read_manifest(output, run_id)
-    types, frames, offsets, known = manifest["node_types"], {}, [], 0
-    work.size_shuffles(2 * (vertices := sum(frame.rows for frame in degrees.frames.values())))
-    for name, frame in degrees.frames.items():
-        present, table = work.read(frame).select("id"), Table.VERTICES.of(name)
-        rows = present.limit(0).select("id", F.lit(0).cast("long"), F.lit(0))
-        if name in types and (held := read_table(work.spark, output, table)):
-            rows = held.where(F.col("run_id") == run_id).select("id", "global_id", "part")
-        rows = rows.toDF("id", "previous_global_id", "previous_part")
-        frames[name] = work.write(f"previous/{name}", rows)
-        offsets.append(np.array(types[name]["offsets"] if name in types else [0, 0]))
-        if frames[name].rows != offsets[-1][-1]:
-            raise InputError(
-                f"The table {table} has {frames[name].rows:,} rows of the run {run_id!r}, not "
-                f"{offsets[-1][-1]:,}. Restore them, or leave out --previous."
+class OldIds(NamedTuple):
+    """Those that hash to one bucket."""
+
+    sent: Received[Ids]
+    removed: Location
+
+    def match(self, block: Block, ids: pa.Array) -> np.ndarray:
+        """Return `earlier` for the bucket's `ids`, and list the vertices that are gone."""
+        global_ids, old = self.sent.rows()
+        old = old.cast(ids.type)
+        places = factorize_ids(pa.chunked_array([ids, old]))[1][len(ids) :]
+        earlier, gone = np.full(len(ids), -1), places >= len(ids)
+        earlier[places[~gone]] = global_ids[~gone]
+        rows = pa.table({"id": old.filter(gone), EARLIER: global_ids[gone]})
+        parquet.write(self.removed / f"{block.number}.parquet", rows)
+        return earlier
+
+
+@dataclass(frozen=True)
+class Matching:
+    old: OldRun
+    degrees: Degrees
+    sent: Blocks[Received[Ids]]
+    removed: list[Location]
+    """By node type."""
+
+    @classmethod
+    def begin(cls, runner: SparkRunner, degrees: Degrees, old: OldRun) -> "Matching":
+        if fault := old.fault(runner, lambda path: path.endswith("ids.parquet")):
+            raise InputError(f"{fault}. Restore it, or leave out --previous.")
+        ranges = one_each(old.id_ranges(degrees.staged.id_types))
+        sent = runner.run(_send, ranges, degrees.routes.first_buckets)
+        return cls(old, degrees, sent, [runner.work.fresh(f"removed/{n}") for n in degrees.frames])
+
+    @property
+    def each(self) -> OldIds:
+        folders = [self.removed[node_type] for node_type in self.degrees.routes.bucket_types]
+        return OldIds(self.sent.each, one_each(folders))
+
+    def finish(self, known: np.ndarray) -> Previous:
+        """Take how many vertices of each type were matched."""
+        id_types, vertices = self.degrees.staged.id_types, sum(self.degrees.routes.vertices)
+        offsets = [self.old.offsets(name, id_type) for name, id_type in id_types.items()]
+        removed = {
+            name: Frame(folder, int(before[-1] - count), "")
+            for name, folder, before, count in zip(
+                id_types, self.removed, offsets, known, strict=True
             )
-        known += present.join(work.read(frames[name]).hint("shuffle_hash"), "id", "semi").count()
-    return Previous(run_id, frames, offsets, known, known >= _LEAST_KNOWN * vertices)
+        }
+        run_id, count = self.old.manifest["run_id"], int(known.sum())
+        return Previous(run_id, offsets, removed, count, count >= _LEAST_KNOWN * vertices)
+
+
+def _send(some: IdRange, first_buckets: np.ndarray) -> Sent[Ids]:
+    rows = Ids(some.global_ids, widened(some.ids()).combine_chunks())
+    return send_ids(rows, some.node_type, first_buckets)[0]
 
 
 def earlier_codes(output: Location, start: str | None) -> dict[str, Earlier]:

@@ -25,6 +25,7 @@ from graphpipe.stages.degrees.columns import degree_terms
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.degrees.slots import Bucket, Slotted, to_buckets
 from graphpipe.stages.features.nodes import NodeAttributes
+from graphpipe.stages.ids.previous import EARLIER
 from graphpipe.stages.shards import nodes
 from graphpipe.stages.shards.nodes import GLOBAL_ID, IdRanges, NodeFiles, NodeRows, NodeWriters
 from graphpipe.stages.shards.numbering import Numbering, Offsets
@@ -113,7 +114,7 @@ def write_nodes(
     files: list[FileRecords] = [{} for _ in range(numbering.offsets.parts)]
     writer = NodeWriter(runner, types, numbering.offsets, folder, files)
     placed, buckets = degrees.extended(work := runner.work, "placed", _ADDRESS)
-    vertices = graph.vertices.only("handle", "slot")
+    vertices = graph.vertices.only("handle", "slot", "earlier")
     slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
     sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.id_ranges)
     hubs = writer.write(sent, nodes.write_ids)
@@ -132,7 +133,8 @@ def _files(schema: Schema, degrees: Degrees, name: str, attributes: NodeAttribut
 def _to_buckets(vertices: Vertices, addresses: Values, buckets: int) -> Sent[Slotted]:
     ids, parts = addresses.value & ID_MASK, (addresses.value >> ID_BITS).astype(np.int32)
     hubs = is_hub(vertices.handle)
-    return to_buckets(vertices.slot, buckets, global_id=ids, part=parts, is_hub=hubs)
+    more = {} if vertices.earlier is None else {EARLIER: vertices.earlier}
+    return to_buckets(vertices.slot, buckets, global_id=ids, part=parts, is_hub=hubs, **more)
 
 
 def _place(
