@@ -94,7 +94,7 @@ def test_the_hash_cut_tells_apart_the_last_ids_parts_and_types():
 def test_a_tag_a_proposal_and_a_nets_entry():
     heaviest = 2 * limits.MAX_EDGES * 2048  # Every arc, at the greatest weight.
     (tag,) = clustering.singleton_tags(one(LAST_ID), np.array([[9, heaviest]]), one(1))
-    assert (tag & LAST_ID, tag >> 40 & 2047, tag >> 51) == (LAST_ID, 32 * 50, 511)
+    assert (tag & LAST_ID, tag >> 40 & 1, tag >> 41 & 2047, tag >> 55) == (LAST_ID, 1, 32 * 50, 255)
     proposals = [moves.proposal(LAST_PART, float(gain)) for gain in (-heaviest, 0, heaviest)]
     assert 0 <= proposals[0] < proposals[1] < proposals[2] < 2**31
     assert {proposal & limits.PART_MASK for proposal in proposals} == {LAST_PART}

@@ -56,50 +56,63 @@ class _Asked(NamedTuple):
     """The vertices that asked to move."""
 
 
-_Announced = tuple[Kept[_Tags], Sent[_Tags], Summed[np.ndarray]]
-"""Also counts the singletons, and the vertices that have no arcs."""
+class _Members(NamedTuple):
+    """What a block has of the round that has just ended."""
+
+    asked: _Asked
+    answers: Received[_Tags]
+
+    def tags(self) -> np.ndarray:
+        answered = self.answers.answers(self.asked.home).tag
+        tags, offered = np.split(answered, [len(answered) - len(self.asked.rows)])
+        tags[self.asked.rows[offered >= 0]] = offered[offered >= 0]
+        return tags
 
 
 @scoped
 def cluster(runner: Runner, level: Level, job: Clustering) -> Blocks[Clusters]:
-    csr, brief = level.without_ghosts, level.without_arcs
-    tags, ghosts, counts = runner.run(_start, HERE, job, brief)
+    csr, brief, members = level.without_ghosts, level.without_arcs, None
     for turn in range(job.rounds if level.arcs else 0):
-        resolution = 1 / level.volume
+        tags, ghosts = runner.run(_announce, HERE, job, turn, brief, members)
+        runner.retain(tags, ghosts)
         asked, applications = runner.run(
-            _apply, HERE, job, turn, resolution, csr, tags.each, ghosts.each
+            _apply, HERE, job, turn, 1 / level.volume, csr, tags.each, ghosts.each
         )
         answers = runner.run(_admit, HERE, job, tags.each, applications.each)
-        runner.retain(asked, answers)
-        tags, ghosts, counts = runner.run(
-            _learn, HERE, job, turn + 1, brief, asked.each, answers.each
-        )
-        runner.retain(tags, ghosts)
+        runner.retain(members := _Members(asked.each, answers.each))
         runner.passes += 1
 
+    clusters, counts = runner.run(_settle, HERE, job, brief, members)
     singletons, isolated = counts.tolist()
     stalled = job.force or singletons > level.vertices // 4
     if not (stalled or isolated):
-        return runner.run(_as_they_are, tags.each)
-    csr = csr if stalled else brief
-    asked, requests = runner.run(_seek_company, HERE, job, stalled, csr, tags.each, ghosts.each)
+        return clusters
+    theirs = None
+    if stalled and not job.force:
+        theirs = runner.run(_tell, brief, clusters.each).each
+    asked, requests = runner.run(
+        _seek_company, HERE, job, stalled, csr if theirs else brief, members, theirs
+    )
     leaders = runner.run(_pack, job, requests.each)
-    return runner.run(_finish, tags.each, asked.each, leaders.each)
+    return runner.run(_finish, clusters.each, asked.each, leaders.each)
 
 
 def _sizes(csr: Csr) -> np.ndarray:
     return np.column_stack([csr.loads, 1 + np.diff(csr.indptr), csr.volume])
 
 
-def _announce(block: Block, job: Clustering, turn: int, csr: Csr, tags: np.ndarray) -> _Announced:
+def _tags(block: Block, job: Clustering, csr: Csr, members: _Members | None) -> np.ndarray:
+    if members:
+        return members.tags()
+    return clustering.singleton_tags(csr.ids(block), _sizes(csr), job.caps)
+
+
+def _announce(
+    block: Block, job: Clustering, turn: int, csr: Csr, members: _Members | None
+) -> tuple[Kept[_Tags], Sent[_Tags]]:
+    tags = _tags(block, job, csr, members)
     shown = clustering.advertised(csr.ids(block), tags, job.seed, turn)
-    counts = [np.count_nonzero(marks) for marks in (tags & clustering.SINGLETON, csr.volume == 0)]
-    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown)), Summed(np.array(counts))
-
-
-def _start(block: Block, job: Clustering, csr: Csr) -> _Announced:
-    tags = clustering.singleton_tags(csr.ids(block), _sizes(csr), job.caps)
-    return _announce(block, job, 0, csr, tags)
+    return Kept(_Tags(tags)), csr.to_ghosts(_Tags(shown))
 
 
 def _apply(
@@ -146,28 +159,39 @@ def _admit(
     return reply(inbox, _Tags(clustering.admit(position, size, applies, ranked, ids, job.caps)))
 
 
-def _learn(
-    block: Block, job: Clustering, turn: int, csr: Csr, asked: _Asked, answers: Received[_Tags]
-) -> _Announced:
-    tags, offered = np.split(answers.answers(asked.home).tag, [len(csr.loads)])
-    tags[asked.rows[offered >= 0]] = offered[offered >= 0]
-    return _announce(block, job, turn, csr, tags)
+def _settle(
+    block: Block, job: Clustering, csr: Csr, members: _Members | None
+) -> tuple[Kept[Clusters], Summed[np.ndarray]]:
+    """Also count the singletons, and the vertices that have no arcs."""
+    tags = _tags(block, job, csr, members)
+    counts = [np.count_nonzero(marks) for marks in (tags & clustering.SINGLETON, csr.volume == 0)]
+    return Kept(Clusters(tags & ID_MASK)), Summed(np.array(counts))
+
+
+def _tell(csr: Csr, clusters: Clusters) -> Sent[Clusters]:
+    return csr.to_ghosts(clusters)
 
 
 def _seek_company(
-    block: Block, job: Clustering, stalled: bool, csr: Csr, current: _Tags, ghosts: Received[_Tags]
+    block: Block,
+    job: Clustering,
+    stalled: bool,
+    csr: Csr,
+    members: _Members | None,
+    ghosts: Received[Clusters] | None,
 ) -> tuple[Kept[_Asked], Sent[_Singletons]]:
     """Gather singletons by the cluster they prefer. Those with no arcs gather in place.
 
     That packs isolated vertices at once, and a small component once it is one vertex.
     """
-    rows = np.flatnonzero((current.tag & clustering.SINGLETON > 0) & (stalled | (csr.volume == 0)))
-    if stalled and not job.force:
-        favorite = clustering.favorites(*csr.arcs, rows, ghosts.rows().tag)
+    tags = _tags(block, job, csr, members)
+    rows = np.flatnonzero((tags & clustering.SINGLETON > 0) & (stalled | (csr.volume == 0)))
+    if ghosts:
+        favorite = clustering.favorites(*csr.arcs, rows, ghosts.rows().cluster)
     else:
         favorite = np.full(len(rows), -1)
     home = np.where(favorite < 0, block.number, favorite % block.blocks)
-    singletons = _Singletons(favorite + 1, current.tag[rows] & ID_MASK, _sizes(csr)[rows])
+    singletons = _Singletons(favorite + 1, tags[rows] & ID_MASK, _sizes(csr)[rows])
     return Kept(_Asked(home, rows)), send(home, block.blocks, singletons)
 
 
@@ -178,11 +202,7 @@ def _pack(job: Clustering, inbox: Received[_Singletons]) -> Sent[Clusters]:
     return reply(inbox, Clusters(singletons.cluster[leaders]))
 
 
-def _as_they_are(current: _Tags) -> Kept[Clusters]:
-    return Kept(Clusters(current.tag & ID_MASK))
-
-
-def _finish(current: _Tags, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:
-    clusters = current.tag & ID_MASK
+def _finish(current: Clusters, asked: _Asked, leaders: Received[Clusters]) -> Kept[Clusters]:
+    clusters = current.cluster.copy()
     clusters[asked.rows] = leaders.answers(asked.home).cluster
     return Kept(Clusters(clusters))

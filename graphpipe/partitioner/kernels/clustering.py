@@ -2,7 +2,9 @@
 
 A *tag* is what neighbours learn of a vertex's cluster, in one int64:
 
-    bits 0-39 cluster id | 40-50 log of its volume | 51-58 how full it is | 59 it is a singleton
+    bits 0-39 cluster id | 40 it is a singleton | 41-51 log of its volume | 55-62 how full it is
+
+So the bits that vary lie low in each of the fields that a word is packed by.
 
 A row of `sizes` holds the limited quantities and, last, the volume (summed arc weight).
 """
@@ -12,14 +14,14 @@ import math
 import numpy as np
 
 from graphpipe.arrays.compiled import inline, kernel, mix
-from graphpipe.limits import ID_BITS, ID_MASK
+from graphpipe.limits import ID_BITS, ID_MASK, PART_BITS
 from graphpipe.partitioner.kernels.csr import make_table, sum_by_label
 
 _VOLUME_STEPS = 32
 _VOLUME_MASK = 2047
-_FILL_SHIFT = 51
+_VOLUME_SHIFT, _FILL_SHIFT = ID_BITS + 1, ID_BITS + PART_BITS
 _FULL = 255
-SINGLETON = 1 << 59
+SINGLETON = 1 << ID_BITS
 
 
 @inline
@@ -42,7 +44,9 @@ def _fits(held: np.ndarray, size: np.ndarray, caps: np.ndarray) -> bool:
 def _tag(cluster: int, size: np.ndarray, caps: np.ndarray, singletons: bool) -> int:
     volume = int(_VOLUME_STEPS * math.log2(1 + size[-1]) + 0.5)
     fill = int(_FULL * min(_fill(size, caps), 1.0))
-    return cluster | volume << ID_BITS | fill << _FILL_SHIFT | (SINGLETON if singletons else 0)
+    return (
+        cluster | volume << _VOLUME_SHIFT | fill << _FILL_SHIFT | (SINGLETON if singletons else 0)
+    )
 
 
 @inline
@@ -61,11 +65,10 @@ def singleton_tags(ids: np.ndarray, sizes: np.ndarray, caps: np.ndarray) -> np.n
 
 @kernel
 def advertised(ids: np.ndarray, tags: np.ndarray, seed: int, turn: int) -> np.ndarray:
-    """Show a singleton that is about to act as full, so that two never swap clusters."""
+    """Show as singletons only those about to act. None may join those, or two could swap."""
     shown = np.empty(len(ids), np.int64)
     for v in range(len(ids)):
-        leaving = tags[v] & SINGLETON and acts(ids[v], seed, turn)
-        shown[v] = tags[v] | _FULL << _FILL_SHIFT if leaving else tags[v]
+        shown[v] = tags[v] if acts(ids[v], seed, turn) else tags[v] & ~SINGLETON
     return shown
 
 
@@ -94,7 +97,7 @@ def choose_clusters(
             continue
         fill = _fill(sizes[v], caps)
         room, price = _FULL * (1 - fill), resolution * sizes[v, -1]
-        stay = -price * max(0.0, volumes[tags[v] >> ID_BITS & _VOLUME_MASK] - sizes[v, -1])
+        stay = -price * max(0.0, volumes[tags[v] >> _VOLUME_SHIFT & _VOLUME_MASK] - sizes[v, -1])
         best, choice = -np.inf, -1
         start, stop = indptr[v], indptr[v + 1]
         for i in range(sum_by_label(start, stop, columns, weights, ghost_tags, keys, sums, slots)):
@@ -103,8 +106,8 @@ def choose_clusters(
             cluster = tag & ID_MASK
             if cluster == tags[v] & ID_MASK:
                 stay += weight
-            elif (tag >> _FILL_SHIFT & _FULL) < room:
-                score = weight - price * volumes[tag >> ID_BITS & _VOLUME_MASK]
+            elif not tag & SINGLETON and tag >> _FILL_SHIFT < room:
+                score = weight - price * volumes[tag >> _VOLUME_SHIFT & _VOLUME_MASK]
                 if score > best or (score == best and mix(cluster, ids[v]) < mix(choice, ids[v])):
                     best, choice = score, cluster
         if best > stay:
@@ -152,16 +155,16 @@ def favorites(
     columns: np.ndarray,
     weights: np.ndarray,
     rows: np.ndarray,
-    ghost_tags: np.ndarray,
+    clusters: np.ndarray,
 ) -> np.ndarray:
     """Return the cluster to which each of some rows is most strongly tied, or -1."""
     keys, sums, slots = make_table(indptr)
     result = np.full(len(rows), -1, np.int64)
     for r in range(len(rows)):
         best, start, stop = 0.0, indptr[rows[r]], indptr[rows[r] + 1]
-        for i in range(sum_by_label(start, stop, columns, weights, ghost_tags, keys, sums, slots)):
+        for i in range(sum_by_label(start, stop, columns, weights, clusters, keys, sums, slots)):
             if sums[slots[i]] > best:
-                best, result[r] = sums[slots[i]], keys[slots[i]] & ID_MASK
+                best, result[r] = sums[slots[i]], keys[slots[i]]
             keys[slots[i]] = -1
     return result
 

@@ -51,10 +51,23 @@ _BUILDING = 0.4
 
 
 class _Choices(NamedTuple):
-    """What `nets.choose_parts` found."""
+    """What `nets.choose_parts` found, without the many empty options."""
 
+    filled: np.ndarray
     part: np.ndarray
     tie: np.ndarray
+
+    @classmethod
+    def of(cls, parts: np.ndarray, ties: np.ndarray) -> "_Choices":
+        return cls(filled := parts >= 0, parts[filled], ties[filled])
+
+    def whole(self) -> tuple[np.ndarray, np.ndarray]:
+        parts, ties = (
+            np.full(self.filled.shape, -1, np.int16),
+            np.zeros(self.filled.shape, np.float32),
+        )
+        parts[self.filled], ties[self.filled] = self.part, self.tie
+        return parts, ties
 
 
 class _ByOptions(NamedTuple):
@@ -67,7 +80,7 @@ class _ByOptions(NamedTuple):
     def candidates(
         self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
     ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.candidate_options(*self.options, rows, current, csr.loads, *overload)
+        return nets.candidate_options(*self.options.whole(), rows, current, csr.loads, *overload)
 
 
 class _Schedule:
@@ -182,13 +195,13 @@ def _move(
     turn: int,
 ) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Choices]]:
     assignment, pins = pin_counts.assignment, pin_counts.pins(csr)
-    options = _Choices(
-        *nets.choose_parts(
-            pins, csr.ids(block), assignment.part, csr.loads, prices, excess, seed, turn
-        )
+    options, ties = nets.choose_parts(
+        pins, csr.ids(block), assignment.part, csr.loads, prices, excess, seed, turn
     )
-    part = np.where(options.part[:, 0] < 0, assignment.part, options.part[:, 0])
-    return *placed(csr, assignment._replace(part=part), len(prices)), Kept(options)
+    part = np.where(options[:, 0] < 0, assignment.part, options[:, 0])
+    return *placed(csr, assignment._replace(part=part), len(prices)), Kept(
+        _Choices.of(options, ties)
+    )
 
 
 def _report(assignment: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:
