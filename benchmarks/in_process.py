@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphpipe.arrays.ops import factorize
 from graphpipe.blocks import packed
 from graphpipe.blocks.records import take
 from graphpipe.blocks.runner import Runner
@@ -43,10 +44,13 @@ def pack(
     whole = packed.Vertices(handles, types, counted, earlier=earlier)
     vertices = runner.scatter([take(whole, slice(block, None, blocks)) for block in range(blocks)])
     chunks = np.array_split(np.arange(len(src)), blocks + 1)
-    all_edges = packed.Edges(handles[dst], handles[src], carried)
-    edges = runner.scatter([take(all_edges, chunk) for chunk in chunks])
-    sizes = [count], [len(src)], [0], block_size
-    return packed.PackedGraph(vertices, edges, [0] * len(chunks), [(0, 0)], *sizes)
+    edges, ends = [], []
+    for some in (take(packed.Edges(dst, src, carried), chunk) for chunk in chunks):
+        (row_ids, row), (column_ids, column) = factorize(some.row), factorize(some.column)
+        edges.append(some._replace(row=row, column=column))
+        ends.append(packed.Ends(handles[row_ids], handles[column_ids]))
+    sizes = [0] * len(chunks), [(0, 0)], [count], [len(src)], [0], block_size
+    return packed.PackedGraph(vertices, runner.scatter(edges), runner.scatter(ends), *sizes)
 
 
 def by_vertex(data, name):

@@ -83,12 +83,13 @@ def test_keys_keep_their_order_at_the_last_type_part_and_id():
 
 
 def test_the_hash_cut_tells_apart_the_last_ids_parts_and_types():
-    runner, ids = Runner(), np.array([LAST_ID, LAST_ID - 1] * 2)
-    edges = runner.scatter([packed.Edges(np.repeat([LAST_PART, 1], 2) << 40, ids)] * 2)
+    runner, ids = Runner(), np.array([LAST_ID, LAST_ID - 1])
+    edges = runner.scatter([packed.Edges(np.repeat([0, 1], 2), np.tile([0, 1], 2))] * 2)
+    ends = runner.scatter([packed.Ends(np.array([LAST_PART, 1]) << 40, ids)] * 2)
     graph = packed.PackedGraph(
-        runner.scatter([Values(ids)]), edges, [0, LAST_TYPE], [], [], [], [], 0
+        runner.scatter([Values(ids)]), edges, ends, [0, LAST_TYPE], [], [], [], [], 0
     )
-    assert hash_cut.hash_cut(runner, graph) == {"cut_edges": 8, "messages": 8}
+    assert hash_cut.hash_cut(runner, graph, LAST_PART + 1) == {"cut_edges": 8, "messages": 8}
 
 
 def test_a_tag_a_proposal_and_a_nets_entry():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphpipe.arrays.compiled import AHEAD, kernel, mix, prefetch
-from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
+from graphpipe.limits import ID_BITS, ID_MASK, MAX_BLOCK_ROWS, require_at_most
 
 
 def sort_order(*keys: np.ndarray) -> np.ndarray:
@@ -43,6 +43,41 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order &= (1 << bits) - 1
     keys >>= bits
     return order, keys
+
+
+def sorted_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Sort pairs of words that each hold a small number above an id, if a pair fits one word."""
+    joined = [int(np.bitwise_or.reduce(keys)) for keys in (major, minor)]
+    bits = [(word & ID_MASK).bit_length() for word in joined]
+    widths = [(word >> ID_BITS).bit_length() + n for word, n in zip(joined, bits, strict=True)]
+    if sum(widths) > 63:
+        return None
+    words = _squeezed(major, minor, bits[0], bits[1], widths[1])
+    words.sort()
+    return _stretched(words, bits[0], bits[1], widths[1])
+
+
+@kernel
+def _squeezed(
+    major: np.ndarray, minor: np.ndarray, major_bits: int, minor_bits: int, width: int
+) -> np.ndarray:
+    words = np.empty(len(major), np.int64)
+    for i in range(len(words)):
+        high = major[i] >> ID_BITS << major_bits | major[i] & ID_MASK
+        words[i] = high << width | minor[i] >> ID_BITS << minor_bits | minor[i] & ID_MASK
+    return words
+
+
+@kernel
+def _stretched(
+    words: np.ndarray, major_bits: int, minor_bits: int, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    major, minor = np.empty(len(words), np.int64), np.empty(len(words), np.int64)
+    for i in range(len(words)):
+        high, low = words[i] >> width, words[i] & (1 << width) - 1
+        major[i] = high >> major_bits << ID_BITS | high & (1 << major_bits) - 1
+        minor[i] = low >> minor_bits << ID_BITS | low & (1 << minor_bits) - 1
+    return major, minor
 
 
 @kernel
@@ -206,3 +241,12 @@ def sum_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 def groups_of(offsets: np.ndarray) -> list[int]:
     """Undo `offsets_of`: return the group of each position."""
     return list(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)).tolist())
+
+
+@kernel
+def or_by(groups: np.ndarray, masks: np.ndarray, count: int) -> np.ndarray:
+    """Join masks of bits by group."""
+    result = np.zeros(count, np.int64)
+    for i in range(len(groups)):
+        result[groups[i]] |= masks[i]
+    return result

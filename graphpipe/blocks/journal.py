@@ -25,7 +25,7 @@ from graphpipe.storage.location import Location
 from graphpipe.storage.removal import remove_files
 
 T = TypeVar("T")
-VERSION = 9
+VERSION = 10
 """Raise it when a saved record or a work file changes its form. Other entries are discarded."""
 _ENTRIES = ownership.JOURNAL
 _OUTSIDE = "/"

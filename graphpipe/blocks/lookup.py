@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.arrays.ops import factorize
-from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, reply, send
-from graphpipe.blocks.packed import Edges, PackedGraph, dense_id, locate
+from graphpipe.blocks.exchange import Blocks, Received, Sent, reply, send
+from graphpipe.blocks.packed import Ends, PackedGraph, dense_id, locate
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 
@@ -31,38 +30,38 @@ class Asked(NamedTuple):
 
 
 class EndValues(NamedTuple):
-    asked: Asked
     answers: Received[Values]
+    blocks: int
 
-    def of(self, edges: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values of the rows and of the columns of some of a chunk's edges."""
-        values = self.answers.answers(self.asked.home).value
-        rows, columns = np.split(self.asked.code, 2)
-        return values.take(rows[edges]), values.take(columns[edges])
+    def of(self, handles: Ends) -> Ends:
+        values = self.answers.answers(_located(handles, self.blocks)[0]).value
+        return Ends(*np.split(values, [len(handles.row)]))
 
 
 @dataclass(frozen=True)
 class Lookup:
-    asked: Blocks[Asked]
     answers: Blocks[Received[Values]]
+    blocks: int
 
     @property
     def each(self) -> EndValues:
-        return EndValues(self.asked.each, self.answers.each)
+        return EndValues(self.answers.each, self.blocks)
 
 
 @scoped
 def look_up(runner: Runner, graph: PackedGraph, values: Blocks[Values]) -> Lookup:
     """A chunk asks once per distinct vertex, so a hub's block is no busier than another."""
-    asked, requests = runner.run(_ask, graph.edges.each, graph.blocks)
-    return Lookup(asked, runner.run(_answer, requests.each, values.each))
+    requests = runner.run(_ask, graph.ends.each, graph.blocks)
+    return Lookup(runner.run(_answer, requests.each, values.each), graph.blocks)
 
 
-def _ask(edges: Edges, blocks: int) -> tuple[Kept[Asked], Sent[Positions]]:
-    ids, codes = factorize(dense_id(np.concatenate([edges.row, edges.column])))
-    home, position = locate(ids, blocks)
-    requests = send(home, blocks, Positions(position.astype(np.int32)))
-    return Kept(Asked(home.astype(np.int32), codes)), requests
+def _located(handles: Ends, blocks: int) -> tuple[np.ndarray, np.ndarray]:
+    return locate(dense_id(np.concatenate(handles)), blocks)
+
+
+def _ask(handles: Ends, blocks: int) -> Sent[Positions]:
+    home, position = _located(handles, blocks)
+    return send(home, blocks, Positions(position.astype(np.int32)))
 
 
 def _answer(requests: Received[Positions], values: Values) -> Sent[Values]:

@@ -1,4 +1,4 @@
-"""The graph as the compiled steps see it: vertices in blocks, edges in chunks of handles.
+"""The graph as the compiled steps see it: vertices in blocks, edges in chunks.
 
 A vertex's *dense id* says where it lives: block `id % blocks`, position `id // blocks`.
 Its *handle* adds what an edge needs to know about its ends, so that one join delivers all:
@@ -82,19 +82,41 @@ class Edges(NamedTuple):
         return self._replace(row=self.column, column=self.row)
 
     def ties(self) -> np.ndarray:
-        """Order repeats of an edge by a hash of what they carry. Others are interchangeable."""
-        ties = np.zeros(len(self.row), np.int64) if self.carried else np.arange(len(self.row))
+        """Hash what each carries, which orders the repeats of an edge."""
+        ties = np.zeros(len(self.row), np.int64)
         for _, values in sorted((self.carried or {}).items()):
             rows = values.reshape(len(values), math.prod(values.shape[1:]))
             ties = hashed_rows(np.ascontiguousarray(rows).view(f"i{rows.itemsize}"), ties)
         return ties
 
 
+class Ends(NamedTuple):
+    """A value for each vertex that a chunk has at its rows, and for each at its columns."""
+
+    row: np.ndarray
+    column: np.ndarray
+
+    @property
+    def turned(self) -> "Ends":
+        return Ends(self.column, self.row)
+
+
+class Chunk(NamedTuple):
+    edges: Edges
+    """With positions in `handles` for their ends."""
+    handles: Ends
+
+    def by_edge(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the handles of each edge's row and column."""
+        return self.handles.row.take(self.edges.row), self.handles.column.take(self.edges.column)
+
+
 @dataclass(frozen=True)
 class PackedGraph:
     vertices: Blocks[Vertices]
     edges: Blocks[Edges]
-    """With handles for their ends."""
+    ends: Blocks[Ends]
+    """These two make up each `Chunk`."""
     chunk_types: list[int]
     """The edge type of each chunk. Every type has a chunk, if only an empty one."""
     edge_ends: list[tuple[int, int]]
@@ -112,6 +134,11 @@ class PackedGraph:
     @property
     def chunks(self) -> int:
         return self.edges.count
+
+    @property
+    def bare(self) -> Chunk:
+        """As an argument, gives each block a chunk without what its edges carry."""
+        return Chunk(self.edges.only("row", "column"), self.ends.each)
 
 
 @elementwise

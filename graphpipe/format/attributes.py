@@ -119,12 +119,16 @@ class Attributes:
 
     def to_numpy(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
         columns = {values.column: values.to_numpy(batch[values.column]) for values in self.values}
-        if self.times and self.timeline:
-            periods = np.searchsorted([*self.times.starts.values()], columns[TIME], side="right")
-            columns[SPLIT] = np.array([*map(self.splits.index, self.timeline)], np.int8)[periods]
-        elif self.splits:
+        if SPLIT in self.columns:
             columns[SPLIT] = codes(batch[SPLIT], self.splits).astype(np.int8)
         return columns
+
+    def split_codes(self, columns: dict[str, np.ndarray]) -> np.ndarray:
+        """Take what `to_numpy` gave, if there are splits."""
+        if not (self.times and self.timeline):
+            return columns[SPLIT]
+        periods = np.searchsorted([*self.times.starts.values()], columns[TIME], side="right")
+        return np.array([*map(self.splits.index, self.timeline)], np.int8)[periods]
 
     def describe(self, count: int) -> TypeEntry:
         features = {name: values.describe() for name, values in self.features.items()}

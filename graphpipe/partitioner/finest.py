@@ -6,7 +6,7 @@ import numpy as np
 
 from graphpipe.arrays.ops import runs, sum_by
 from graphpipe.blocks.exchange import Received, Sent, send
-from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, locate
+from graphpipe.blocks.packed import Chunk, PackedGraph, Vertices, locate
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.kernels.edges import as_arcs
 from graphpipe.partitioner.level import Arcs, Built, Level, as_level, build_block, send_arcs
@@ -21,9 +21,7 @@ class Anchored(NamedTuple):
 
 @scoped
 def finest_level(runner: Runner, graph: PackedGraph, weighted: bool) -> Level:
-    arcs, anchored = runner.run(
-        _send_edges, graph.edges.each, weighted, graph.blocks, graph.block_size
-    )
+    arcs, anchored = runner.run(_send_edges, graph.bare, weighted, graph.blocks, graph.block_size)
     runner.passes += 1
     return Level.of(runner.run(_build, graph.vertices.each, arcs.each, anchored.each, graph.blocks))
 
@@ -42,9 +40,9 @@ def vertex_loads(vertices: Vertices, inbox: Received[Anchored]) -> np.ndarray:
 
 
 def _send_edges(
-    edges: Edges, weighted: bool, blocks: int, block_size: int
+    chunk: Chunk, weighted: bool, blocks: int, block_size: int
 ) -> tuple[Sent[Arcs], Sent[Anchored]]:
-    tails, heads, weights, anchors = as_arcs(edges.row, edges.column, weighted, block_size)
+    tails, heads, weights, anchors = as_arcs(*chunk.by_edge(), weighted, block_size)
     return send_arcs(tails, heads, weights, blocks), send_anchors(anchors, blocks)
 
 

@@ -117,7 +117,7 @@ def partition(job: Pipeline) -> Cut:
     def work() -> Cut:
         start = previous.offsets if previous and previous.is_a_start else None
         owners = find_owners(runner, graph, goal_of(job), job.settings.method, start)
-        return Cut(owners, hash_cut(runner, graph), runner.passes)
+        return Cut(owners, hash_cut(runner, graph, job.settings.parts), runner.passes)
 
     return job.checkpointed(work, Cut)
 

@@ -24,7 +24,7 @@ from graphpipe.blocks.exchange import (
     send,
 )
 from graphpipe.blocks.lookup import Asked
-from graphpipe.blocks.packed import Edges, PackedGraph, Vertices, ids_of, locate
+from graphpipe.blocks.packed import Chunk, PackedGraph, Vertices, ids_of, locate
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.limits import ID_BITS, ID_MASK
@@ -100,7 +100,7 @@ def net_roles(graph: PackedGraph) -> np.ndarray:
 def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
     plan, vertices = _Nets(net_roles(graph), graph.blocks), graph.vertices.each
     by_hypernode, by_net, anchored, requests, asked = runner.run(
-        _send_edges, graph.edges.each, one_each(graph.chunk_types), plan, graph.block_size
+        _send_edges, graph.bare, one_each(graph.chunk_types), plan, graph.block_size
     )
     vertices_by_hypernode, vertices_by_net, loads, links = runner.run(
         _send_own, HERE, plan, vertices, anchored.each, requests.each
@@ -115,9 +115,9 @@ def hypergraph(runner: Runner, graph: PackedGraph) -> Hypergraph:
 
 
 def _send_edges(
-    edges: Edges, edge_type: int, plan: _Nets, block_size: int
+    chunk: Chunk, edge_type: int, plan: _Nets, block_size: int
 ) -> tuple[Sent[Arcs], Sent[Arcs], Sent[Anchored], Sent[_LinkRequests], Kept[Asked]]:
-    anchors, others, flipped, link, pinned = as_pins(edges.row, edges.column, block_size)
+    anchors, others, flipped, link, pinned = as_pins(*chunk.by_edge(), block_size)
     mask, roles = pinned & ~link, plan.roles[edge_type, ::-1].astype(np.int8)
     pins = plan.send_pins(anchors[mask], others[mask], roles.take(flipped[mask].view(np.int8)))
 

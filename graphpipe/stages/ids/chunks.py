@@ -8,7 +8,7 @@ import numpy as np
 from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import Listed, Received, Split
 from graphpipe.blocks.lookup import Asked
-from graphpipe.blocks.packed import Edges
+from graphpipe.blocks.packed import Edges, Ends
 from graphpipe.blocks.records import Values, take
 from graphpipe.format.attributes import Attributes
 from graphpipe.storage.location import Location
@@ -26,16 +26,19 @@ class EdgePacker:
     undirected: bool
     attributes: Attributes
 
-    def chunks(self, by_source: Edges) -> Iterator[tuple[Edges, Note]]:
-        """Take edges whose rows are their sources."""
-        batches = [by_source]
+    def chunks(self, edges: Edges, ends: Ends) -> Iterator[tuple[Edges, Ends, int]]:
+        """Take edges whose rows are their sources. Also yield each chunk's edge type."""
+        batches = [(edges, ends)]
         if self.undirected:
-            batches.append(
-                take(by_source, np.flatnonzero(by_source.row != by_source.column)).turned
-            )
-        for edges in batches:
+            no_loops = np.flatnonzero(ends.row.take(edges.row) != ends.column.take(edges.column))
+            batches.append((take(edges, no_loops).turned, ends.turned))
+        for some, of_some in batches:
             for edge_type, as_given in self.rows_are_sources.items():
-                yield edges if as_given else edges.turned, (edge_type, len(edges.row))
+                yield (
+                    (some, of_some, edge_type)
+                    if as_given
+                    else (some.turned, of_some.turned, edge_type)
+                )
 
 
 def pack_edges(
@@ -43,14 +46,18 @@ def pack_edges(
     file: Location | None,
     asked: tuple[Asked, Asked],
     handles: tuple[Received[Values], Received[Values]],
-) -> tuple[Split[Edges], Listed[list[Note]]]:
+) -> tuple[Split[Edges], Split[Ends], Listed[list[Note]]]:
     """Run on the id counts' chunks. Those of vertex tables have no packer."""
-    made: list[tuple[Edges, Note]] = []
+    made: list[tuple[Edges, Ends, int]] = []
     if packer:
         carried = None
         if file and (columns := packer.attributes.columns):
             (rows,) = parquet.read(file, columns).combine_chunks().to_batches()
             carried = packer.attributes.to_numpy(rows)
-        ends = asked[0].answered(handles[0]), asked[1].answered(handles[1])
-        made += packer.chunks(Edges(*ends, carried))
-    return Split(Edges, [edges for edges, _ in made]), Listed([note for _, note in made])
+        ends = Ends(*(handles[side].answers(asked[side].home).value for side in (0, 1)))
+        made += packer.chunks(Edges(asked[0].code, asked[1].code, carried), ends)
+    return (
+        Split(Edges, [edges for edges, _, _ in made]),
+        Split(Ends, [ends for _, ends, _ in made]),
+        Listed([(edge_type, len(edges.row)) for edges, _, edge_type in made]),
+    )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphpipe.blocks.exchange import Blocks, one_each
-from graphpipe.blocks.packed import Edges, PackedGraph
+from graphpipe.blocks.packed import Edges, Ends, PackedGraph
 from graphpipe.blocks.runner import scoped
 from graphpipe.format.attributes import Attributes
 from graphpipe.settings.schema import EdgeType, Schema
@@ -50,7 +50,7 @@ def encode(
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
     packers = {n: _packer(schema, schema.edge_types[n], stored) for n, stored in enumerate(sources)}
-    edges, notes = _pack_edges(runner, degrees.routes, numbered, packers)
+    edges, ends, notes = _pack_edges(runner, degrees.routes, numbered, packers)
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
@@ -62,6 +62,7 @@ def encode(
     graph = PackedGraph(
         vertices=numbered.vertices,
         edges=edges,
+        ends=ends,
         chunk_types=[edge_type for edge_type, _ in notes],
         edge_ends=[(number(r), number(c)) for r, c in map(schema.ends, schema.edge_types)],
         vertex_counts=[profile.vertices(name) for name in schema.nodes],
@@ -101,13 +102,13 @@ def _packer(schema: Schema, edge: EdgeType, attributes: Attributes) -> EdgePacke
 
 def _pack_edges(
     runner: SparkRunner, routes: IdRoutes, numbered: Numbered, packers: dict[int, EdgePacker]
-) -> tuple[Blocks[Edges], list[Note]]:
+) -> tuple[Blocks[Edges], Blocks[Ends], list[Note]]:
     """The edges get their handles the way that their ids were counted, so no rows are joined."""
-    edges, notes = runner.run(
+    edges, ends, notes = runner.run(
         chunks.pack_edges,
         one_each([packers.get(table) for table in routes.chunk_tables]),
         one_each(routes.chunk_files),
         (routes.asked[0].each, routes.asked[1].each),
         (numbered.answers[0].each, numbered.answers[1].each),
     )
-    return edges, list(itertools.chain.from_iterable(notes))
+    return edges, ends, list(itertools.chain.from_iterable(notes))

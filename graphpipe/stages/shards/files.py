@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphpipe.format.arrays import TypePaths
-from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.format.attributes import Attributes
 from graphpipe.format.manifest import FileRecords
 from graphpipe.storage.location import Location
 
@@ -96,8 +96,9 @@ class PartWriter:
             if count:
                 for column, write in arrays.items():
                     write(columns[column])
+                codes = attributes.split_codes(columns) if splits else None
                 for code, write in enumerate(splits):
-                    write(first + np.flatnonzero(columns[SPLIT] == code))
+                    write(first + np.flatnonzero(codes == code))
                 first += count
 
         with contextlib.ExitStack() as stack:

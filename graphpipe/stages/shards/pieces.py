@@ -13,6 +13,7 @@ from graphpipe.arrays.ops import (
     run_starts,
     runs,
     sort_order,
+    sorted_pairs,
     sum_by,
 )
 from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed, one_each, send
@@ -160,6 +161,8 @@ def _mirror_key(parts: np.ndarray, types: np.ndarray | int, ids: np.ndarray | in
 
 
 def _in_order(edges: Edges) -> Edges:
+    if not edges.carried and (pairs := sorted_pairs(edges.row, edges.column)):
+        return Edges(*pairs)
     keys = [key for end in (edges.row, edges.column) for key in (end >> ID_BITS, end & ID_MASK)]
     order = sort_order(*keys)
     rows, columns = edges.row.take(order), edges.column.take(order)

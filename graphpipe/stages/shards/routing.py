@@ -28,7 +28,7 @@ from graphpipe.blocks.exchange import (
     send,
 )
 from graphpipe.blocks.lookup import EndValues, look_up
-from graphpipe.blocks.packed import EDGE_BYTES, Edges, PackedGraph, even_count
+from graphpipe.blocks.packed import EDGE_BYTES, Edges, Ends, PackedGraph, even_count
 from graphpipe.blocks.ranges import Sampling, range_of
 from graphpipe.blocks.records import take
 from graphpipe.blocks.runner import Runner, scoped
@@ -67,6 +67,7 @@ class Piece(NamedTuple):
 
 class _Chunk(NamedTuple):
     edges: Edges
+    handles: Ends
     edge_type: int
     addresses: EndValues
     links: Parts | None
@@ -78,7 +79,8 @@ def route_edges(
 ) -> Routed:
     runner.report("finding the ends of each edge", 0.04, 0.2)
     addresses, types = look_up(runner, graph, numbering.addresses), graph.chunk_types
-    chunk = _Chunk(graph.edges.each, one_each(types), addresses.each, links.each if links else None)
+    placed = links.each if links else None
+    chunk = _Chunk(graph.edges.each, graph.ends.each, one_each(types), addresses.each, placed)
     piece_edges = graph.block_size / _PIECES_PER_BLOCK
     samplings = [
         Sampling(count, even_count(count * (1 + extra / EDGE_BYTES), piece_edges))
@@ -96,47 +98,76 @@ def route_edges(
     return Routed(edges, groups_of(first_pieces), cut)
 
 
-def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sort keys of some edges, and the part that stores each of those that are cut."""
-    edges, placed = chunk.edges, np.full(len(chunk.edges.row), -1, np.int16)
-    if chunk.links is not None:
-        placed[is_link(edges.row, edges.column)] = chunk.links.part
-    some = take(edges, picked)
-    ties = some.ties() if some.carried else edges.ties()[picked]
-    return _keys_of(*chunk.addresses.of(picked), some.row, some.column, placed[picked], ties)
+def _keys(chunk: _Chunk, picked: np.ndarray | slice) -> tuple[Edges, np.ndarray]:
+    """Return some edges with their sort keys, and the part that stores each cut one."""
+    edges, handles = chunk.edges, chunk.handles
+    links = np.zeros(0, np.int16) if chunk.links is None else chunk.links.part
+    placed, some = _placed(edges.row, edges.column, handles, links)[picked], take(edges, picked)
+    row, column, cut = _keys_of(some.row, some.column, handles, chunk.addresses.of(handles), placed)
+    return Edges(row, column, some.carried), cut
+
+
+@kernel
+def _placed(rows: np.ndarray, columns: np.ndarray, handles: Ends, links: np.ndarray) -> np.ndarray:
+    """Spread the parts of the `links` over all edges. The others get -1."""
+    placed, used = np.full(len(rows), -1, np.int16), 0
+    for i in range(len(rows) if len(links) else 0):
+        if is_link(handles.row[rows[i]], handles.column[columns[i]]):
+            placed[i] = links[used]
+            used += 1
+    return placed
 
 
 @kernel
 def _keys_of(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    row_handles: np.ndarray,
-    column_handles: np.ndarray,
-    placed: np.ndarray,
-    ties: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    keys, cut, count = np.empty((len(rows), 3), np.int64), np.empty(len(rows), np.int16), 0
+    rows: np.ndarray, columns: np.ndarray, handles: Ends, addresses: Ends, placed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    row_keys, column_keys = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    cut, count = np.empty(len(rows), np.int16), 0
     for i in range(len(rows)):
-        row_owner, column_owner = rows[i] >> ID_BITS, columns[i] >> ID_BITS
-        part = column_owner if goes_with_column(row_handles[i], column_handles[i]) else row_owner
-        part = part if placed[i] < 0 else placed[i]
-        keys[i, 0] = part << PART_SHIFT | (row_owner != part) * MIRROR | rows[i] & ID_MASK
-        keys[i, 1] = (column_owner != part) * MIRROR | columns[i] & ID_MASK
-        keys[i, 2], cut[count] = ties[i], part
+        row, column = addresses.row[rows[i]], addresses.column[columns[i]]
+        row_owner, column_owner = row >> ID_BITS, column >> ID_BITS
+        is_turned = goes_with_column(handles.row[rows[i]], handles.column[columns[i]])
+        part = placed[i] if placed[i] >= 0 else column_owner if is_turned else row_owner
+        row_keys[i] = part << PART_SHIFT | (row_owner != part) * MIRROR | row & ID_MASK
+        column_keys[i] = (column_owner != part) * MIRROR | column & ID_MASK
+        cut[count] = part
         count += row_owner != column_owner
-    return keys, cut[:count]
+    return row_keys, column_keys, cut[:count]
+
+
+def _whole_keys(keyed: Edges, positions: np.ndarray) -> np.ndarray:
+    """Repeats of an edge that carry nothing are told apart by their `positions` in the chunk."""
+    return np.column_stack([keyed.row, keyed.column, keyed.ties() if keyed.carried else positions])
 
 
 def _sample(block: Block, chunk: _Chunk, samplings: list[Sampling]) -> Listed[np.ndarray]:
     picked = samplings[chunk.edge_type].pick(block.number, len(chunk.edges.row))
-    return Listed(_keys(chunk, picked)[0])
+    return Listed(_whole_keys(_keys(chunk, picked)[0], picked))
 
 
 def _route(
     chunk: _Chunk, splitters: list[np.ndarray], first_pieces: np.ndarray, parts: int
 ) -> tuple[Sent[Edges], Summed[np.ndarray]]:
-    keys, cut = _keys(chunk, slice(None))
-    pieces = first_pieces[chunk.edge_type] + range_of(keys, splitters[chunk.edge_type])
-    row, column = np.ascontiguousarray(keys[:, :2].T)
-    keyed = chunk.edges._replace(row=row, column=column)
+    (keyed, cut), bounds = _keys(chunk, slice(None)), splitters[chunk.edge_type]
+    pieces = _by_row(keyed.row, bounds[:, 0])
+    split = np.flatnonzero(pieces < 0)
+    pieces[split] = range_of(_whole_keys(take(keyed, split), split), bounds)
+    pieces += first_pieces[chunk.edge_type]
     return send(pieces, int(first_pieces[-1]), keyed), Summed(np.bincount(cut, minlength=parts))
+
+
+@kernel
+def _by_row(rows: np.ndarray, splitters: np.ndarray) -> np.ndarray:
+    """Count the splitters below each row, or give -1 where one lies within it."""
+    pieces = np.zeros(len(rows), np.int64)
+    for i in range(len(rows) if len(splitters) else 0):
+        if i and rows[i] == rows[i - 1]:
+            pieces[i] = pieces[i - 1]
+            continue
+        low, size = 0, len(splitters)
+        while size > 1:  # With no branch on the data.
+            low += (splitters[low + size // 2] <= rows[i]) * (size // 2)
+            size -= size // 2
+        pieces[i] = -1 if splitters[low] == rows[i] else low + (splitters[low] < rows[i])
+    return pieces

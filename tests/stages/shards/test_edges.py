@@ -65,7 +65,9 @@ def test_shards_hold_every_edge_once_with_exact_figures(tmp_path_factory, edges,
     assert written.cut_edges.sum() == costs["cut_edges"]
     assert written.counts.messages.sum() == costs["messages"]
     unsplit = in_process.costs(src, dst, owner, owner[dst], parts)
-    assert hash_cut(runner, graph) == {key: unsplit[key] for key in ("cut_edges", "messages")}
+    assert hash_cut(runner, graph, parts) == {
+        key: unsplit[key] for key in ("cut_edges", "messages")
+    }
 
 
 @given(
