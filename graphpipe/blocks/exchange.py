@@ -15,7 +15,8 @@ A step never reads, writes or frees the data between steps, so it does not know 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -25,6 +26,8 @@ from graphpipe.arrays.ops import group, offsets_of, places_in_groups
 from graphpipe.blocks import records
 from graphpipe.blocks.records import R
 from graphpipe.blocks.results import Entry, Reader, Result, unpacked
+from graphpipe.storage import background
+from graphpipe.storage.location import Location
 
 T = TypeVar("T")
 H = TypeVar("H", covariant=True)
@@ -61,6 +64,29 @@ class _OneEach(PerBlock):
 def one_each(values: Sequence[T]) -> T:
     """As an argument, gives each block one of some small values."""
     return cast(T, _OneEach(values, len(values)))
+
+
+@dataclass(frozen=True)
+class _FromFiles(PerBlock):
+    read: Callable[[Location, Any], Any]
+    values: Sequence[tuple[Location | None, Any]]
+    count: int
+
+    def over(self, numbers: range, blocks: int) -> Iterator[Any]:
+        own = self.values[numbers.start : numbers.stop]
+        calls = [functools.partial(self._read, *pair) for pair in own]
+        is_remote = any(file and not file.is_local for file, _ in own)
+        return background.ahead(calls) if is_remote else (call() for call in calls)
+
+    def _read(self, file: Location | None, option: Any) -> Any:
+        return file and self.read(file, option)
+
+
+def from_files(
+    read: Callable[[Location, Any], T], files: Sequence[Location | None], options: Sequence[Any]
+) -> T:
+    """As an argument, gives each block what is `read` from its file. Remote ones come ahead."""
+    return cast(T, _FromFiles(read, list(zip(files, options, strict=True)), len(files)))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Parquet work files, as steps share them with Spark SQL."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from graphpipe.blocks.exchange import from_files
 from graphpipe.errors import DamageError, StorageError
 from graphpipe.storage import traffic
 from graphpipe.storage.location import Location
@@ -41,7 +42,8 @@ def write(file: Location, table: pa.Table) -> None:
 
 
 def checksum(file: Location) -> str:
-    return file.summed(xxhash.xxh3_128())
+    """A work file fits a task, so it comes with one request."""
+    return xxhash.xxh3_128_hexdigest(file.read_bytes())
 
 
 def read(file: Location, columns: list[str] | None = None) -> pa.Table:
@@ -54,3 +56,10 @@ def read(file: Location, columns: list[str] | None = None) -> pa.Table:
         raise
     except (OSError, ValueError) as error:  # Arrow reports bad pages as either.
         raise DamageError.of(file, "was changed or deleted") from error
+
+
+def tables_in(
+    files: Sequence[Location | None], columns: Sequence[list[str] | None] | None = None
+) -> pa.Table:
+    """As an argument, gives each block some `columns` of a file. For no file it gives None."""
+    return from_files(read, files, columns or [None] * len(files))

@@ -10,7 +10,17 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from graphpipe.blocks.exchange import HERE, Blocks, Kept, Listed, Out, Received, Sent, one_each
+from graphpipe.blocks.exchange import (
+    HERE,
+    Blocks,
+    Kept,
+    Listed,
+    Out,
+    Received,
+    Sent,
+    from_files,
+    one_each,
+)
 from graphpipe.blocks.files import WorkFiles
 from graphpipe.blocks.journal import SELF_CHECKED, Files, Journal, Keys, checksum
 from graphpipe.blocks.records import R
@@ -129,7 +139,8 @@ class Runner:
 
     def _checksums(self, files: list[tuple[Location, bool]], size: int) -> list[str]:
         runner = self if size > _DRIVER_BYTES else Runner()
-        return runner.run(_checksum, one_each(files)) if files else []
+        sums = from_files(checksum, [file for file, _ in files], [is_work for _, is_work in files])
+        return runner.run(_checksum, sums) if files else []
 
     def checkpoint(
         self,
@@ -221,8 +232,8 @@ def scoped(work: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], 
     return call
 
 
-def _checksum(file: tuple[Location, bool]) -> Listed[str]:
-    return Listed(checksum(*file))
+def _checksum(found: str) -> Listed[str]:
+    return Listed(found)
 
 
 def stores_in(holder: object) -> Iterator[Result]:

@@ -13,7 +13,6 @@ from graphpipe.pipeline.tables import Derived, Rows
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.ids.previous import EARLIER, Previous
 from graphpipe.stages.shards.writer import Shards
-from graphpipe.storage.location import Location
 
 _COLUMNS = {
     "previous_global_id": pa.int64(),
@@ -45,12 +44,9 @@ def _columns(offsets: np.ndarray, table: pa.Table) -> dict[str, object]:
 
 def counts(runner: Runner, degrees: Degrees, previous: Previous, shards: Shards) -> dict[str, int]:
     """Count the vertices that were kept, moved, added and removed."""
-    files = [
-        (file, offsets)
-        for (name, placed), offsets in zip(shards.placed.items(), previous.offsets, strict=True)
-        for file in degrees.files(name, placed)
-    ]
-    moved = runner.run(_count_moved, one_each(files))
+    files = [file for name, placed in shards.placed.items() for file in degrees.files(name, placed)]
+    offsets = [previous.offsets[node_type] for node_type in degrees.routes.bucket_types]
+    moved = runner.run(_count_moved, parquet.tables_in(files), one_each(offsets))
     return {
         "kept": previous.known - moved,
         "moved": moved,
@@ -59,8 +55,7 @@ def counts(runner: Runner, degrees: Degrees, previous: Previous, shards: Shards)
     }
 
 
-def _count_moved(bucket: tuple[Location, np.ndarray]) -> Summed[int]:
-    file, offsets = bucket
-    earlier, part = (column.to_numpy() for column in parquet.read(file, [EARLIER, "part"]).columns)
+def _count_moved(table: pa.Table, offsets: np.ndarray) -> Summed[int]:
+    earlier, part = table[EARLIER].to_numpy(), table["part"].to_numpy()
     moved = (earlier >= 0) & (np.searchsorted(offsets, earlier, "right") - 1 != part)
     return Summed(int(moved.sum()))

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from graphpipe.blocks import parquet
-from graphpipe.blocks.exchange import HERE, Block, Listed, one_each
+from graphpipe.blocks.exchange import HERE, Block, Listed
 from graphpipe.format.layout import table_folder
 from graphpipe.lifecycle import direct
 from graphpipe.lifecycle.delta import delete_rows, replace_rows, tables_with_rows
@@ -30,13 +30,13 @@ class Derived(NamedTuple):
     schema: pa.Schema
     columns: Callable[[pa.Table], Mapping[str, object]]
 
-    def of(self, file: Location) -> pa.Table:
-        return pa.table(self.columns(parquet.read(file))).select(self.schema.names)
+    def of(self, table: pa.Table) -> pa.Table:
+        return pa.table(self.columns(table)).select(self.schema.names)
 
     def frame(self, spark: SparkSession) -> DataFrame:
         def rows(batches: Batches) -> Batches:
             for number in (number for batch in batches for number in batch[0].to_pylist()):
-                yield from self.of(self.files[number]).cast(self.schema).to_batches()
+                yield from self.of(parquet.read(self.files[number])).cast(self.schema).to_batches()
 
         return on_executors(spark.range(len(self.files)), rows, from_arrow_schema(self.schema))
 
@@ -54,7 +54,7 @@ def write_tables(
         if isinstance(rows, Derived) and direct.takes(table_folder(output, name), rows.schema):
             addition = direct.Addition.to(table_folder(output, name), run_id, rows.schema)
             files = runner.run(
-                _write, HERE, one_each(rows.files), rows._replace(files=[]), addition
+                _write, HERE, parquet.tables_in(rows.files), rows._replace(files=[]), addition
             )
             written[name] = addition, files
     with one_writer(output), side_by_side(spark) as submit:
@@ -71,9 +71,9 @@ def write_tables(
 
 
 def _write(
-    block: Block, file: Location, rows: Derived, addition: direct.Addition
+    block: Block, table: pa.Table, rows: Derived, addition: direct.Addition
 ) -> Listed[direct.Added]:
-    return Listed(addition.write(block.number, rows.of(file)))
+    return Listed(addition.write(block.number, rows.of(table)))
 
 
 def _replace(spark: SparkSession, output: Location, name: str, run_id: str, rows: Rows) -> None:

@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
+from typing import TypeVar
 
+T = TypeVar("T")
 REQUESTS = 16
 """At a time, from one process."""
+_AHEAD = 4
 _UPLOAD_BYTES = 2**27
 _uploads: ContextVar[deque[tuple[Future[None], int]]] = ContextVar("uploads")
 
@@ -22,6 +26,15 @@ def pool() -> ThreadPoolExecutor:
 @functools.cache
 def _pool(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS)
+
+
+def ahead(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Yield what each call returns, while the next few are made."""
+    begun = map(pool().submit, calls)
+    pending = deque(itertools.islice(begun, _AHEAD))
+    while pending:
+        yield pending.popleft().result()
+        pending.extend(itertools.islice(begun, 1))
 
 
 @contextlib.contextmanager

@@ -194,12 +194,10 @@ class Location:
                 pending.extend(itertools.islice(asked, 1))
 
     def sha256(self) -> str:
-        return self.summed(hashlib.sha256())
-
-    def summed(self, digest: Any) -> str:
+        digest = hashlib.sha256()
         for data in self.pieces():
             digest.update(data)
-        return str(digest.hexdigest())
+        return digest.hexdigest()
 
     @contextlib.contextmanager
     def create(self, durable: bool = True) -> Iterator[pa.NativeFile]:

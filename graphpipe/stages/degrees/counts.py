@@ -100,6 +100,10 @@ class IdRoutes:
     """By node type."""
 
     @property
+    def buckets(self) -> int:
+        return len(self.bucket_types)
+
+    @property
     def first_buckets(self) -> np.ndarray:
         """Of each node type, and last the number of buckets."""
         return np.searchsorted(self.bucket_types, range(len(self.vertices) + 1))
@@ -109,11 +113,6 @@ class Ids(NamedTuple):
     value: np.ndarray
     """From a chunk, how many of its rows name each."""
     id: pa.Array
-
-
-class _IdChunk(NamedTuple):
-    ends: tuple[End, End | None]
-    file: Location | None
 
 
 class _Senders(NamedTuple):
@@ -129,14 +128,17 @@ def count_ids(
     no_file: list[Location | None] = [None]
     numbered = [(n, file) for n, table in enumerate(tables) for file in table.files or no_file]
     chunk_tables = [number for number, _ in numbered]
-    chunks, sizes = [_IdChunk(tables[n].ends, file) for n, file in numbered], [0] * len(types)
+    files, sizes = [file for _, file in numbered], [0] * len(types)
     for table in tables:
         for end in filter(None, table.ends):
             sizes[end.node_type] += table.sizes.get(end.column, 0)
     buckets = [even_count(size / _ID_BYTES, bucket_ids) for size in sizes]
     bucket_types = groups_of(offsets_of(buckets))
     runner.report("sending ids to their buckets", 0, 0.7)
-    first, second, *asked = runner.run(_send, one_each(chunks), offsets_of(buckets))
+    ends = [tables[number].ends for number in chunk_tables]
+    needed = [sorted({name for end in pair if end for name in end.needs}) for pair in ends]
+    chunks = parquet.tables_in(files, needed)
+    first, second, *asked = runner.run(_send, chunks, one_each(ends), offsets_of(buckets))
     senders = _Senders(
         [t.ends for t in tables], np.searchsorted(chunk_tables, range(len(tables) + 1))
     )
@@ -148,7 +150,7 @@ def count_ids(
     requests = from_first, from_second
     return IdRoutes(
         chunk_tables,
-        [c.file for c in chunks],
+        files,
         (asked[0], asked[1]),
         requests,
         bucket_types,
@@ -175,11 +177,9 @@ def _counted(end: End, table: pa.Table) -> np.ndarray | slice:
 
 
 def _send(
-    chunk: _IdChunk, first_buckets: np.ndarray
+    table: pa.Table | None, ends: tuple[End, End | None], first_buckets: np.ndarray
 ) -> tuple[Sent[Ids], Sent[Ids], Kept[Asked], Kept[Asked]]:
-    names = {name for end in chunk.ends if end for name in end.needs}
-    table = parquet.read(chunk.file, sorted(names)) if chunk.file else None
-    (first, asked), (second, too) = (_send_end(table, end, first_buckets) for end in chunk.ends)
+    (first, asked), (second, too) = (_send_end(table, end, first_buckets) for end in ends)
     return first, second, asked, too
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from pyspark.sql import functions as F
 
+from graphpipe.blocks.exchange import one_each
+from graphpipe.blocks.parquet import tables_in
 from graphpipe.blocks.runner import scoped
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import SIDES
@@ -49,21 +51,19 @@ class Degrees:
         number, types = list(self.frames).index(node_type), self.routes.bucket_types
         return [frame.folder / f"{n}.parquet" for n, kind in enumerate(types) if kind == number]
 
-    def extended(
-        self, work: Work, name: str, columns: str
-    ) -> tuple[dict[str, Frame], list[Bucket]]:
-        """Return frames with more `columns`, given as DDL, and the buckets that must write them."""
+    def extended(self, work: Work, name: str, columns: str) -> tuple[dict[str, Frame], Bucket]:
+        """Return frames with more `columns`, as DDL, and the buckets that write them."""
         frames = {
             node_type: Frame(
                 work.fresh(f"{name}/{node_type}"), frame.rows, f"{frame.schema}, {columns}"
             )
             for node_type, frame in self.frames.items()
         }
-        types = [
-            Bucket(number, self.frames[node_type].folder, frames[node_type].folder)
-            for number, node_type in enumerate(frames)
-        ]
-        return frames, [types[number] for number in self.routes.bucket_types]
+        old, new = (
+            [file for node_type, frame in of.items() for file in self.files(node_type, frame)]
+            for of in (self.frames, frames)
+        )
+        return frames, Bucket(one_each(self.routes.bucket_types), tables_in(old), one_each(new))
 
 
 @scoped

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from graphpipe.arrays.ops import runs
 from graphpipe.blocks import parquet
-from graphpipe.blocks.exchange import HERE, Block, Summed, one_each
+from graphpipe.blocks.exchange import Summed, one_each
 from graphpipe.blocks.runner import Runner
 from graphpipe.format.arrays import SIDES
 from graphpipe.settings.schema import EdgeType, Schema
@@ -70,7 +70,8 @@ class _Seen:
 
 def profile_degrees(runner: Runner, schema: Schema, buckets: list[Counts], tasks: int) -> Profile:
     """Each bucket's `terms` must have its type's sides, its `rows`, and any `listed`."""
-    seen = runner.run(_look, HERE, one_each(buckets), max(_TOP_HUBS, HOT_KEYS_PER_TASK * tasks))
+    tables = parquet.tables_in([counts.folder / f"{n}.parquet" for n, counts in enumerate(buckets)])
+    seen = runner.run(_look, tables, one_each(buckets), max(_TOP_HUBS, HOT_KEYS_PER_TASK * tasks))
     of_nodes = {
         what: {n: seen.histograms[n, what] for n in schema.nodes if (n, what) in seen.histograms}
         for what in ("rows", "listed")
@@ -90,8 +91,8 @@ def profile_degrees(runner: Runner, schema: Schema, buckets: list[Counts], tasks
     return profile
 
 
-def _look(block: Block, counts: Counts, most: int) -> Summed[_Seen]:
-    seen, table = _Seen({}, {}, most), parquet.read(counts.folder / f"{block.number}.parquet")
+def _look(table: pa.Table, counts: Counts, most: int) -> Summed[_Seen]:
+    seen = _Seen({}, {}, most)
     ids = table["id"] if table["id"].type == pa.int64() else table["id"].cast(pa.large_binary())
     for key, terms in counts.terms.items():
         degrees = added_up(table, terms)

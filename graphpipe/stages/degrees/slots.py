@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphpipe.blocks import parquet
-from graphpipe.blocks.exchange import Block, Received, Sent, send
+from graphpipe.blocks.exchange import Received, Sent, send
 from graphpipe.stages.degrees.counts import SLOT_BITS
 from graphpipe.storage.location import Location
 
@@ -18,20 +18,20 @@ class Slotted(NamedTuple):
 
 class Bucket(NamedTuple):
     node_type: int
-    degrees: Location
-    """The folder of its type's degree frame."""
+    degrees: pa.Table
+    """Its rows of its type's degree frame."""
     extended: Location
-    """That of a new frame."""
+    """Its file of a new frame."""
 
-    def extend(self, block: Block, inbox: Received[Slotted]) -> pa.Table:
-        """Write and return the bucket's rows of the degree frame, with a column for each value."""
-        table = parquet.read(self.degrees / (name := f"{block.number}.parquet"))
+    def extend(self, inbox: Received[Slotted]) -> pa.Table:
+        """Write and return the bucket's rows, with a column for each value."""
+        table = self.degrees
         position, values = inbox.rows()
         for column, value in values.items():
             by_slot = np.empty(len(table), value.dtype)
             by_slot[position] = value
             table = table.append_column(column, pa.array(by_slot))
-        parquet.write(self.extended / name, table)
+        parquet.write(self.extended, table)
         return table
 
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from graphpipe.blocks import parquet
 from graphpipe.blocks.exchange import Listed, Received, Split
 from graphpipe.blocks.lookup import Asked
 from graphpipe.blocks.packed import Edges, Ends
 from graphpipe.blocks.records import Values, take
 from graphpipe.format.attributes import Attributes
-from graphpipe.storage.location import Location
 
 Note = tuple[int, int]
 """The edge type and the rows of a chunk of edges."""
@@ -43,16 +42,16 @@ class EdgePacker:
 
 def pack_edges(
     packer: EdgePacker | None,
-    file: Location | None,
+    table: pa.Table | None,
     asked: tuple[Asked, Asked],
     handles: tuple[Received[Values], Received[Values]],
 ) -> tuple[Split[Edges], Split[Ends], Listed[list[Note]]]:
-    """Run on the id counts' chunks. Those of vertex tables have no packer."""
+    """Run on the id counts' chunks. Those of vertex tables have no packer, bare ones no `table`."""
     made: list[tuple[Edges, Ends, int]] = []
     if packer:
         carried = None
-        if file and (columns := packer.attributes.columns):
-            (rows,) = parquet.read(file, columns).combine_chunks().to_batches()
+        if table is not None:
+            (rows,) = table.combine_chunks().to_batches()
             carried = packer.attributes.to_numpy(rows)
         ends = Ends(*(handles[side].answers(asked[side].home).value for side in (0, 1)))
         made += packer.chunks(Edges(asked[0].code, asked[1].code, carried), ends)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from graphpipe.blocks.exchange import Blocks, one_each
 from graphpipe.blocks.packed import Edges, Ends, PackedGraph
+from graphpipe.blocks.parquet import tables_in
 from graphpipe.blocks.runner import scoped
 from graphpipe.format.attributes import Attributes
 from graphpipe.settings.schema import EdgeType, Schema
@@ -104,10 +105,13 @@ def _pack_edges(
     runner: SparkRunner, routes: IdRoutes, numbered: Numbered, packers: dict[int, EdgePacker]
 ) -> tuple[Blocks[Edges], Blocks[Ends], list[Note]]:
     """The edges get their handles the way that their ids were counted, so no rows are joined."""
+    chosen = [packers.get(table) for table in routes.chunk_tables]
+    columns = [packer.attributes.columns if packer else [] for packer in chosen]
+    files = [file if some else None for file, some in zip(routes.chunk_files, columns, strict=True)]
     edges, ends, notes = runner.run(
         chunks.pack_edges,
-        one_each([packers.get(table) for table in routes.chunk_tables]),
-        one_each(routes.chunk_files),
+        one_each(chosen),
+        tables_in(files, columns),
         (routes.asked[0].each, routes.asked[1].each),
         (numbered.answers[0].each, numbered.answers[1].each),
     )

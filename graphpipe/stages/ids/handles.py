@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.blocks import packed
-from graphpipe.blocks.exchange import HERE, Blocks, Received, one_each
+from graphpipe.blocks.exchange import HERE, Blocks, Received
 from graphpipe.blocks.packed import Vertices
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import scoped
@@ -93,17 +93,15 @@ def make_handles(
         matching.each if matching else None,
     )
     frames, buckets = degrees.extended(work, "handles", "handle long")
-    sent, known = runner.run(traits.send_vertices, HERE, one_each(buckets), rules, given)
+    sent, known = runner.run(traits.send_vertices, HERE, buckets, rules, given)
     number = schema.node_types.index
     extras = [None if schema.counts_training(q) else number(q) for q in schema.quantities[2:]]
     vertices, slotted, totals = runner.run(
-        traits.lay_out_vertices, HERE, sent.each, extras, len(routes.bucket_types)
+        traits.lay_out_vertices, HERE, sent.each, extras, routes.buckets
     )
     runner.free(sent)
     requests = routes.requests[0].each, routes.requests[1].each
-    answers = runner.run(
-        traits.answer_with_handles, HERE, one_each(buckets), slotted.each, requests
-    )
+    answers = runner.run(traits.answer_with_handles, buckets, slotted.each, requests)
     previous = matching.finish(known) if matching else None
     return Numbered(Handles(frames, hub_degree), vertices, totals.tolist(), answers, previous)
 
@@ -131,7 +129,7 @@ def _to_buckets(
         return None
     rows = union(frames).toDF(SLOT, traits.VALUE)
     rows = rows.withColumn(traits.VALUE, F.col(traits.VALUE).cast("int"))
-    buckets = len(degrees.routes.bucket_types)
+    buckets = degrees.routes.buckets
     step = functools.partial(traits.send_values, buckets, runner.work.chunk_rows)
     sent: Blocks[Received[Slotted]] = runner.ingest(rows, step, Slotted, buckets)[0]
     return sent.each

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from graphpipe.arrays.hashing import xxhash64
 from graphpipe.arrays.ops import sort_order
-from graphpipe.blocks import packed, parquet
+from graphpipe.blocks import packed
 from graphpipe.blocks.exchange import Block, Kept, Received, Sent, Summed, send
 from graphpipe.blocks.packed import Vertices, ids_of
 from graphpipe.blocks.records import Values, regrouped, take
@@ -76,7 +76,7 @@ def send_vertices(
     block: Block, bucket: Bucket, rules: Rules, given: Given
 ) -> tuple[Sent[VertexRows], Summed[np.ndarray]]:
     """Also count, by node type, the vertices that the previous run had."""
-    table, node_type = parquet.read(bucket.degrees / f"{block.number}.parquet"), bucket.node_type
+    table, node_type = bucket.degrees, bucket.node_type
     ids, count = widened(table["id"]).combine_chunks(), len(table)
     hashed = xxhash64(np.int64(rules.seed), ids)
     size = np.log(np.maximum(added_up(table, rules.degree_terms[node_type]), 1)) / np.log(2)
@@ -137,7 +137,7 @@ def lay_out_vertices(
 
 
 def answer_with_handles(
-    block: Block, bucket: Bucket, inbox: Received[Slotted], requests: tuple[Requests, Requests]
+    bucket: Bucket, inbox: Received[Slotted], requests: tuple[Requests, Requests]
 ) -> tuple[Sent[Values], Sent[Values]]:
-    handles = bucket.extend(block, inbox)["handle"].to_numpy()
+    handles = bucket.extend(inbox)["handle"].to_numpy()
     return requests[0].answered(handles), requests[1].answered(handles)

@@ -115,8 +115,8 @@ def write_nodes(
     writer = NodeWriter(runner, types, numbering.offsets, folder, files)
     placed, buckets = degrees.extended(work := runner.work, "placed", _ADDRESS)
     vertices = graph.vertices.only("handle", "slot", "earlier")
-    slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, len(buckets))
-    sent = runner.run(_place, HERE, one_each(buckets), slotted.each, types, writer.id_ranges)
+    slotted = runner.run(_to_buckets, vertices, numbering.addresses.each, degrees.routes.buckets)
+    sent = runner.run(_place, buckets, slotted.each, types, writer.id_ranges)
     hubs = writer.write(sent, nodes.write_ids)
     runner.retain()
     frames = [attributes[name].frame for name in schema.nodes]
@@ -138,13 +138,12 @@ def _to_buckets(vertices: Vertices, addresses: Values, buckets: int) -> Sent[Slo
 
 
 def _place(
-    block: Block,
     bucket: Bucket,
     inbox: Received[Slotted],
     types: list[NodeFiles],
     id_ranges: IdRanges,
 ) -> Sent[NodeRows]:
-    rows = types[bucket.node_type].id_rows(bucket.extend(block, inbox))
+    rows = types[bucket.node_type].id_rows(bucket.extend(inbox))
     return id_ranges.send(bucket.node_type, rows)
 
 
@@ -155,15 +154,13 @@ def with_parts(
     """Return each node type's degree frame with a `part`, and how many vertices each part owns."""
     frames, buckets = degrees.extended(runner.work, "placed", "part int")
     vertices, assignment = graph.vertices.only("slot"), owners.assignment.each
-    slotted = runner.run(_parts_to_buckets, vertices, assignment, len(buckets))
-    return frames, runner.run(_add_parts, HERE, one_each(buckets), slotted.each, parts)
+    slotted = runner.run(_parts_to_buckets, vertices, assignment, degrees.routes.buckets)
+    return frames, runner.run(_add_parts, buckets, slotted.each, parts)
 
 
 def _parts_to_buckets(vertices: Vertices, assignment: Assignment, buckets: int) -> Sent[Slotted]:
     return to_buckets(vertices.slot, buckets, part=assignment.part.astype(np.int32))
 
 
-def _add_parts(
-    block: Block, bucket: Bucket, inbox: Received[Slotted], parts: int
-) -> Summed[np.ndarray]:
-    return Summed(np.bincount(bucket.extend(block, inbox)["part"].to_numpy(), minlength=parts))
+def _add_parts(bucket: Bucket, inbox: Received[Slotted], parts: int) -> Summed[np.ndarray]:
+    return Summed(np.bincount(bucket.extend(inbox)["part"].to_numpy(), minlength=parts))
