@@ -33,6 +33,8 @@ _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
 
 def _identity(run: Opened, progress: Progress) -> Manifest:
     sources = {key: dataclasses.asdict(pin) for key, pin in run.inputs.pins.items()}
+    for key, kept in run.inputs.filters.items():
+        sources[key] |= dataclasses.asdict(kept)
     for key, value in run.inputs.hashes.items():
         sources.setdefault(key, {})["rows_hash"] = value
     for name, unused in run.unused.items():

@@ -56,7 +56,8 @@ def fingerprint(
         for key in _WHERE_FROM:
             source.pop(key, None)
     versions = {key: [pin.table_id, pin.version, pin.commit] for key, pin in inputs.pins.items()}
-    return digest([__version__, values, versions, inputs.hashes])
+    filters = {key: vars(kept) for key, kept in inputs.filters.items()}
+    return digest([__version__, values, versions, inputs.hashes, filters])
 
 
 def after(fingerprint: str, previous: Start | None) -> str:

@@ -2,6 +2,8 @@
 
 import contextlib
 import shutil
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -10,6 +12,7 @@ from graphpipe.pipeline.opening import open_run
 from graphpipe.settings.config import load_settings
 from graphpipe.spark.session import borrowed
 from tests.runs import assert_stores, command, delta, partition, table
+from tests.runs import settings as spark_settings
 
 
 def fingerprint(spark, output, **settings):
@@ -34,7 +37,7 @@ def test_copies_of_a_table_that_have_diverged(spark, tmp_path):
     assert fingerprint(spark, tmp_path, edges=edges) != fingerprint(spark, tmp_path, edges=copy)
 
 
-def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_path):
+def test_a_filter_on_the_clock_is_known_by_the_time_that_it_reads(spark, tmp_path):
     edges = delta(tmp_path / "edges", src=range(500), dst=range(500))
 
     def twice(where):
@@ -42,6 +45,21 @@ def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_pat
 
     assert len(twice("xxhash64(src, current_timestamp()) > 0")) == 2
     assert len(twice("current_date() > date '2020-01-01'")) == 1
+
+
+def test_the_clock_is_written_into_a_filter_and_the_zone_beside_it(spark):
+    from graphpipe.stages.inputs.filters import Clock, Filter
+
+    columns = {"day": "date", "note": "string", "seen": "timestamp", "current_timestamp": "int"}
+    with spark_settings(spark, {"spark.sql.session.timeZone": "Asia/Tokyo"}):
+        clock, today = Clock(spark), datetime.now(ZoneInfo("Asia/Tokyo")).date()
+        assert clock.pinned("day > Current_Date - 9 OR note = 'curdate()'", columns) == Filter(
+            f"day > DATE'{today}' - 9 OR note = 'curdate()'"
+        )
+        assert clock.pinned("seen > '2026-01-01'", columns).time_zone == "Asia/Tokyo"
+        assert clock.pinned("current_timestamp > 1", columns).where == "current_timestamp > 1"
+        assert "timestamp_micros(" in clock.pinned("seen > now() - interval 1 day", columns).where
+        assert clock.pinned("seen > now() AND rand() < 0.5", columns) is None
 
 
 @pytest.mark.parametrize(
@@ -53,7 +71,9 @@ def test_a_filter_on_the_clock_is_known_by_the_rows_that_it_keeps(spark, tmp_pat
         ("rand() < 0.5", False),
         ("src IN (SELECT id FROM allowed)", False),
         ("note(src) > 0", False),
-        ("seen >= '2026-01-01'", False),
+        ("seen >= timestamp'2026-01-01' - INTERVAL 3 days", True),
+        ("src > days", False),
+        ("src > unix_timestamp()", False),
         ("note = 'a\\'' OR rand() < 0.5 OR note = '\\''", False),
     ],
 )

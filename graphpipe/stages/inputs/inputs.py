@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from graphpipe.errors import InputError, VanishedError
 from graphpipe.format.names import ID_SPACE
@@ -16,7 +16,7 @@ from graphpipe.spark.session import side_by_side
 from graphpipe.stages.inputs.columns import filtered, find_field, id_column, part_column
 from graphpipe.stages.inputs.delta import Pin, pin_table
 from graphpipe.stages.inputs.features import attribute_columns, with_usual_columns
-from graphpipe.stages.inputs.filters import is_deterministic, reads_the_clock
+from graphpipe.stages.inputs.filters import Clock, Filter, reads_the_clock
 from graphpipe.stages.inputs.overlaps import check_splits_agree
 
 _Ids = dict[str, tuple[str, str]]
@@ -33,7 +33,10 @@ class Input:
     pin: Pin | None
     """None for a caller's DataFrame, a view, or a table that is not Delta."""
     is_deterministic: bool
-    """Every read gives the same rows. Not so a DataFrame, or a filter on the clock or on chance."""
+    """Every read gives the same rows. Not so a DataFrame, or a filter on chance."""
+    whole: DataFrame | None = None
+    columns: tuple[Column, ...] = ()
+    """The `frame` is these columns of the `whole` table's rows that pass the filter."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Inputs:
     """Empty if the inputs were recalled, not opened."""
     hashes: dict[str, str] = field(default_factory=dict)
     """Of the rows of the inputs that are not deterministic."""
+    filters: dict[str, Filter] = field(default_factory=dict)
+    """Of those that are."""
 
     def describe(self) -> dict[str, Any]:
         """Return what `recall` takes, as JSON values."""
@@ -56,6 +61,7 @@ class Inputs:
             "pins": {key: asdict(pin) for key, pin in self.pins.items()},
             "id_types": self.id_types,
             "hashes": self.hashes,
+            "filters": {key: asdict(kept) for key, kept in self.filters.items()},
             "columns": {n: node.model_dump(include=FOUND) for n, node in self.nodes.items()},
         }
 
@@ -65,11 +71,16 @@ class Inputs:
         if "hashes" not in saved or saved["pins"].keys() != saved["titles"].keys():
             return None
         nodes = {n: node.model_copy(update=saved["columns"][n]) for n, node in schema.nodes.items()}
-        return cls(saved["titles"], _pins(saved), saved["id_types"], nodes, {}, saved["hashes"])
+        known = saved["titles"], _pins(saved), saved["id_types"], nodes
+        return cls(*known, hashes=saved["hashes"], filters=_filters(saved))
 
 
 def _pins(saved: Mapping[str, Any]) -> dict[str, Pin]:
     return {key: Pin(**pin) for key, pin in saved.get("pins", {}).items()}
+
+
+def _filters(saved: Mapping[str, Any]) -> dict[str, Filter]:
+    return {key: Filter(**kept) for key, kept in saved.get("filters", {}).items()}
 
 
 def with_frames(spark: SparkSession, schema: Schema, inputs: Inputs) -> Inputs:
@@ -129,6 +140,12 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
     spaces: dict[str, str] = {}
     bare = {key: source for key, (source, _) in sources.items()}
     pinned = _pinned(spark, bare, _pins(saved), schema.settings.read_at)
+    filters, clock = _filters(saved), Clock(spark)
+    if zones := {kept.time_zone for kept in filters.values()} - {None, clock.time_zone}:
+        raise VanishedError(
+            f"This run's filter began in the time zone {zones.pop()}, and Spark's is now "
+            f"{clock.time_zone}. Set spark.sql.session.timeZone, or choose a new --run-id."
+        )
 
     def add(key: str, source: Source, ids: _Ids) -> None:
         frame, pin, title = source.table, None, f"the DataFrame for {key}"
@@ -145,8 +162,15 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
                 "Write the date out in it."
             )
         assert frame is not None
-        deterministic = pin is not None and is_deterministic(source.where or "", dict(frame.dtypes))
-        frame, columns = filtered(frame, source.where, title), []
+        whole, frame, columns = frame, filtered(frame, source.where, title), []
+        if (
+            pin
+            and source.where
+            and (kept := filters.get(key) or clock.pinned(source.where, dict(whole.dtypes)))
+        ):
+            filters[key] = kept
+            frame = frame if kept.where == source.where else whole.where(kept.where)
+        deterministic = pin is not None and (not source.where or key in filters)
         for alias, (name, node_type) in ids.items():
             column, kind, words = id_column(frame, name, title, schema.settings.ids == "string")
             known, other = id_types.setdefault(node_type, (kind, words))
@@ -167,7 +191,7 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
         if key.startswith("assignments/"):
             columns.append(part_column(frame, title))
         columns += attribute_columns(frame, source, title)
-        tables[key] = Input(frame.select(*columns), title, pin, deterministic)
+        tables[key] = Input(frame.select(*columns), title, pin, deterministic, whole, (*columns,))
 
     for key, (source, ids) in sources.items():
         add(key, source, ids)
@@ -176,4 +200,4 @@ def open_inputs(spark: SparkSession, schema: Schema, saved: Mapping[str, Any]) -
     if not schema.keeps_cut:
         check_splits_agree(schema, pins)
     kinds = {name: id_types[name][0] for name in schema.nodes if name in id_types}
-    return Inputs(titles, pins, kinds, nodes, tables)
+    return Inputs(titles, pins, kinds, nodes, tables, filters=filters)
