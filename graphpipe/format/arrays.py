@@ -75,6 +75,7 @@ class EdgePaths(TypePaths):
     out_degree = Array(length="out")
     time = Array(length="type", when="time")
     time_order = Array((np.int32, np.int64), "type", when="time")
+    repeats = Array((np.uint8, np.int64), "type", when="most_repeats")
 
     def degree(self, side: str) -> str:
         return self.in_degree if side == "in" else self.out_degree

@@ -13,6 +13,7 @@ from graphpipe.format.transforms import Transform
 SPLIT = "split"
 LABEL = "label"
 TIME = "time"
+REPEATS = "repeats"
 TRAIN = "train"
 MISSING_CLASS = -1
 _FOR_HOLDING_OUT = {"test", "val", "valid", "validation", "dev", "eval", "holdout", "held_out"}
@@ -38,7 +39,7 @@ class ArrayColumn:
 
     column: str
     name: str | None
-    """The feature's, or None for the label and the time."""
+    """The feature's, or None for the label, the time and the repeats."""
     dtype: str
     shape: tuple[int, ...] = ()
     classes: list[str] | None = None
@@ -61,6 +62,8 @@ class ArrayColumn:
     def path(self, paths: TypePaths) -> str:
         if self.column == TIME:
             return EdgePaths(paths.name).time
+        if self.column == REPEATS:
+            return EdgePaths(paths.name).repeats
         return paths.label if self.name is None else paths.feature(self.name)
 
     def describe(self) -> ArrayEntry:
@@ -87,11 +90,15 @@ class Attributes:
     label: ArrayColumn | None = None
     splits: list[str] = field(default_factory=list)
     times: Times | None = None
+    most_repeats: int = 1
+    """The most rows that one undirected edge stands for. A later run may delete some."""
 
     @property
     def values(self) -> list[ArrayColumn]:
         time = ArrayColumn(TIME, None, "int64") if self.times else None
-        return [*self.features.values(), *filter(None, [self.label, time])]
+        dtype = "uint8" if self.most_repeats < 256 else "int64"
+        repeats = ArrayColumn(REPEATS, None, dtype) if self.most_repeats > 1 else None
+        return [*self.features.values(), *filter(None, [self.label, time, repeats])]
 
     def keeping_classes(self, earlier: list[str] | None) -> "Attributes":
         """Leave each earlier class its number, even one that has no members now."""

@@ -73,6 +73,7 @@ class EdgeEntry(TypeEntry):
     same_rows_as: NotRequired[list[str]]
     label: NotRequired[LabelEntry]
     time: NotRequired[TimeEntry]
+    most_repeats: NotRequired[int]
 
 
 class Costs(TypedDict):
@@ -90,6 +91,7 @@ class Metrics(Costs):
     passes: int
     max_part_messages: NotRequired[int]
     blocks: NotRequired[int]
+    rows_read: NotRequired[int]
 
 
 class Start(TypedDict):

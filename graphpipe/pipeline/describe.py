@@ -84,7 +84,7 @@ def describe_shards(
 
 def describe(run: Opened, job: Pipeline) -> Manifest:
     cut, shards, encoded = job[stages.partition], job[stages.shards], job[stages.ids]
-    owners, nodes = cut.owners, job[stages.features]
+    owners, nodes, staged = cut.owners, job[stages.features], job[stages.degrees].staged
     levels = [{"vertices": vertices, "cut_share": share} for vertices, share in owners.levels]
     stored = describe_shards(run.schema, run.inputs.id_types, nodes, encoded, shards)
     for name, others in same_rows(run.schema, run.inputs.pins).items():
@@ -95,12 +95,12 @@ def describe(run: Opened, job: Pipeline) -> Manifest:
         **stored,
         **head,
         "hash_cut": cut.hash_cut,
-        "dropped_edges": sum(frame.rows for frame in job[stages.degrees].staged.dropped),
+        "dropped_edges": sum(frame.rows for frame in staged.dropped),
         "moves": job[stages.tables],
         "convergence": {"levels": levels, "messages": list(owners.messages)},
         "warnings": _warnings(run, job),
         "hub_degree": encoded.handles.hub_degree,
-        "metrics": _metrics(shards, cut.passes, encoded.graph.blocks),
+        "metrics": _metrics(shards, cut.passes, encoded.graph.blocks, staged.rows_read),
     }
 
 
@@ -136,7 +136,7 @@ def describe_refreshed(run: Opened, job: Refresh) -> Manifest:
         "moves": None,
         "warnings": warnings,
         "node_types": entries,
-        "metrics": {**base["metrics"], "train_imbalance": uneven},
+        "metrics": {**base["metrics"], "train_imbalance": uneven, "rows_read": 0},
         "files": _files(written.files),
     }
 
@@ -170,10 +170,12 @@ def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
             entries[edge.name]["label"] = label
         if attributes.times:
             entries[edge.name]["time"] = attributes.times.describe()
+        if attributes.most_repeats > 1:
+            entries[edge.name]["most_repeats"] = attributes.most_repeats
     return entries
 
 
-def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:
+def _metrics(shards: Shards, passes: int, blocks: int, rows_read: int) -> Metrics:
     totals = {name: int(column.sum()) for name, column in shards.parts.items()}
     flows = shards.parts["messages_sent"], shards.parts["messages_received"]
     return {
@@ -188,6 +190,7 @@ def _metrics(shards: Shards, passes: int, blocks: int) -> Metrics:
         "passes": passes,
         "max_part_messages": int(max(flow.max() for flow in flows)),
         "blocks": blocks,
+        "rows_read": rows_read,
     }
 
 

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import LABEL, SPLIT, TIME, Attributes, Times
+from graphpipe.format.attributes import LABEL, REPEATS, SPLIT, TIME, Attributes, Times
 from graphpipe.reading.visibility import Visibility
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.work import Frame, Work
@@ -51,6 +51,8 @@ class Staged:
     """As `Inputs` has them, and so with `id_types`."""
     id_types: dict[str, str]
     warnings: list[str]
+    rows_read: int
+    """Of the edge tables, that passed their filters."""
 
     @property
     def ids(self) -> int:
@@ -85,6 +87,7 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
     forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
     tables |= {key: _as_stored(schema, edge, tables[key]) for key, edge in forward.items()}
     copies = copy_inputs(work, "staged", tables)
+    rows_read = sum(copies[key].rows for key in forward)
 
     def of_nodes(kind: str) -> dict[str, Frame]:
         return {name: copies[key] for name in schema.nodes if (key := f"{kind}/{name}") in copies}
@@ -97,7 +100,8 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
         _split_by_time(schema, cleaned, inputs.titles)
     for key, frame in _write_changed(work, cleaned, inputs.titles).items():
         work.remove(copies[key])
-        copies[key] = frame
+        copies[key], most = frame, frame.measures.get(REPEATS) or 1
+        cleaned[key].attributes = dataclasses.replace(cleaned[key].attributes, most_repeats=most)
     for name, frame in of_nodes("nodes").items():
         if nulls := frame.nulls.get("id"):
             raise InputError(
@@ -116,6 +120,7 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
         titles=inputs.titles,
         id_types=inputs.id_types,
         warnings=warnings,
+        rows_read=rows_read,
     )
 
 
@@ -206,8 +211,9 @@ def _write_changed(
     work: Work, cleaned: dict[str, _Cleaned], titles: dict[str, str]
 ) -> dict[str, Frame]:
     changed = {key: copy.rows for key, copy in cleaned.items() if copy.rows and copy.is_changed}
+    measures = {CONFLICT: F.count_if(CONFLICT), REPEATS: F.max(REPEATS)}
     measured = [
-        (rows, {CONFLICT: F.count_if(CONFLICT)} if CONFLICT in rows.columns else {})
+        (rows, {name: measures[name] for name in measures if name in rows.columns})
         for rows in changed.values()
     ]
     frames = dict(zip(changed, work.write_all("clean", measured), strict=True))

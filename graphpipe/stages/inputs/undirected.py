@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from graphpipe.format.attributes import LABEL, TIME
+from graphpipe.format.attributes import LABEL, REPEATS, TIME
 from graphpipe.spark.failures import input_error
 
 CONFLICT = "conflict"
@@ -20,17 +20,21 @@ _COMBINE: dict[str, Callable[[Column, Column], Column]] = {
 
 
 def distinct_pairs(edges: DataFrame, merge: str | None) -> DataFrame:
-    """With attributes, add `CONFLICT`: the pair's rows differ in a way that nothing merges."""
+    """With attributes, add `CONFLICT`: the pair's rows differ in a way that nothing merges.
+
+    Unless something is merged, add `REPEATS`, which counts those rows.
+    """
     pairs = edges.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
     keys = [name for name in ("src", "dst", TIME) if name in edges.columns]
     if not (others := [name for name in edges.columns if name not in keys]):
-        return pairs.distinct()
+        return pairs.groupBy(*keys).count().withColumnRenamed("count", REPEATS)
     kinds = dict(edges.dtypes)
     fixed = [name for name in others if kinds[name] == "string" or name == LABEL or not merge]
     columns = [
         (F.min(name) if name in fixed else _merged(edges.schema[name], merge or "")).alias(name)
         for name in others
     ]
+    columns += [F.count("*").alias(REPEATS)] * (fixed == others)
     conflict = F.min(F.struct(*fixed)) != F.max(F.struct(*fixed)) if fixed else F.lit(False)
     return pairs.groupBy(*keys).agg(*columns, conflict.alias(CONFLICT))
 
