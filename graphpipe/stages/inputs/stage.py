@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import LABEL, REPEATS, SPLIT, TIME, Attributes, Times
+from graphpipe.format.attributes import LABEL, REPEATS, SPLIT, TIME, Attributes
 from graphpipe.reading.visibility import Visibility
 from graphpipe.settings.schema import EdgeType, Schema
 from graphpipe.spark.work import Frame, Work
@@ -192,19 +192,16 @@ def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[st
     """The graph has one timeline, so this waits until all its types are clean."""
     sources = [(source, cleaned[f"edges/{source.name}"]) for source in schema.sources]
     spans = {source.name: edges.span for source, edges in sources if edges.span}
-    times.check_one_timeline(spans)
-    are_moments = any(span.are_moments for span in spans.values())
-    timed = {
-        s.name: (edges.rows, s.time_split) for s, edges in sources if s.time_split and edges.rows
-    }
-    starts = times.starts_of_splits(timed, are_moments)
-    for name in spans:
+    timelines = {source.name: source.time_split for source, _ in sources if source.time_split}
+    rows = {source.name: edges.rows for source, edges in sources if edges.rows}
+    count = functools.partial(times.count_in_frames, rows)
+    for name, found in times.times_of(spans, timelines, count).items():
         copy = cleaned[key := f"edges/{name}"]
-        copy.attributes = dataclasses.replace(
-            copy.attributes, times=Times(are_moments, starts.get(name, {}))
-        )
-        if name in timed:
-            copy.warnings += times.of_empty_splits(timed[name][0], copy.attributes, titles[key])
+        copy.attributes = dataclasses.replace(copy.attributes, times=found)
+        if names := copy.attributes.timeline:
+            split = times.split_by_time(copy.attributes)
+            (counts,) = rows[name].agg(*(F.count_if(split == n) for n in names)).collect()
+            copy.warnings += times.of_empty_splits(names, counts, titles[key])
 
 
 def _write_changed(

@@ -1,11 +1,13 @@
 """The edges' times as integers, and splits that are cut by them."""
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
@@ -13,7 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from graphpipe.errors import InputError
-from graphpipe.format.attributes import TIME, Attributes
+from graphpipe.format.attributes import TIME, Attributes, Times
 from graphpipe.format.times import dwarfs, microseconds
 from graphpipe.settings.timeline import Cut, cut_of
 from graphpipe.spark.failures import input_error
@@ -119,25 +121,44 @@ def check_one_timeline(spans: Mapping[str, Span]) -> None:
         )
 
 
-def starts_of_splits(
-    timed: Mapping[str, tuple[DataFrame, list[str]]], are_moments: bool
-) -> dict[str, dict[str, int]]:
-    """Take edges and timelines by edge type. Shares are of all types that use them, together."""
-    cuts = {name: list(map(cut_of, timeline[1::2])) for name, (_, timeline) in timed.items()}
-    sharing = [
-        edges.select(TIME) for n, (edges, _) in timed.items() if isinstance(cuts[n][0], Fraction)
-    ]
-    shares = sorted(
-        {cut for of_type in cuts.values() for cut in of_type if isinstance(cut, Fraction)}
-    )
-    found = _at_shares(union(sharing), shares) if shares else {}
-    return {
+class Buckets(NamedTuple):
+    """Sorts times by their bits from `shift` up, if those from `wider` up are among the `found`."""
+
+    shift: int
+    wider: int
+    found: list[int] | None
+
+
+Count = Callable[[list[str], Buckets], np.ndarray]
+"""Returns the buckets, ascending, and how many edges of some types each has, as two rows."""
+
+
+def count_in_frames(frames: Mapping[str, DataFrame], names: list[str], by: Buckets) -> np.ndarray:
+    rows = union([frames[name].select(TIME) for name in names])
+    rows = rows.where(F.shiftright(TIME, by.wider).isin(by.found)) if by.found else rows
+    counted = rows.groupBy(F.shiftright(TIME, by.shift)).count().collect()
+    return np.array(sorted(map(tuple, counted)), np.int64).T
+
+
+def times_of(
+    spans: Mapping[str, Span], timelines: Mapping[str, list[str]], count: Count
+) -> dict[str, Times]:
+    """All are by edge type. Shares are of all types that use them, together."""
+    check_one_timeline(spans)
+    are_moments = any(span.are_moments for span in spans.values())
+    cuts = {name: list(map(cut_of, timeline[1::2])) for name, timeline in timelines.items()}
+    sharing = [name for name in cuts if isinstance(cuts[name][0], Fraction)]
+    shares = sorted({cut for name in sharing for cut in cuts[name] if isinstance(cut, Fraction)})
+    bounds = [t for name in sharing for t in (spans[name].first, spans[name].last) if t is not None]
+    found = _at_shares(functools.partial(count, sharing), bounds or [0], shares)
+    starts = {
         name: {
             split: found[cut] if isinstance(cut, Fraction) else _as_stored(cut, are_moments, name)
             for split, cut in zip(timeline[2::2], cuts[name], strict=True)
         }
-        for name, (_, timeline) in timed.items()
+        for name, timeline in timelines.items()
     }
+    return {name: Times(are_moments, starts.get(name, {})) for name in spans}
 
 
 def split_by_time(attributes: Attributes) -> Column:
@@ -147,9 +168,7 @@ def split_by_time(attributes: Attributes) -> Column:
     return F.coalesce(*(F.when(F.col(TIME) < t, F.lit(n)) for n, t in earlier), F.lit(names[-1]))
 
 
-def of_empty_splits(edges: DataFrame, attributes: Attributes, table: str) -> list[str]:
-    split, names = split_by_time(attributes), attributes.timeline
-    (counts,) = edges.agg(*(F.count_if(split == name) for name in names)).collect()
+def of_empty_splits(names: list[str], counts: Iterable[int], table: str) -> list[str]:
     return [
         f"No edge of {table} has a time in the split {name}. Move the cuts of --time-split."
         for name, count in zip(names, counts, strict=True)
@@ -166,26 +185,24 @@ def _as_stored(cut: Cut, are_moments: bool, table: str) -> int:
     return int(cut)
 
 
-def _at_shares(edges: DataFrame, shares: list[Fraction]) -> dict[Fraction, int]:
+def _at_shares(
+    count: Callable[[Buckets], np.ndarray], bounds: list[int], shares: list[Fraction]
+) -> dict[Fraction, int]:
     """Return the time of the edge that has each share of them before it.
 
     Spark's exact quantile gathers all values, and its approximate one depends on their order. So
     each pass counts the edges by some more bits of their time.
     """
-    count, low, high = edges.agg(F.count(TIME), F.min(TIME), F.max(TIME)).collect()[0]
-    if not count:
-        return dict.fromkeys(shares, 0)
-    ranks = {share: math.floor(share * count) for share in shares}
-    shift, found, rows = (high - low).bit_length(), dict.fromkeys(shares, low), edges
+    shift, found = (max(bounds) - min(bounds)).bit_length(), dict.fromkeys(shares, min(bounds))
+    ranks: dict[Fraction, int] = {}
     while shift:
-        shift, wider = max(shift - _BUCKET_BITS, 0), shift
-        counted = rows.groupBy(F.shiftright(TIME, shift)).count().collect()
-        buckets, sizes = np.array(sorted(map(tuple, counted)), np.int64).T
+        shift, wider, is_first = max(shift - _BUCKET_BITS, 0), shift, not ranks
+        buckets, sizes = count(Buckets(shift, wider, None if is_first else [*found.values()]))
+        ranks = ranks or {share: math.floor(share * int(sizes.sum())) for share in shares}
         for share in shares:
-            within = buckets >> wider - shift == found[share] if rows is not edges else slice(None)
+            within = slice(None) if is_first else buckets >> wider - shift == found[share]
             ends = np.cumsum(sizes[within])
             at = np.searchsorted(ends, ranks[share], side="right")
             found[share] = int(buckets[within][at])
             ranks[share] -= int(ends[at] - sizes[within][at])
-        rows = edges.where(F.shiftright(TIME, shift).isin(list(found.values())))
     return found

@@ -12,7 +12,7 @@ import torch
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.stages.inputs.times import _at_shares, time_column
+from graphpipe.stages.inputs.times import _at_shares, count_in_frames, time_column
 from graphpipe.training import LinkLoader, NeighborLoader
 from tests import graphs
 from tests.runs import (
@@ -161,7 +161,8 @@ def test_undirected_keeps_each_pair_and_time_once(spark, tmp_path):
 def test_shares_are_exact_over_all_of_int64(spark):
     times = [-(2**63), -1, 0, 0, 0, 5, 2**40, 2**40 + 1, 2**63 - 2, 2**63 - 1]
     shares = [Fraction(tenth, 10) for tenth in range(10)]
-    found = _at_shares(spark.createDataFrame([[own] for own in times], "time long"), shares)
+    frames = {"e": spark.createDataFrame([[own] for own in times], "time long")}
+    found = _at_shares(lambda by: count_in_frames(frames, ["e"], by), times, shares)
     assert [found[share] for share in shares] == times
 
 
