@@ -11,6 +11,7 @@ from graphpipe.blocks.runner import Runner
 from graphpipe.limits import BLOCK_EDGES
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hubs import automatic_hub_degree, goes_with_column, is_link
+from graphpipe.partitioner.incremental import Start
 from graphpipe.partitioner.methods import find_owners
 
 
@@ -69,7 +70,7 @@ def solve(
     runner=None,
     driver_edges=10**6,
     method="label-propagation",
-    offsets=None,
+    start=None,
     **packing,
 ):
     """Return the packed graph and its owners."""
@@ -78,7 +79,7 @@ def solve(
     totals = (count, len(src), *(int(flag.sum()) for flag in packing.get("flags", ())))
     split = packing.get("hub_degree") != "off"
     goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, 0)
-    return graph, find_owners(runner, graph, goal, method, offsets)
+    return graph, find_owners(runner, graph, goal, method, start)
 
 
 def costs(src, dst, owner, stored, parts):
@@ -122,7 +123,7 @@ def night(src, dst, count, parts, previous=None):
     if previous:
         earlier = np.full(count, -1)
         earlier[np.lexsort((previous.place, previous.owner))] = np.arange(len(previous.owner))
-        start = {"earlier": earlier, "offsets": [np.cumsum([0, *np.bincount(previous.owner)])]}
+        start = {"earlier": earlier, "start": Start([np.cumsum([0, *np.bincount(previous.owner)])])}
     graph, owners = solve(src, dst, count, parts, runner, len(src) // 10, **start)
     place = by_vertex(owners.assignment, "place")
     return Night(*_judged(src, dst, parts, graph, owners), place, runner.passes)

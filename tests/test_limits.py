@@ -101,7 +101,7 @@ def test_a_tag_a_proposal_and_a_nets_entry():
     assert {proposal & limits.PART_MASK for proposal in proposals} == {LAST_PART}
     parts = np.concatenate([np.full(99, LAST_PART), np.arange(127)]).astype(np.int16)
     pins = np.array([0, len(parts)]), np.arange(len(parts), dtype=np.int32), parts
-    lengths, entries = nets.count_pins(*pins, LAST_PART + 1)
+    lengths, entries = nets.count_pins(*pins, LAST_PART + 1, parts[:0], parts[:0])
     assert (lengths.item(), entries[0]) == (128, LAST_PART << 5 | nets.MAX_COUNT)
 
 

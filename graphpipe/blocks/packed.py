@@ -67,6 +67,8 @@ class Vertices(NamedTuple):
     """Under --method hash: gives its part for any number of parts. A handle has it for one."""
     slot: np.ndarray | None = None
     """Where its id and its degrees are. See `stages.degrees.counts`."""
+    is_stirred: np.ndarray | None = None
+    """Many of its edges are new since the previous run, if that is known."""
 
 
 class Edges(NamedTuple):
@@ -76,6 +78,8 @@ class Edges(NamedTuple):
     column: np.ndarray
     carried: dict[str, np.ndarray] | None = None
     """What travels with an edge to its shard, such as features."""
+    held: np.ndarray | None = None
+    """The part that stored each in the previous run, or -1, if that is known."""
 
     @property
     def turned(self) -> "Edges":

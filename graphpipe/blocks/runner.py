@@ -37,6 +37,7 @@ B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 E = TypeVar("E")
+F = TypeVar("F")
 _DRIVER_BYTES = 2**26
 """Reading less than this on the driver is quicker than a job."""
 
@@ -82,6 +83,9 @@ class Runner:
     @overload
     def run(self, step: Callable[P, tuple[Out[A], Out[B], Out[C], Out[D], Out[E]]],
             *args: P.args, **kwargs: P.kwargs) -> tuple[A, B, C, D, E]: ...
+    @overload
+    def run(self, step: Callable[P, tuple[Out[A], Out[B], Out[C], Out[D], Out[E], Out[F]]],
+            *args: P.args, **kwargs: P.kwargs) -> tuple[A, B, C, D, E, F]: ...
     # fmt: on
     def run(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call a step on every block, as one job. Give its arguments by position."""

@@ -26,9 +26,11 @@ def finest_level(runner: Runner, graph: PackedGraph, weighted: bool) -> Level:
     return Level.of(runner.run(_build, graph.vertices.each, arcs.each, anchored.each, graph.blocks))
 
 
-def send_anchors(ids: np.ndarray, blocks: int) -> Sent[Anchored]:
-    """Take, for each edge, the dense id of the vertex that it must stay with."""
-    anchors, counts = runs(np.sort(ids))
+def send_anchors(
+    ids: np.ndarray, blocks: int, *counted: tuple[np.ndarray, np.ndarray]
+) -> Sent[Anchored]:
+    """Take, for each edge, the dense id of the vertex that it must stay with, and any `counted`."""
+    anchors, counts = map(np.concatenate, zip(runs(np.sort(ids)), *counted, strict=True))
     home, position = locate(anchors, blocks)
     return send(home, blocks, Anchored(position, counts))
 

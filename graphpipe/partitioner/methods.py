@@ -10,7 +10,7 @@ from graphpipe.blocks.packed import PackedGraph, Vertices, dense_id, hash_part
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.finest import finest_level
 from graphpipe.partitioner.goal import Goal
-from graphpipe.partitioner.incremental import carry_over
+from graphpipe.partitioner.incremental import Start, carry_over
 from graphpipe.partitioner.initial.gather import gather, scatter
 from graphpipe.partitioner.initial.solving import metis_parts
 from graphpipe.partitioner.kernels.greedy import place_greedily
@@ -27,12 +27,11 @@ def find_owners(
     graph: PackedGraph,
     goal: Goal,
     method: str,
-    earlier: list[np.ndarray] | None = None,
+    start: Start | None = None,
 ) -> Owners:
-    """`earlier` has the offsets of a run to start from."""
     if method in ("hash", "assignment"):
         return Owners(runner.run(_assign, graph.vertices.each, method, goal.parts))
-    search = functools.partial(_search, runner, graph, method=method, earlier=earlier)
+    search = functools.partial(_search, runner, graph, method=method, start=start)
     if not any(goal.optional):
         return search(goal)
     first = runner.checkpoint("all quantities", lambda: search(goal), Owners)
@@ -49,9 +48,9 @@ def find_owners(
 
 
 def _search(
-    runner: Runner, graph: PackedGraph, goal: Goal, method: str, earlier: list[np.ndarray] | None
+    runner: Runner, graph: PackedGraph, goal: Goal, method: str, start: Start | None
 ) -> Owners:
-    search = functools.partial(carry_over, earlier=earlier) if earlier else label_propagation
+    search = functools.partial(carry_over, start=start) if start else label_propagation
     if max(goal.totals[:2]) > goal.driver_edges:
         return search(runner, graph, goal)
     goal = dataclasses.replace(goal, driver_edges=2 * goal.driver_edges)  # An edge is two arcs.

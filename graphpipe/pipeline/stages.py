@@ -9,6 +9,7 @@ from graphpipe.format.manifest import Costs, FileRecords
 from graphpipe.lifecycle.delta import has_rows
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
+from graphpipe.partitioner.incremental import Start
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline import moves, rows
@@ -115,7 +116,7 @@ def partition(job: Pipeline) -> Cut:
     runner, graph, previous = job.runner, job[ids].graph, job[ids].previous
 
     def work() -> Cut:
-        start = previous.offsets if previous and previous.is_a_start else None
+        start = Start(previous.offsets) if previous and previous.is_a_start else None
         owners = find_owners(runner, graph, goal_of(job), job.settings.method, start)
         return Cut(owners, hash_cut(runner, graph, job.settings.parts), runner.passes)
 

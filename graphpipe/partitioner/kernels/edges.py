@@ -61,3 +61,39 @@ def as_pins(
         others[edge] = dense_id(row if flipped[edge] else column)
         pinned[edge] = _is_sampled(row, column, block_size)
     return anchors, others, flipped, link, pinned
+
+
+@kernel
+def without_fixed(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    held: np.ndarray,
+    handles: np.ndarray,
+    fixed: np.ndarray,
+    turns: int,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Take out the edges that stay with a vertex whose part is `fixed`, and not -1.
+
+    The ends are positions in `handles` and `fixed`. A link stays where it was `held`, but in one
+    of so many `turns`. Returns the other edges, the part in which each must stay or -1, the edges
+    taken out by end, and the ends and parts of the pins that cannot move.
+    """
+    rest, stays = np.empty(len(rows), np.int64), np.empty(len(rows), np.int16)
+    ends, parts = np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows), np.int16)
+    anchored, last, left, pins = np.zeros(len(fixed), np.int64), fixed.copy(), 0, 0
+    for edge in range(len(rows)):
+        row, column = rows[edge], columns[edge]
+        if is_link(handles[row], handles[column]):
+            moves = mix(mix(handles[row], seed), handles[column]) % turns == 0
+            part = -1 if moves else held[edge]
+            rest[left], stays[left], left = edge, part, left + 1
+        else:
+            anchor = column if goes_with_column(handles[row], handles[column]) else row
+            part = fixed[anchor]
+            anchored[anchor] += part >= 0
+            rest[left], stays[left], left = edge, part, left + (part < 0)
+        for end in (row, column):
+            if part >= 0 and part != last[end] and part != fixed[end]:
+                ends[pins], parts[pins], last[end], pins = end, part, part, pins + 1
+    return rest[:left], stays[:left], anchored, ends[:pins], parts[:pins]

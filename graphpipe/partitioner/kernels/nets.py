@@ -44,7 +44,7 @@ class Pins(NamedTuple):
 
     indptr: np.ndarray
     columns: np.ndarray
-    """Each hypernode's nets."""
+    """Each hypernode's nets. One that has none cannot move."""
     lengths: np.ndarray
     """Of each net's entries."""
     entries: np.ndarray
@@ -57,23 +57,36 @@ class Pins(NamedTuple):
     """By side, then part."""
     owned: np.ndarray
     """By vertex, then side: in how many parts its own nets have other pins."""
-    first_net: int
-    """Where those start among the columns."""
+    own_nets: np.ndarray
+    """By vertex: where those start among the columns."""
     roles: int
 
 
 @kernel
 def count_pins(
-    indptr: np.ndarray, columns: np.ndarray, ghost_parts: np.ndarray, parts: int
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    ghost_parts: np.ndarray,
+    parts: int,
+    fixed_counts: np.ndarray,
+    fixed_parts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each net's number of entries, and the entries."""
+    """Return each net's number of entries, and the entries.
+
+    Where there are pins that cannot move, each net has a count of distinct parts that hold some.
+    No move empties those, so they are counted as full.
+    """
     counts, touched = np.zeros(parts, np.int64), np.empty(parts + 1, np.int64)
-    lengths, entries = np.zeros(len(indptr) - 1, np.int32), np.empty(len(columns), np.int32)
-    used = 0
+    lengths = np.zeros(len(indptr) - 1, np.int32)
+    entries, used, read = np.empty(len(columns) + len(fixed_parts), np.int32), 0, 0
     for net in range(len(lengths)):
-        if indptr[net + 1] - indptr[net] < 2:
+        spread = int(fixed_counts[net]) if len(fixed_counts) else 0
+        read += spread
+        if indptr[net + 1] - indptr[net] + spread < 2:
             continue
-        spread = 0
+        for i in range(spread):
+            touched[i] = fixed_parts[read - spread + i]
+            counts[touched[i]] = MAX_COUNT
         for pin in range(indptr[net], indptr[net + 1]):
             prefetch(ghost_parts, columns[min(pin + 2 * AHEAD, len(columns) - 1)])
             part = ghost_parts[columns[pin]]
@@ -181,9 +194,10 @@ def _connect(
     indptr, columns, entries, worth = pins.indptr, pins.columns, pins.entries, pins.worth
     homes, penalties, owned = pins.homes, pins.penalties, pins.owned
     count = sends = receives = 0
-    first, last, inside = pins.first_net + v * pins.roles, -1, 0.0
+    first, last, inside = np.int64(0), np.int64(-1), 0.0
     if v < len(owned):
-        sends, receives, last = owned[v, 0], owned[v, 1], first + pins.roles
+        sends, receives, first = owned[v, 0], owned[v, 1], np.int64(pins.own_nets[v])
+        last = first + pins.roles
     if v < len(homes) and homes[v] >= 0:
         touched[0], ties[homes[v]], count = homes[v], pins.migration_cost + _TOUCH, 1
     for pin in range(indptr[v], indptr[v + 1]):
@@ -258,7 +272,7 @@ def choose_parts(
     rows, acting = np.empty(len(current), np.int64), 0
     for v in range(len(current)):
         rows[acting] = v
-        acting += acts(ids[v], seed, turn)
+        acting += pins.indptr[v + 1] > pins.indptr[v] and acts(ids[v], seed, turn)
     located, stop = _locate(pins, rows[:acting]), 0
     for v in rows[:acting]:
         at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
@@ -338,6 +352,8 @@ def candidate_moves(
     targets, costs = no_candidates(len(rows))
     located, at = _locate(pins, rows), 0
     for r, v in enumerate(rows):
+        if pins.indptr[v + 1] == pins.indptr[v]:
+            continue
         count = _connect(pins, v, counted_in[v], located, at, ties, touched)
         at += pins.indptr[v + 1] - pins.indptr[v]
         rank_targets(v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs)

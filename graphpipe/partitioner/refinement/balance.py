@@ -174,7 +174,9 @@ def _propose(
     freed = balance.reliefs(assignment.part, csr.loads, *overload)
     rows = np.flatnonzero(freed)
     targets, costs = pricing.candidates(csr, rows, assignment.part, overload)
-    order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
+    lowest = np.minimum(costs[:, 0], costs[:, -1])
+    movable = np.flatnonzero(np.isfinite(lowest))
+    order = movable[_ascending(lowest[movable])]
     kept = balance.shortlist(order, assignment.part[rows], freed[rows], call.wanted)[: call.most]
     rows = rows[kept]
     ids = rows * block.blocks + block.number

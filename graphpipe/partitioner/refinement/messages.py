@@ -8,6 +8,7 @@ Training waits for the busiest part, so a message costs more if a busy part send
 
 import itertools
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.owners import Owners, heaviest
 from graphpipe.partitioner.refinement.balance import Overload, balance_fully, rebalance
 from graphpipe.partitioner.refinement.effort import worthwhile
-from graphpipe.partitioner.refinement.hypergraph import Links, hypergraph
+from graphpipe.partitioner.refinement.hypergraph import Fixing, Links, hypergraph
 from graphpipe.partitioner.refinement.pin_counts import BlockPinCounts, PinCounter, PinCounts, Terms
 from graphpipe.partitioner.state import Assignment, Parts, Placed, State, placed
 
@@ -38,8 +39,8 @@ _PRICE = 0.5
 """Steers hypernodes to emptier parts, which leaves less for rebalancing to undo."""
 _MIGRATION_COST = 0.5
 """The messages that a vertex must save to leave its home."""
-_FIRM_ROUNDS, _FIRM = 4, 8.0
-"""It is higher at first, until the links and the new vertices have found their places."""
+_FIRM_ROUNDS, _FIRM = 2, 8.0
+"""It is higher while new vertices find their places, and as long again if all links must too."""
 _BUSIEST = 0.2
 """What 1% off the busiest part's messages is worth, in percent of all."""
 _STEEPNESS = 4
@@ -48,6 +49,17 @@ _MEMORY = 0.7
 """The share of its penalty that a part keeps from round to round."""
 _BUILDING = 0.4
 """The share of the time that goes before the first round."""
+
+
+@dataclass(frozen=True)
+class Homes:
+    """What a refinement keeps of the previous run."""
+
+    parts: Blocks[Parts]
+    """Where each vertex should stay, or -1."""
+    has_links: bool
+    """The edges know where they were held."""
+    fixing: Fixing | None = None
 
 
 class _Choices(NamedTuple):
@@ -86,8 +98,9 @@ class _ByOptions(NamedTuple):
 class _Schedule:
     """Sets each round's terms from what the rounds before it have gained."""
 
-    def __init__(self, parts: int, worthwhile: float) -> None:
+    def __init__(self, parts: int, worthwhile: float, firm_rounds: int) -> None:
         self.costs: list[float] = []
+        self._firm_rounds = firm_rounds
         self._worthwhile, self._penalties = worthwhile, np.zeros((2, parts))
         self._sharpness = _SHARPNESS[0]
         self._was_sharpest = False
@@ -105,7 +118,8 @@ class _Schedule:
 
     @property
     def is_over(self) -> bool:
-        return self._was_sharpest and not self._gained(2)
+        have_had_turns = len(self.costs) > self._firm_rounds + 2
+        return self._was_sharpest and have_had_turns and not self._gained(2)
 
     @property
     def rounds_left(self) -> int:
@@ -116,7 +130,7 @@ class _Schedule:
     def terms(self, homes: Parts | None) -> Terms:
         worth = 1 - (1 - self._sharpness) ** np.arange(nets.MAX_COUNT + 1)
         worth[-1] = worth[-2]
-        migration_cost = _FIRM if len(self.costs) <= _FIRM_ROUNDS else _MIGRATION_COST
+        migration_cost = _FIRM if len(self.costs) <= self._firm_rounds else _MIGRATION_COST
         return Terms(worth, self._penalties, homes, migration_cost)
 
     def _gained(self, rounds: int) -> bool:
@@ -130,21 +144,23 @@ def refine_messages(
     graph: PackedGraph,
     assignment: Blocks[Assignment],
     goal: Goal,
-    homes: Blocks[Parts] | None = None,
+    homes: Homes | None = None,
     done: float = 0,
 ) -> Owners:
-    """`homes` has the part, or -1, where each vertex should stay. `done` is as in `report`."""
+    """`done` is as in `report`."""
     runner.report("refining on messages", done)
-    hyper, seed = hypergraph(runner, graph), derive(goal.seed, 0)
+    has_links, seed = bool(homes and homes.has_links), derive(goal.seed, 0)
+    hyper = hypergraph(runner, graph, has_links, homes.fixing if homes else None)
+    firm_rounds = _FIRM_ROUNDS * (1 if has_links else 2) if homes else 0
     level, counter = hyper.hypernodes, PinCounter.of(runner, graph, hyper)
     start = level.without_arcs, assignment.each, hyper.links.each, goal.parts
     state = State(level, *runner.run(_place_links, *start))
-    schedule, history, lowest = _Schedule(goal.parts, worthwhile(level)), [], np.inf
+    schedule, history, lowest = _Schedule(goal.parts, worthwhile(level), firm_rounds), [], np.inf
     for turn in itertools.count():
         pin_counts = counter.count(runner, state)
         history.append(pin_counts.messages)
         schedule.record(pin_counts)
-        terms = schedule.terms(homes.each if homes else None)
+        terms = schedule.terms(homes.parts.each if homes else None)
         if (score := goal.score(schedule.costs[-1], state.loads)) <= lowest:
             lowest, best = score, pin_counts
         if schedule.is_over:
@@ -180,8 +196,10 @@ def _play(
 
 
 def _place_links(csr: Csr, assignment: Assignment, links: Links, parts: int) -> Placed:
-    """A link starts with its smaller hub. It has no place."""
-    part = np.concatenate([assignment.part, assignment.part[links.hub]])
+    """A link starts where it was, or else with its smaller hub. It has no place."""
+    starts = assignment.part[links.hub]
+    starts = starts if links.held is None else np.where(links.held < 0, starts, links.held)
+    part = np.concatenate([assignment.part, starts])
     return placed(csr, Assignment(part, assignment.place), parts)
 
 

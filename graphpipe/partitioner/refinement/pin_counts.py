@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphpipe.blocks.exchange import HERE, Block, Blocks, Kept, Received, Sent, Summed
+from graphpipe.blocks.exchange import Blocks, Kept, Received, Sent, Summed
 from graphpipe.blocks.packed import PackedGraph, Vertices
 from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.kernels import nets
 from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.refinement.balance import Overload
-from graphpipe.partitioner.refinement.hypergraph import Hypergraph, net_roles
+from graphpipe.partitioner.refinement.hypergraph import Hypergraph, Ties, net_roles
 from graphpipe.partitioner.state import Assignment, Parts, State
 
 
@@ -28,11 +28,11 @@ class Terms(NamedTuple):
 class BlockPinCounts(NamedTuple):
     """One block's share of a `PinCounts`."""
 
-    block: Block
     assignment: Assignment
     lengths: Received[Values]
     entries: Received[Values]
     owned: Values
+    ties: Ties
     roles: int
     terms: Terms
 
@@ -52,7 +52,7 @@ class BlockPinCounts(NamedTuple):
             migration_cost=migration_cost,
             penalties=penalties,
             owned=self.owned.value,
-            first_net=int(self.lengths.bounds[self.block.number]),
+            own_nets=self.ties.own_nets,
             roles=self.roles,
         )
 
@@ -70,6 +70,7 @@ class PinCounts:
 
     state: State
     roles: int
+    ties: Blocks[Ties]
     lengths: Blocks[Received[Values]]
     entries: Blocks[Received[Values]]
     owned: Blocks[Values]
@@ -83,13 +84,18 @@ class PinCounts:
     def each(self, terms: Terms) -> BlockPinCounts:
         lists = self.lengths.each, self.entries.each
         return BlockPinCounts(
-            HERE, self.state.assignment.each, *lists, self.owned.each, self.roles, terms
+            self.state.assignment.each,
+            *lists,
+            self.owned.each,
+            self.ties.only("own_nets"),
+            self.roles,
+            terms,
         )
 
 
 @dataclass(frozen=True)
 class PinCounter:
-    nets: Blocks[Csr]
+    hyper: Hypergraph
     sides: Blocks[Values]
     """Of the nets, by vertex and role."""
     roles: int
@@ -100,14 +106,19 @@ class PinCounter:
         by_type = np.zeros((len(graph.vertex_counts), roles.max() + 1), np.int8)
         by_type[ends[::2], roles[::2]] = 1
         sides = runner.run(_sides, graph.vertices.each, by_type)
-        return cls(hyper.nets, sides, by_type.shape[1])
+        return cls(hyper, sides, by_type.shape[1])
 
     def count(self, runner: Runner, state: State) -> PinCounts:
         runner.passes += 1
         assignment, pins = state.assignment.each, state.ghosts.each
-        csr = self.nets.only("indptr", "columns", *TO_GHOSTS)
-        counted = runner.run(_count_pins, csr, self.sides.each, assignment, pins, state.parts)
-        return PinCounts(state, self.roles, *counted)
+        csr, fixed = (
+            self.hyper.nets.only("indptr", "columns", *TO_GHOSTS),
+            self.hyper.ties.only("counts", "parts"),
+        )
+        counted = runner.run(
+            _count_pins, csr, fixed, self.sides.each, assignment, pins, state.parts
+        )
+        return PinCounts(state, self.roles, self.hyper.ties, *counted)
 
 
 def _sides(vertices: Vertices, by_type: np.ndarray) -> Kept[Values]:
@@ -115,10 +126,12 @@ def _sides(vertices: Vertices, by_type: np.ndarray) -> Kept[Values]:
 
 
 def _count_pins(
-    csr: Csr, sides: Values, assignment: Assignment, pins: Received[Parts], parts: int
+    csr: Csr, fixed: Ties, sides: Values, assignment: Assignment, pins: Received[Parts], parts: int
 ) -> tuple[Sent[Values], Sent[Values], Kept[Values], Summed[np.ndarray]]:
     """Send each net's number of entries to its pins' blocks, and the entries."""
-    lengths, entries = nets.count_pins(csr.indptr, csr.columns, pins.rows().part, parts)
+    lengths, entries = nets.count_pins(
+        csr.indptr, csr.columns, pins.rows().part, parts, fixed.counts, fixed.parts
+    )
     lengths, entries, owned, traffic = nets.attribute(
         lengths, entries, assignment.part, sides.value, parts
     )
