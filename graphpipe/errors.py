@@ -26,6 +26,10 @@ class VanishedError(InputError):
     """The version of a table that the run is tied to cannot be read."""
 
 
+class UnknownChangeError(GraphpipeError):
+    """The change since the previous run is unknown or large, so the job reads everything."""
+
+
 class BusyError(GraphpipeError):
     """Another process holds the run."""
 

@@ -40,10 +40,11 @@ class Keys(NamedTuple):
     """What an entry must have been made under, to be of use."""
 
     usual: str
-    by_name: Mapping[str, str] = {}
+    by_name: Mapping[str, Sequence[str]] = {}
 
-    def of(self, name: str) -> str:
-        return self.by_name.get(name, self.usual)
+    def of(self, name: str) -> Sequence[str]:
+        """Any of them will do. A new entry gets the first."""
+        return self.by_name.get(name, [self.usual])
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Journal:
         self._folder = folder = work.folder
         self._checksums, self._records = checksums, converter(folder)
         self._released: set[Location] = set()
-        self._entries = list(itertools.takewhile(lambda e: e.key == keys.of(e.name), self._read()))
+        self._entries = list(itertools.takewhile(lambda e: e.key in keys.of(e.name), self._read()))
         held = folder.files()
         sizes, found = held | self._outside(), cast(Files, {})
         while self._entries:
@@ -126,7 +127,7 @@ class Journal:
             self._frames(self._files | added)
         saved = json.dumps(self._records.unstructure(value, kind), default=np.generic.item)
         removed = sorted(map(self._path, self._released))
-        entry = _Entry(VERSION, name, self._keys.of(name), json.loads(saved), added, removed)
+        entry = _Entry(VERSION, name, self._keys.of(name)[0], json.loads(saved), added, removed)
         self._entry_file(len(self._entries)).write_bytes(
             json.dumps(with_checksum(vars(entry))).encode()
         )

@@ -35,10 +35,10 @@ def _combined(records: Sequence[R], combine: Callable[[Sequence[Any]], Any]) -> 
 
 
 def take(rows: R, which: np.ndarray | slice) -> R:
-    """Choose rows by their positions, or by a slice."""
+    """Choose rows by their positions, by a mask, or by a slice."""
 
     def of(column: Any) -> Any:
-        if isinstance(which, slice):
+        if isinstance(which, slice) or which.dtype == bool:
             return column[which]
         return column.take(which, axis=0) if isinstance(column, np.ndarray) else column.take(which)
 

@@ -106,6 +106,13 @@ class Refreshed(TypedDict):
     kept_vertices: int
 
 
+class Change(TypedDict):
+    """Of the stored edges, since the previous run."""
+
+    added: int
+    removed: int
+
+
 class StageCosts(TypedDict):
     idle_share: float | None
     requests: int
@@ -127,6 +134,9 @@ class Manifest(TypedDict, total=False):
     settings: dict[str, Any]
     inputs: dict[str, dict[str, Any]]
     previous: Start | None
+    change: Change | None
+    read_everything: str | None
+    churn: float
     refreshed: Refreshed
     stage_seconds: dict[str, float]
     stage_costs: dict[str, StageCosts]

@@ -28,6 +28,7 @@ from graphpipe.stages.inputs.overlaps import same_rows
 from graphpipe.stages.shards.writer import Shards
 from graphpipe.version import __version__
 
+_BY_STATS = "`graphpipe stats` had done so, without --previous"
 _NOUNS = {"vertices": "vertices", "edges": "stored edges"}
 
 
@@ -89,7 +90,7 @@ def describe(run: Opened, job: Pipeline) -> Manifest:
     stored = describe_shards(run.schema, run.inputs.id_types, nodes, encoded, shards)
     for name, others in same_rows(run.schema, run.inputs.pins).items():
         stored["edge_types"][name]["same_rows_as"] = others
-    head = _identity(run, job.progress)
+    head, merged = _identity(run, job.progress), job[stages.degrees].merged
     head["settings"]["balance"] = _balanced(job)
     return {
         **stored,
@@ -97,6 +98,9 @@ def describe(run: Opened, job: Pipeline) -> Manifest:
         "hash_cut": cut.hash_cut,
         "dropped_edges": sum(frame.rows for frame in staged.dropped),
         "moves": job[stages.tables],
+        "change": {"added": merged.added, "removed": merged.removed} if merged else None,
+        "read_everything": None if merged or not job.start else staged.why_all or _BY_STATS,
+        "churn": cut.churn,
         "convergence": {"levels": levels, "messages": list(owners.messages)},
         "warnings": _warnings(run, job),
         "hub_degree": encoded.handles.hub_degree,
@@ -134,6 +138,8 @@ def describe_refreshed(run: Opened, job: Refresh) -> Manifest:
         "inputs": of_cut | head["inputs"],
         "refreshed": {"unknown_rows": unknown, "kept_vertices": kept},
         "moves": None,
+        "change": None,
+        "read_everything": None,
         "warnings": warnings,
         "node_types": entries,
         "metrics": {**base["metrics"], "train_imbalance": uneven, "rows_read": 0},

@@ -82,10 +82,11 @@ class Opened:
 
     @functools.cached_property
     def journal(self) -> Journal:
-        of_statistics = {
-            s.__name__: self.fingerprints["statistics_fingerprint"] for s in STATISTICS
-        }
-        keys = Keys(self.fingerprints["fingerprint"], of_statistics)
+        whole = self.fingerprints["statistics_fingerprint"]  # Such work serves any start.
+        since = None if self.settings.analytics else self.attempt.previous  # They need every row.
+        of_statistics = identity.after(whole, since), whole
+        by_name = {stage.__name__: of_statistics for stage in STATISTICS}
+        keys = Keys(self.fingerprints["fingerprint"], by_name)
         return self.runner.resume(
             keys, layout.run_folder(self.output, self.run_id), self.check_held
         )
@@ -181,9 +182,8 @@ def _identify(
     attempt, done = _attempt(output, settings, schema, statistics), None
     if settings.run_id and layout.manifest_file(output, settings.run_id).exists():
         done, attempt.inputs = read_manifest(output, settings.run_id), {}
-    chooses_start = not statistics and attempt.settings is None
-    if settings.previous and chooses_start:
-        attempt.previous = _previous(output, settings.previous, done)
+    if chooses_start := attempt.settings is None:
+        attempt.previous = _previous(output, settings.previous, done) if settings.previous else None
     if not statistics:
         attempt.settings = identity.digest(identity.shaping(settings, schema))
 
@@ -207,7 +207,7 @@ def _identify(
     }
     key = "statistics_fingerprint" if statistics else "fingerprint"
     attempt.run_id = settings.run_id or identity.default_run_id(fingerprints[key])
-    if not settings.run_id and settings.previous == "latest" and attempt.previous:
+    if not (settings.run_id or statistics) and settings.previous == "latest" and attempt.previous:
         latest = find_manifest(output, attempt.previous["run_id"])
         if latest and latest["fresh_fingerprint"] == fresh:
             attempt.run_id, key = latest["run_id"], "fresh_fingerprint"

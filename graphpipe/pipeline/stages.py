@@ -1,22 +1,25 @@
 """The stages of the partition job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import NoneType
 
 from graphpipe.blocks.journal import Files
+from graphpipe.errors import UnknownChangeError
 from graphpipe.format.layout import Table, part_name, run_folder, table_folder
 from graphpipe.format.manifest import Costs, FileRecords
 from graphpipe.lifecycle.delta import has_rows
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.hash_cut import hash_cut
-from graphpipe.partitioner.incremental import Start
 from graphpipe.partitioner.methods import find_owners
 from graphpipe.partitioner.owners import Owners
 from graphpipe.pipeline import moves, rows
 from graphpipe.pipeline.identity import held_id_type
+from graphpipe.pipeline.nights import start_of
 from graphpipe.pipeline.running import Pipeline
 from graphpipe.pipeline.tables import write_tables
 from graphpipe.stages.analytics.staged import Scores, as_features, score
+from graphpipe.stages.changes.merging import merge_change
+from graphpipe.stages.changes.rows import stage_change
 from graphpipe.stages.degrees.degrees import Degrees, count_degrees
 from graphpipe.stages.features.fitting import Earlier
 from graphpipe.stages.features.nodes import NodeAttributes, node_attributes
@@ -30,17 +33,43 @@ from graphpipe.stages.shards.writer import Shards, write_shards
 
 def stage(job: Pipeline) -> Staged:
     def work() -> Staged:
-        job.runner.report("copying the input", 0, 0.9)
-        inputs = with_frames(job.work.spark, job.schema, job.inputs)
-        return stage_inputs(job.work, job.schema, inputs)
+        job.inputs = with_frames(job.work.spark, job.schema, job.inputs)
+        if not job.start:
+            job.runner.report("copying the input", 0, 0.9)
+            return stage_inputs(job.work, job.schema, job.inputs)
+        job.runner.report(f"reading the change since the run {job.start}", 0, 0.9)
+        try:
+            old = OldRun.of(job.output, job.start)
+            return stage_change(job.work, job.schema, job.inputs, old, job.output)
+        except UnknownChangeError as why:
+            return _stage_everything(job, why, 0)
 
     staged = job.checkpointed(work, Staged)
     job.expect(2 * staged.ids)  # A row has two ids, and is stored up to four times.
     return staged
 
 
+def _stage_everything(job: Pipeline, why: UnknownChangeError, rows_read: int) -> Staged:
+    job.runner.report(f"reading everything: {why}", 0, 0.9)
+    inputs = with_frames(job.work.spark, job.schema, job.inputs)
+    staged = stage_inputs(job.work, job.schema, inputs)
+    return replace(staged, why_all=str(why), rows_read=rows_read + staged.rows_read)
+
+
 def degrees(job: Pipeline) -> Degrees:
-    found = job.checkpointed(lambda: count_degrees(job.runner, job.schema, job[stage]), Degrees)
+    def work() -> Degrees:
+        staged = job[stage]
+        if job.start and staged.old_edges is not None:
+            try:
+                return merge_change(
+                    job.runner, job.schema, staged, OldRun.of(job.output, job.start)
+                )
+            except UnknownChangeError as why:
+                staged = _stage_everything(job, why, staged.rows_read)
+                job.expect(2 * staged.ids)
+        return count_degrees(job.runner, job.schema, staged)
+
+    found = job.checkpointed(work, Degrees)
     counts = {name: found.profile.vertices(name) for name in job.schema.nodes}
     job.schema = job.schema.with_large_types(counts)
     return found
@@ -110,15 +139,16 @@ class Cut:
     owners: Owners
     hash_cut: Costs
     passes: int
+    churn: float
 
 
 def partition(job: Pipeline) -> Cut:
-    runner, graph, previous = job.runner, job[ids].graph, job[ids].previous
+    runner, graph = job.runner, job[ids].graph
 
     def work() -> Cut:
-        start = Start(previous.offsets) if previous and previous.is_a_start else None
+        start, churn = start_of(job.settings, job[ids], job[degrees].merged)
         owners = find_owners(runner, graph, goal_of(job), job.settings.method, start)
-        return Cut(owners, hash_cut(runner, graph, job.settings.parts), runner.passes)
+        return Cut(owners, hash_cut(runner, graph, job.settings.parts), runner.passes, churn)
 
     return job.checkpointed(work, Cut)
 

@@ -57,6 +57,13 @@ def summary(outcome: Outcome) -> str:
             f"Since the run {start['run_id']}, {moves['moved']:,} vertices moved "
             f"({share:.1%}), {moves['added']:,} were added and {moves['removed']:,} removed."
         )
+    if change := manifest.get("change"):
+        lines.append(
+            f"Read {metrics['rows_read']:,} rows of the change: {change['added']:,} edges came, "
+            f"and {change['removed']:,} went."
+        )
+    elif why := manifest.get("read_everything"):
+        lines.append(f"Read everything: {why}.")
     if (refreshed := manifest.get("refreshed")) and (start := manifest["previous"]):
         lines.append(
             f"It has the owners and edges of the run {start['run_id']}. Left out "

@@ -8,6 +8,8 @@ from graphpipe.settings.models import EdgeSource, Model, NodeSource, Settings
 
 _UNSAFE_DEFAULTS = {"non_finite": "keep", "split_labelled_only": False}
 """Those before 0.3.0. A manifest does not tell whether anyone chose them."""
+_OF_THE_NIGHT = dict.fromkeys(["table", "version", "where", "time_split"])
+"""These say which rows there are, or are applied to the stored edges anew."""
 
 
 def recorded_settings(run: Manifest) -> dict[str, Any]:
@@ -28,6 +30,17 @@ def cut_of(run: Manifest) -> dict[str, str]:
 def is_same_job(one: Manifest, other: Manifest) -> bool:
     """Say if two runs have the same settings, but for their filters and their starts."""
     return _job(one) == _job(other)
+
+
+def reads_edges_alike(run: Manifest, settings: dict[str, Any]) -> bool:
+    """Say if some settings, as JSON values, store a row of an edge table as the run's did."""
+
+    def reading(values: dict[str, Any]) -> object:
+        sources = [_filled(EdgeSource, source) | _OF_THE_NIGHT for source in values["edges"]]
+        keys = affecting(Settings, Affects.STATISTICS) - {"edges", "nodes", "read_at"}
+        return sources, {key: values[key] for key in keys}
+
+    return reading(_filled(Settings, recorded_settings(run))) == reading(settings)
 
 
 def _job(run: Manifest) -> dict[str, Any]:

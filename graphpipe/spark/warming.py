@@ -18,7 +18,7 @@ from graphpipe.spark.engine import is_connect
 from graphpipe.spark.executors import reduced
 from graphpipe.spark.session import engine_of
 
-_STEPS = ("graphpipe.stages.shards.writer", "graphpipe.stages.ids.encode")
+_STEPS = ("graphpipe.stages.shards.writer", "graphpipe.stages.changes.merging")
 """Between them, these import all that tasks need."""
 _PATIENCE = 15
 """Seconds. A Spark that stopped under one of these jobs would print a stack trace."""

@@ -125,7 +125,7 @@ def test_an_entry_outlives_the_name_of_its_class_but_not_its_version(tmp_path, m
 def journal(folder, key, **by_name):
     folder = Location.parse(folder)
     return Runner(WorkFiles(folder / "work")).resume(
-        Keys(key, by_name), folder / "shards", lambda: None
+        Keys(key, {name: [own] for name, own in by_name.items()}), folder / "shards", lambda: None
     )
 
 

@@ -13,6 +13,8 @@ from pyspark.sql import functions as F
 from graphpipe.settings.schema import EdgeType, Schema
 
 LISTED = "listed"
+NEW = "new"
+"""If only the change was read: how many of the vertex's edges the previous run lacked."""
 HAS_ROW = "has_row"
 """In the table `vertices`, where some may have been added from edges."""
 

@@ -6,6 +6,7 @@ Each node type has buckets of its own, and all types are counted in the same job
 remember what they sent, and can later pass a value per vertex back the same way.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from graphpipe.blocks.exchange import (
     Listed,
     Received,
     Sent,
+    from_files,
     one_each,
     send,
 )
@@ -34,6 +36,7 @@ from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.format.attributes import SPLIT, TRAIN
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
+from graphpipe.stages.inputs.previous import IdRange
 from graphpipe.storage.location import Location
 
 SLOT = "slot"
@@ -66,6 +69,8 @@ class IdTable(NamedTuple):
     sizes: dict[str, int]
     """The bytes of each column."""
     ends: tuple[End, End | None]
+    ranges: list[IdRange] | None = None
+    """If the files are of the previous run's ids: what to read of each."""
 
 
 class NodeType(NamedTuple):
@@ -98,6 +103,14 @@ class IdRoutes:
     bucket_types: list[int]
     vertices: list[int]
     """By node type."""
+
+    @property
+    def each_asked(self) -> tuple[Asked, Asked]:
+        return self.asked[0].each, self.asked[1].each
+
+    @property
+    def each_requests(self) -> tuple[Requests, Requests]:
+        return self.requests[0].each, self.requests[1].each
 
     @property
     def buckets(self) -> int:
@@ -136,8 +149,7 @@ def count_ids(
     bucket_types = groups_of(offsets_of(buckets))
     runner.report("sending ids to their buckets", 0, 0.7)
     ends = [tables[number].ends for number in chunk_tables]
-    needed = [sorted({name for end in pair if end for name in end.needs}) for pair in ends]
-    chunks = parquet.tables_in(files, needed)
+    chunks = from_files(_read, files, [wanted for table in tables for wanted in _wanted(table)])
     first, second, *asked = runner.run(_send, chunks, one_each(ends), offsets_of(buckets))
     senders = _Senders(
         [t.ends for t in tables], np.searchsorted(chunk_tables, range(len(tables) + 1))
@@ -156,6 +168,17 @@ def count_ids(
         bucket_types,
         vertices,
     )
+
+
+def _wanted(table: IdTable) -> Sequence[IdRange | list[str]]:
+    columns = sorted({name for end in table.ends if end for name in end.needs})
+    return table.ranges or [columns] * max(len(table.files), 1)
+
+
+def _read(file: Location, wanted: IdRange | list[str]) -> pa.Table:
+    if isinstance(wanted, IdRange):
+        return pa.table({"id": wanted.ids()})
+    return parquet.read(file, wanted)
 
 
 def factorize_ids(ids: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:

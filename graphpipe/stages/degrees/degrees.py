@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from pyspark.sql import functions as F
 
-from graphpipe.blocks.exchange import one_each
+from graphpipe.blocks.exchange import Blocks, one_each
+from graphpipe.blocks.packed import Edges
 from graphpipe.blocks.parquet import tables_in
 from graphpipe.blocks.runner import scoped
 from graphpipe.errors import InputError
@@ -37,14 +38,27 @@ from graphpipe.storage.location import Location
 
 
 @dataclass(frozen=True)
+class Merged:
+    """The previous run's edges with the change, as the packed graph's chunks."""
+
+    edges: Blocks[Edges]
+    """Their ends are positions among those that each chunk has asked about."""
+    sizes: list[tuple[int, int]]
+    """The edge type and the rows of each."""
+    added: int
+    removed: int
+
+
+@dataclass(frozen=True)
 class Degrees:
     staged: Staged
     """Without the edges that were dropped for naming an unknown vertex."""
     frames: dict[str, Frame]
     """By node type. See `columns`."""
     routes: IdRoutes
-    """Its first tables are the sources of edges."""
+    """Its first tables are the sources of edges, unless its chunks are the `merged` ones."""
     profile: Profile
+    merged: Merged | None = None
 
     def files(self, node_type: str, frame: Frame) -> list[Location]:
         """List a frame that has a file for each of the type's buckets."""
@@ -70,17 +84,37 @@ class Degrees:
 def count_degrees(runner: SparkRunner, schema: Schema, staged: Staged) -> Degrees:
     (work := runner.work).size_shuffles(staged.ids)
     degrees, unknown = _count(runner, schema, staged), schema.settings.unknown_vertices
-    lacking = [name for name in staged.nodes if _check_listed(work, degrees, name, unknown)]
-    if lacking and unknown == "drop":
+    if lacking := types_that_drop(work, degrees, unknown):
         runner.free(degrees)
         return _count(runner, schema, _without_unknown(work, schema, degrees, lacking))
     return degrees
 
 
+def types_that_drop(work: Work, degrees: Degrees, unknown: str) -> list[str]:
+    """Check the vertex tables, and name those whose missing vertices lose their edges."""
+    lacking = [name for name in degrees.staged.nodes if _check_listed(work, degrees, name, unknown)]
+    return lacking if unknown == "drop" else []
+
+
 def _count(runner: SparkRunner, schema: Schema, staged: Staged) -> Degrees:
-    work, tables = runner.work, list(_tables(schema, staged))
-    types = [NodeType(staged.id_types[n], work.fresh(f"degrees/{n}")) for n in schema.nodes]
-    routes = count_ids(runner, tables, types, 3 * work.chunk_rows)
+    types = bucket_folders(runner.work, staged, "degrees")
+    routes = count_ids(runner, [*id_tables(schema, staged)], types, bucket_ids(runner.work))
+    return profiled(runner, schema, staged, types, routes)
+
+
+def bucket_folders(work: Work, staged: Staged, name: str) -> list[NodeType]:
+    return [NodeType(kind, work.fresh(f"{name}/{n}")) for n, kind in staged.id_types.items()]
+
+
+def bucket_ids(work: Work) -> int:
+    return 3 * work.chunk_rows
+
+
+def profiled(
+    runner: SparkRunner, schema: Schema, staged: Staged, types: list[NodeType], routes: IdRoutes
+) -> Degrees:
+    """Describe the counts that the buckets have written."""
+    work, tables = runner.work, list(id_tables(schema, staged))
     frames, counts = {}, []
     for number, (name, (id_type, folder)) in enumerate(zip(schema.nodes, types, strict=True)):
         names = [e.name for table in tables for e in table.ends if e and e.node_type == number]
@@ -97,7 +131,7 @@ def _count(runner: SparkRunner, schema: Schema, staged: Staged) -> Degrees:
     return Degrees(staged, frames, routes, profile_degrees(runner, schema, buckets, work.tasks))
 
 
-def _tables(schema: Schema, staged: Staged) -> Iterator[IdTable]:
+def id_tables(schema: Schema, staged: Staged) -> Iterator[IdTable]:
     number = schema.node_types.index
     for edge, source in zip(schema.edge_types, staged.edges, strict=False):
         counted = NOT_LOOPS if edge.undirected else None  # A self-loop is then stored once.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from graphpipe.blocks.exchange import Listed, Received, Split
+from graphpipe.blocks.exchange import Kept, Listed, Received, Split
 from graphpipe.blocks.lookup import Asked
 from graphpipe.blocks.packed import Edges, Ends
 from graphpipe.blocks.records import Values, take
@@ -40,6 +40,17 @@ class EdgePacker:
                 )
 
 
+def ends_of(asked: tuple[Asked, Asked], answers: tuple[Received[Values], Received[Values]]) -> Ends:
+    return Ends(*(answers[side].answers(asked[side].home).value for side in (0, 1)))
+
+
+def keep_ends(
+    asked: tuple[Asked, Asked], handles: tuple[Received[Values], Received[Values]]
+) -> Kept[Ends]:
+    """For a chunk that is packed already."""
+    return Kept(ends_of(asked, handles))
+
+
 def pack_edges(
     packer: EdgePacker | None,
     table: pa.Table | None,
@@ -53,8 +64,7 @@ def pack_edges(
         if table is not None:
             (rows,) = table.combine_chunks().to_batches()
             carried = packer.attributes.to_numpy(rows)
-        ends = Ends(*(handles[side].answers(asked[side].home).value for side in (0, 1)))
-        made += packer.chunks(Edges(asked[0].code, asked[1].code, carried), ends)
+        made += packer.chunks(Edges(asked[0].code, asked[1].code, carried), ends_of(asked, handles))
     return (
         Split(Edges, [edges for edges, _, _ in made]),
         Split(Ends, [ends for _, ends, _ in made]),

@@ -22,6 +22,7 @@ from graphpipe.stages.ids.chunks import EdgePacker, Note
 from graphpipe.stages.ids.handles import Handles, Numbered, make_handles
 from graphpipe.stages.ids.previous import Previous
 from graphpipe.stages.inputs.previous import OldRun
+from graphpipe.stages.inputs.stage import Staged
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,23 @@ def encode(
     old: OldRun | None = None,
     earlier: Mapping[str, Earlier] = {},
 ) -> Encoded:
-    sources, warnings = _edge_attributes(runner.work, schema, degrees, earlier)
+    sources, warnings = [source.attributes for source in degrees.staged.edges], list[str]()
+    if not (merged := degrees.merged):
+        sources, warnings = edge_attributes(runner.work, schema, degrees.staged, earlier)
     numbered = make_handles(runner, schema, degrees, old)
     handles, totals, profile = numbered.handles, numbered.totals, degrees.profile
     runner.report("packing the edges", 0.65, 1)
-    packers = {n: _packer(schema, schema.edge_types[n], stored) for n, stored in enumerate(sources)}
-    edges, ends, notes = _pack_edges(runner, degrees.routes, numbered, packers)
+    if merged:
+        answers = numbered.answers[0].each, numbered.answers[1].each
+        edges, ends, notes = (
+            merged.edges,
+            runner.run(chunks.keep_ends, degrees.routes.each_asked, answers),
+            merged.sizes,
+        )
+    else:
+        edges, ends, notes = _pack_edges(
+            runner, degrees.routes, numbered, packers_of(schema, sources)
+        )
     edge_counts, found = list(map(profile.edges, schema.edge_types)), Counter[int]()
     for edge_type, rows in notes:
         found[edge_type] += rows
@@ -75,21 +87,25 @@ def encode(
     return Encoded(graph, handles, totals, attributes, numbered.previous, dict(earlier), warnings)
 
 
-def _edge_attributes(
-    work: Work, schema: Schema, degrees: Degrees, earlier: Mapping[str, Earlier]
+def edge_attributes(
+    work: Work, schema: Schema, staged: Staged, earlier: Mapping[str, Earlier]
 ) -> tuple[list[Attributes], list[str]]:
     """Return them by source, with their transforms fitted, and the warnings."""
     found, warnings = [], []
-    for edge, source in zip(schema.edge_types, degrees.staged.edges, strict=False):
+    for edge, source in zip(schema.edge_types, staged.edges, strict=False):
         old = earlier.get(edge.name, Earlier())
         attributes = source.attributes.keeping_classes(old.classes)
         if wanted := schema.sources[edge.source].transforms:
             rows = source.with_split(work.read(source.frame))
-            visible = functools.partial(degrees.staged.is_visible, schema, edge.name)
+            visible = functools.partial(staged.is_visible, schema, edge.name)
             attributes, more = with_transforms(rows, attributes, wanted, old, edge.name, visible)
             warnings += more
         found.append(attributes)
     return found, warnings
+
+
+def packers_of(schema: Schema, sources: list[Attributes]) -> dict[int, EdgePacker]:
+    return {n: _packer(schema, schema.edge_types[n], stored) for n, stored in enumerate(sources)}
 
 
 def _packer(schema: Schema, edge: EdgeType, attributes: Attributes) -> EdgePacker:
@@ -112,7 +128,7 @@ def _pack_edges(
         chunks.pack_edges,
         one_each(chosen),
         tables_in(files, columns),
-        (routes.asked[0].each, routes.asked[1].each),
+        routes.each_asked,
         (numbered.answers[0].each, numbered.answers[1].each),
     )
     return edges, ends, list(itertools.chain.from_iterable(notes))

@@ -100,8 +100,7 @@ def make_handles(
         traits.lay_out_vertices, HERE, sent.each, extras, routes.buckets
     )
     runner.free(sent)
-    requests = routes.requests[0].each, routes.requests[1].each
-    answers = runner.run(traits.answer_with_handles, buckets, slotted.each, requests)
+    answers = runner.run(traits.answer_with_handles, buckets, slotted.each, routes.each_requests)
     previous = matching.finish(known) if matching else None
     return Numbered(Handles(frames, hub_degree), vertices, totals.tolist(), answers, previous)
 

@@ -26,6 +26,25 @@ _LEAST_KNOWN = 0.5
 
 
 @dataclass(frozen=True)
+class OldCut:
+    """What the partitioner goes by. It is kept here, so that the run may be pruned meanwhile."""
+
+    parts: int
+    method: str
+    hub_degree: str
+    """As it was set."""
+    edges: int
+    messages: int
+    churn: float
+
+    @classmethod
+    def of(cls, run: Manifest) -> "OldCut":
+        settings, metrics = run["settings"], run["metrics"]
+        chosen = run["parts"], settings["method"], str(settings["hub_degree"])
+        return cls(*chosen, metrics["edges"], metrics["messages"], run.get("churn", 0.0))
+
+
+@dataclass(frozen=True)
 class Previous:
     run_id: str
     offsets: list[np.ndarray]
@@ -35,6 +54,7 @@ class Previous:
     known: int
     """How many of this run's vertices it had."""
     is_a_start: bool
+    cut: OldCut
 
 
 class OldIds(NamedTuple):
@@ -87,7 +107,8 @@ class Matching:
             )
         }
         run_id, count = self.old.manifest["run_id"], int(known.sum())
-        return Previous(run_id, offsets, removed, count, count >= _LEAST_KNOWN * vertices)
+        is_a_start = count >= _LEAST_KNOWN * vertices
+        return Previous(run_id, offsets, removed, count, is_a_start, OldCut.of(self.old.manifest))
 
 
 def _send(some: IdRange, first_buckets: np.ndarray) -> Sent[Ids]:

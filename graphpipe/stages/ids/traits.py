@@ -15,12 +15,14 @@ from graphpipe.blocks.records import Values, regrouped, take
 from graphpipe.format.attributes import TRAIN
 from graphpipe.limits import ID_BITS
 from graphpipe.spark.executors import Batches
-from graphpipe.stages.degrees.columns import added_up
+from graphpipe.stages.degrees.columns import NEW, added_up
 from graphpipe.stages.degrees.counts import SLOT, Requests, widened
 from graphpipe.stages.degrees.slots import Bucket, Slotted, to_buckets
 from graphpipe.stages.ids.previous import OldIds
 
 VALUE = "value"
+_STIRRED = 1 / 8
+"""With this share of new edges, a vertex may well belong elsewhere."""
 
 
 class VertexRows(NamedTuple):
@@ -37,6 +39,7 @@ class VertexRows(NamedTuple):
     assigned: np.ndarray | None = None
     earlier: np.ndarray | None = None
     hash: np.ndarray | None = None
+    is_stirred: np.ndarray | None = None
 
 
 class Rules(NamedTuple):
@@ -79,7 +82,8 @@ def send_vertices(
     table, node_type = bucket.degrees, bucket.node_type
     ids, count = widened(table["id"]).combine_chunks(), len(table)
     hashed = xxhash64(np.int64(rules.seed), ids)
-    size = np.log(np.maximum(added_up(table, rules.degree_terms[node_type]), 1)) / np.log(2)
+    degrees = np.maximum(added_up(table, rules.degree_terms[node_type]), 1)
+    size = np.log(degrees) / np.log(2)
     classes = np.minimum(packed.CLASSES_PER_DOUBLING * size, packed.CLASSES - 1).astype(np.int64)
     traits = hashed % rules.parts << ID_BITS | classes << packed.CLASS_SHIFT
     if rules.hub_degree is not None:
@@ -101,6 +105,9 @@ def send_vertices(
         assigned=_by_slot(given.assigned, count) if given.assigned else None,
         earlier=earlier,
         hash=hashed if rules.keeps_hash else None,
+        is_stirred=table[NEW].to_numpy() >= _STIRRED * degrees
+        if NEW in table.column_names
+        else None,
     )
     return send(xxhash64(ids, np.int32(node_type)) % rules.blocks, rules.blocks, rows), Summed(
         known
@@ -130,7 +137,14 @@ def lay_out_vertices(
     ]
     flags, handle = np.column_stack(counted).astype(np.int8), ordered.traits + ids_of(*block, count)
     vertices = Vertices(
-        handle, ordered.type, flags, ordered.assigned, ordered.earlier, ordered.hash, ordered.slot
+        handle,
+        ordered.type,
+        flags,
+        ordered.assigned,
+        ordered.earlier,
+        ordered.hash,
+        ordered.slot,
+        ordered.is_stirred,
     )
     slotted = to_buckets(ordered.slot, buckets, handle=handle)
     return Kept(vertices), slotted, Summed(flags.sum(axis=0, dtype=np.int64))

@@ -64,6 +64,13 @@ def pin_table(
     return frame, Pin(name, table_id, version, commit)
 
 
+def root_of(spark: SparkSession, pin: Pin) -> Location:
+    if "/" in pin.table:
+        return Location.parse(pin.table)
+    detail = spark.sql(f"DESCRIBE DETAIL {_in_catalog(spark, pin.table)[0]}")
+    return Location.parse(detail.select("location").collect()[0][0])
+
+
 def _version_at(spark: SparkSession, in_sql: str, name: str, moment: datetime | None) -> int:
     """Delta's own `timestampAsOf` refuses a time after the last commit."""
     history = spark.sql(f"DESCRIBE HISTORY {in_sql}{'' if moment else ' LIMIT 1'}")

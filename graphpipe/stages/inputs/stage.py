@@ -23,7 +23,10 @@ from graphpipe.stages.inputs.inputs import Input, Inputs
 from graphpipe.stages.inputs.splits import edge_split, hashed_split, of_split_names, split_names
 from graphpipe.stages.inputs.undirected import CONFLICT, distinct_pairs
 
-_NULL_END = "src IS NULL OR dst IS NULL"
+SIGN = "sign"
+"""Of a row of a change: 1 if it came, and -1 if it went."""
+NULL_END = "null_endpoint"
+_HAS_NULL_END = "src IS NULL OR dst IS NULL"
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,16 @@ class Staged:
     warnings: list[str]
     rows_read: int
     """Of the edge tables, that passed their filters."""
+    old_edges: int | None = None
+    """The previous run's, if the `edges` are just the rows that have changed since."""
+    why_all: str | None = None
+    """If there was a previous run, and they are not."""
 
     @property
     def ids(self) -> int:
         """How many there are to count."""
-        return 2 * sum(s.frame.rows for s in self.edges) + sum(f.rows for f in self.nodes.values())
+        edges = sum(source.frame.rows for source in self.edges) + (self.old_edges or 0)
+        return 2 * edges + sum(frame.rows for frame in self.nodes.values())
 
     def is_visible(self, schema: Schema, edge_type: str) -> Column:
         """Mark a source's edges that training may see by default."""
@@ -82,11 +90,13 @@ class _Cleaned:
     span: times.Span | None = None
 
 
-def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
+def stage_inputs(work: Work, schema: Schema, inputs: Inputs, is_change: bool = False) -> Staged:
+    """The rows of a change are not yet reduced to distinct pairs, or split by time."""
+    prefix = "change/" * is_change
     tables = {key: narrowed(schema, key, t) for key, t in inputs.tables.items()}
     forward = {f"edges/{edge.name}": edge for edge in schema.edge_types[: len(schema.sources)]}
     tables |= {key: _as_stored(schema, edge, tables[key]) for key, edge in forward.items()}
-    copies = copy_inputs(work, "staged", tables)
+    copies = copy_inputs(work, f"{prefix}staged", tables)
     rows_read = sum(copies[key].rows for key in forward)
 
     def of_nodes(kind: str) -> dict[str, Frame]:
@@ -95,10 +105,12 @@ def stage_inputs(work: Work, schema: Schema, inputs: Inputs) -> Staged:
     work.size_shuffles(max(copies[key].rows for key in forward))
     with work.engine.named("checking the edges"):
         cleaned = {
-            k: _clean(work, schema, e, copies[k], inputs.tables[k]) for k, e in forward.items()
+            k: _clean(work, schema, e, copies[k], inputs.tables[k], prefix)
+            for k, e in forward.items()
         }
-        _split_by_time(schema, cleaned, inputs.titles)
-    for key, frame in _write_changed(work, cleaned, inputs.titles).items():
+        if not is_change:
+            _split_by_time(schema, cleaned, inputs.titles)
+    for key, frame in _write_changed(work, f"{prefix}clean", cleaned, inputs.titles).items():
         work.remove(copies[key])
         copies[key], most = frame, frame.measures.get(REPEATS) or 1
         cleaned[key].attributes = dataclasses.replace(cleaned[key].attributes, most_repeats=most)
@@ -142,7 +154,7 @@ def _as_stored(schema: Schema, edge: EdgeType, table: Input) -> Input:
     source, frame = schema.sources[edge.source], table.frame
     if source.time:
         frame = times.with_integer_times(frame)
-    if isinstance(source.split, dict) and not edge.undirected:
+    if isinstance(source.split, dict) and (not edge.undirected or SIGN in frame.columns):
         frame = frame.withColumn(SPLIT, edge_split(schema, edge))
     return dataclasses.replace(table, frame=frame)
 
@@ -157,31 +169,35 @@ def _of_unlabelled(work: Work, schema: Schema, table: Input) -> list[str]:
     ] * bool(count)
 
 
-def _clean(work: Work, schema: Schema, edge: EdgeType, copy: Frame, given: Input) -> _Cleaned:
+def _clean(
+    work: Work, schema: Schema, edge: EdgeType, copy: Frame, given: Input, prefix: str
+) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
     title, has_nulls = given.title, bool({"src", "dst"} & copy.nulls.keys())
-    if not (has_nulls or source.has_attributes or edge.undirected):
+    is_reduced = edge.undirected and SIGN not in given.frame.columns
+    if not (has_nulls or source.has_attributes or is_reduced):
         return _Cleaned()
     edges = copied = work.read(copy)
     if has_nulls:
+        broken = edges.where(_HAS_NULL_END)
         if schema.settings.null_endpoints == "refuse":
             raise InputError(
-                f"{title} has {edges.where(_NULL_END).count():,} edges with a null end, such as "
-                f"{examples(edges.where(_NULL_END).select('src', 'dst'))}. Repair them, or pass "
+                f"{title} has {broken.count():,} edges with a null end, such as "
+                f"{examples(broken.select('src', 'dst'))}. Repair them, or pass "
                 "--null-endpoints drop."
             )
-        dropped.append(set_aside(work, edges.where(_NULL_END), edge.name, "null_endpoint"))
-        edges = edges.where(f"NOT ({_NULL_END})")
+        dropped.append(set_aside(work, broken, edge.name, NULL_END, prefix))
+        edges = edges.where(f"NOT ({_HAS_NULL_END})")
     edges, widths, warnings = features.checked_values(edges, source, title, schema.settings)
     splits, span = sorted((source.time_split or [])[::2]) or split_names(edges, source, title), None
     if source.time:
         span = times.span_of(edges, given.frame, source.time, title)
-    if edge.undirected:
+    if is_reduced:
         edges = distinct_pairs(edges, source.merge)
         if source.merge in ("sum", "mean") and not warnings:  # A sum can overflow.
             unlabelled = source.model_copy(update={"label": None})
             edges, warnings = features.finite(edges, unlabelled, title, schema.settings)
-    if isinstance(source.split, dict) and edge.undirected:
+    if isinstance(source.split, dict) and is_reduced:
         edges = edges.withColumn(SPLIT, edge_split(schema, edge))
     attributes = features.describe(edges, source, title, widths, splits, schema.settings)
     warnings += of_split_names(splits, title, of_edges=True)
@@ -205,15 +221,15 @@ def _split_by_time(schema: Schema, cleaned: dict[str, _Cleaned], titles: dict[st
 
 
 def _write_changed(
-    work: Work, cleaned: dict[str, _Cleaned], titles: dict[str, str]
+    work: Work, name: str, cleaned: dict[str, _Cleaned], titles: dict[str, str]
 ) -> dict[str, Frame]:
     changed = {key: copy.rows for key, copy in cleaned.items() if copy.rows and copy.is_changed}
     measures = {CONFLICT: F.count_if(CONFLICT), REPEATS: F.max(REPEATS)}
     measured = [
-        (rows, {name: measures[name] for name in measures if name in rows.columns})
+        (rows, {key: measures[key] for key in measures if key in rows.columns})
         for rows in changed.values()
     ]
-    frames = dict(zip(changed, work.write_all("clean", measured), strict=True))
+    frames = dict(zip(changed, work.write_all(name, measured), strict=True))
     for key, frame in frames.items():
         if conflicts := frame.measures.get(CONFLICT):
             raise InputError(
@@ -226,11 +242,12 @@ def _write_changed(
     return frames
 
 
-def set_aside(work: Work, edges: DataFrame, edge_type: str, reason: str) -> Frame:
+def set_aside(work: Work, edges: DataFrame, edge_type: str, reason: str, prefix: str = "") -> Frame:
     rows = edges.select(
         F.lit(edge_type).alias("edge_type"),
         F.col("src").cast("string"),
         F.col("dst").cast("string"),
         F.lit(reason).alias("reason"),
+        *[SIGN] * (SIGN in edges.columns),
     )
-    return work.write(f"dropped/{edge_type}/{reason}", rows)
+    return work.write(f"{prefix}dropped/{edge_type}/{reason}", rows)

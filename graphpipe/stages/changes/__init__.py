@@ -1,0 +1,1 @@
+"""Read only what changed since the previous run, and merge it with that run's shards."""

@@ -1,0 +1,158 @@
+"""Find in a Delta table's log the files that came and went between two versions.
+
+They become the one commit of a small log of our own, with a change data feed. Delta then reads
+them, with their partitions, mapped columns and deletion vectors. The table itself needs no feed.
+"""
+
+import base64
+import functools
+import hashlib
+import json
+import string
+import uuid
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from graphpipe.errors import UnknownChangeError
+from graphpipe.stages.inputs.delta import Pin
+from graphpipe.storage import background
+from graphpipe.storage.delta_tables import LOG, opened
+from graphpipe.storage.location import Location
+
+Action = dict[str, Any]
+_SIGNS = {"add": 1, "remove": -1}
+_OF_THE_LOG = {"v2Checkpoint", "vacuumProtocolCheck"}
+"""Features for readers that have no say in the rows."""
+_FOR_READERS = {"columnMapping", "deletionVectors", "timestampNtz"}
+_FOR_WRITERS = {
+    *("changeDataFeed", "invariants", "generatedColumns", "identityColumns", "allowColumnDefaults"),
+}
+"""Delta wants each feature named that a column's metadata may use."""
+_Z85_AS_BASE85 = str.maketrans(
+    string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#",
+    string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~",
+)
+
+
+@dataclass(frozen=True)
+class ChangedFiles:
+    actions: list[Action]
+    """Of a commit that makes a table and changes it as the user's has changed."""
+    size: int
+    table_size: int
+    """The bytes of the rows that came or went, and those of the whole table."""
+
+    def write(self, folder: Location) -> None:
+        text = "".join(json.dumps(action) + "\n" for action in self.actions)
+        _entry(folder, 0).write_text(text, durable=False)
+
+
+def changed_files(table: Location, old: Pin, new: Pin) -> ChangedFiles:
+    net, actions, is_altered = _net_files(table, old, new)
+    with opened(table, new.version) as held:
+        if is_altered:
+            with opened(table, old.version) as before:
+                if not _columns(before) <= _columns(held):
+                    raise UnknownChangeError(f"the columns of {new.table} have changed")
+        table_size = sum(pa.table(held.get_add_actions())["size_bytes"].to_pylist())
+        head = _head(held) if net else []
+    changes = {key: "add" if count > 0 else "remove" for key, count in net.items()}
+    if max(map(abs, net.values()), default=1) > 1 or len(
+        {(path, kind) for (path, _), kind in changes.items()}
+    ) < len(changes):
+        raise UnknownChangeError(f"a file of {new.table} was restored after it was compacted")
+    files = [{kind: _absolute(table, kind, actions[key])} for key, kind in changes.items()]
+    twins = Counter(path for path, _ in changes)
+    # Where just its deletion vector has changed, a file gives just the rows that differ.
+    size = sum(actions[key]["size"] for key in changes if twins[key[0]] == 1)
+    return ChangedFiles([*head, *files], size, table_size)
+
+
+def _entry(table: Location, version: int) -> Location:
+    return table / f"{LOG}/{version:020}.json"
+
+
+def _net_files(
+    table: Location, old: Pin, new: Pin
+) -> tuple[dict[tuple[str, str], int], dict[tuple[str, str], Action], bool]:
+    """Count each path and deletion vector. Also say if the table's metadata was written again.
+
+    A compaction changes no data, so it is left out, and its files are read as they first came.
+    """
+    net, actions, is_altered = Counter[tuple[str, str]](), dict[tuple[str, str], Action](), False
+    versions = range(old.version, new.version + 1)
+    commits = background.ahead(functools.partial(_read, table, number) for number in versions)
+    first = next(commits)
+    if old.commit not in (None, hashlib.sha256(first).hexdigest()):
+        raise UnknownChangeError(f"{new.table} has another history than the previous run read")
+    for line in (line for commit in commits for line in commit.splitlines() if line.strip()):
+        for kind, action in json.loads(line).items():
+            is_altered |= kind == "metaData"
+            if kind in _SIGNS and action and action["dataChange"]:
+                vector = action.get("deletionVector") or {}
+                key = action["path"], f"{vector.get('pathOrInlineDv')}@{vector.get('offset')}"
+                net[key] += _SIGNS[kind]
+                actions[key] = actions.get(key, {}) | {
+                    k: v for k, v in action.items() if v is not None
+                }
+    return {key: count for key, count in net.items() if count}, actions, is_altered
+
+
+def _read(table: Location, version: int) -> bytes:
+    try:
+        return _entry(table, version).read_bytes()
+    except FileNotFoundError:
+        raise UnknownChangeError(f"the log of {table} no longer has version {version}") from None
+
+
+def _columns(table: DeltaTable) -> set[str]:
+    """With the names in the files, which tell a column from another that took its name."""
+    fields, by = json.loads(table.schema().to_json())["fields"], table.metadata().partition_columns
+    stored = (
+        [f["name"], f["type"], f["metadata"].get("delta.columnMapping.physicalName", f["name"])]
+        for f in fields
+    )
+    return {json.dumps(column, sort_keys=True) for column in (by, *stored)}
+
+
+def _head(table: DeltaTable) -> list[Action]:
+    metadata, features = table.metadata(), set(table.protocol().reader_features or ())
+    readers = sorted(features - _OF_THE_LOG | _FOR_READERS)
+    mapping = {k: v for k, v in metadata.configuration.items() if "columnMapping" in k}
+    protocol = {
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": readers,
+        "writerFeatures": [*readers, *sorted(_FOR_WRITERS)],
+    }
+    described = {
+        "id": str(uuid.uuid4()),
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": table.schema().to_json(),
+        "partitionColumns": metadata.partition_columns,
+        "configuration": mapping | {"delta.enableChangeDataFeed": "true"},
+    }
+    return [{"protocol": protocol}, {"metaData": described}]
+
+
+def _absolute(table: Location, kind: str, action: Action) -> Action:
+    if not {"size", "partitionValues"} <= action.keys():
+        raise UnknownChangeError(f"the log of {table} does not describe the files that it removed")
+    root, path = quote(table.uri, safe="/:@"), action["path"]
+    is_whole = path.startswith("/") or ":/" in path
+    found: Action = {
+        key: action[key] for key in ("size", "partitionValues", "stats") if key in action
+    }
+    found |= {"path": path if is_whole else f"{root}/{path}", "dataChange": True}
+    found |= {"modificationTime": 0} if kind == "add" else {"extendedFileMetadata": True}
+    if (vector := action.get("deletionVector")) and vector["storageType"] == "u":
+        prefix, code = vector["pathOrInlineDv"][:-20], vector["pathOrInlineDv"][-20:]
+        name = uuid.UUID(bytes=base64.b85decode(code.translate(_Z85_AS_BASE85)))
+        file = "/".join(filter(None, [root, quote(prefix), f"deletion_vector_{name}.bin"]))
+        vector = vector | {"storageType": "p", "pathOrInlineDv": file}
+    return found | ({"deletionVector": vector} if vector else {})
