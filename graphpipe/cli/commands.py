@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import shlex
 import sys
@@ -45,7 +46,8 @@ def _session(*folders: object, inputs: Sequence[object] = ()) -> Iterator[SparkS
     if (active := active_session()) is not None:
         yield active  # It belongs to whoever called `main`.
         return
-    spark = start_session(s3=any(place.kind == "s3" for place in [*written, *read]))
+    needs_s3 = any(place.kind == "s3" for place in [*written, *read])
+    spark = start_session(needs_s3, lambda: importlib.import_module("graphpipe.pipeline.closing"))
     try:
         yield spark
     finally:

@@ -16,6 +16,7 @@ from graphpipe.report.page import Figures
 from graphpipe.report.summary import Outcome
 from graphpipe.settings.models import Settings
 from graphpipe.spark.session import borrowed, engine_of
+from graphpipe.spark.warming import warming_up
 
 _STAGES: list[Callable[[Pipeline], object]] = [
     *stages.STATISTICS,
@@ -38,7 +39,7 @@ def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Out
         shards, profile = job[stages.shards], job[stages.degrees].profile
         return describe(run, job), Figures(shards.parts, profile, shards.traffic)
 
-    with borrowed(spark), contextlib.ExitStack() as stack:
+    with warming_up(spark), borrowed(spark), contextlib.ExitStack() as stack:
         with progress.stage("open"):
             run = open_run(spark, stack, settings)
         return close_run(run, progress, build)

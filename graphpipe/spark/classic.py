@@ -8,6 +8,7 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
@@ -155,11 +156,11 @@ def _wanted(hadoop: Any) -> dict[str, str]:
     return {key: value.strip() for key, value in found.items() if value.strip()}
 
 
-def start(s3: bool) -> SparkSession:
+def start(s3: bool, meanwhile: Callable[[], object]) -> SparkSession:
     """Join the JVM of `spark-submit`, or start a local one on loopback. Say if it needs `s3`."""
     if "PYSPARK_GATEWAY_PORT" not in os.environ and SparkContext._gateway is None:
         _prepare_local_launch(s3)
-        _launch_quietly()
+        _launch_quietly(meanwhile)
     SparkContext._ensure_initialized()
     _require_class("io.delta.tables.DeltaTable", "Delta Lake")
     conf = SparkConf()
@@ -209,7 +210,7 @@ def _prepare_local_launch(s3: bool) -> None:
     os.environ["PYSPARK_PYTHON"] = os.environ["PYSPARK_DRIVER_PYTHON"] = sys.executable
 
 
-def _launch_quietly() -> None:
+def _launch_quietly(meanwhile: Callable[[], object]) -> None:
     """No flag keeps the JVM from warning of a module that Spark 4 asks for."""
     read, write = os.pipe()
 
@@ -220,8 +221,10 @@ def _launch_quietly() -> None:
                     os.write(2, line)
 
     threading.Thread(target=pass_on, daemon=True).start()
-    with os.fdopen(write, "wb") as stderr:
-        SparkContext._ensure_initialized(gateway=launch_gateway(popen_kwargs={"stderr": stderr}))
+    with os.fdopen(write, "wb") as stderr, ThreadPoolExecutor(1) as pool:
+        launched = pool.submit(launch_gateway, popen_kwargs={"stderr": stderr})
+        meanwhile()
+        SparkContext._ensure_initialized(gateway=launched.result())
 
 
 def _require_class(name: str, words: str, s3: bool = False) -> None:

@@ -47,8 +47,11 @@ def active_session() -> SparkSession | None:
         return None
 
 
-def start_session(s3: bool = False) -> SparkSession:
-    """Use the server in SPARK_REMOTE, or else a JVM here. Say if that needs a client for `s3`."""
+def start_session(s3: bool = False, meanwhile: Callable[[], object] = lambda: None) -> SparkSession:
+    """Use the server in SPARK_REMOTE, or else a JVM here. Say if that needs a client for `s3`.
+
+    `meanwhile` is called only if there is a new JVM to wait for.
+    """
     versions.silence_query_logs()
     if os.environ.get("SPARK_REMOTE"):
         return connect.start()
@@ -59,7 +62,7 @@ def start_session(s3: bool = False) -> SparkSession:
         raise GraphpipeError(
             "This pyspark is only a client. Name a Spark Connect server in SPARK_REMOTE."
         ) from None
-    return classic.start(s3)
+    return classic.start(s3, meanwhile)
 
 
 def engine_of(spark: SparkSession) -> Engine:
