@@ -7,6 +7,8 @@ import numpy as np
 from graphpipe.arrays.compiled import AHEAD, kernel, mix, prefetch
 from graphpipe.limits import ID_BITS, ID_MASK, MAX_BLOCK_ROWS, require_at_most
 
+_LONG_RUN = 32
+
 
 def sort_order(*keys: np.ndarray) -> np.ndarray:
     """Return the stable order of rows by non-negative integer keys, the first most significant.
@@ -53,7 +55,8 @@ def sorted_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.n
     if sum(widths) > 63:
         return None
     words = _squeezed(major, minor, bits[0], bits[1], widths[1])
-    words.sort()
+    is_nearly_sorted = np.count_nonzero(words[1:] < words[:-1]) < len(words) // _LONG_RUN
+    words.sort(kind="stable" if is_nearly_sorted else None)  # That one merges runs.
     return _stretched(words, bits[0], bits[1], widths[1])
 
 

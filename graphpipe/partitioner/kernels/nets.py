@@ -254,18 +254,14 @@ def choose_parts(
     excess: np.ndarray,
     seed: int,
     turn: int,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rank the parts for half the hypernodes, after paying the `prices` for their loads.
 
-    Returns each hypernode's options, best first or -1, and its ties to them. The last option is the
-    best of the remaining parts that have room. The first is the hypernode's new part.
+    Returns those that were scored, their options, best first or -1, and their ties to them. The
+    last option is the best of the remaining parts that have room. The first is the new part.
     """
     ties, touched = np.zeros(len(prices), np.float64), np.empty(len(prices) + 1, np.int64)
-    options = np.full((len(current), _OPTIONS), -1, np.int16)
-    values, scores = (
-        np.zeros((len(current), _OPTIONS), np.float32),
-        np.empty(len(prices), np.float64),
-    )
+    scores = np.empty(len(prices), np.float64)
     penalty, spreads = pins.penalties.max(), np.empty(loads.shape[1], np.float64)
     for q in range(len(spreads)):
         spreads[q] = prices[:, q].max() - prices[:, q].min()
@@ -273,7 +269,9 @@ def choose_parts(
     for v in range(len(current)):
         rows[acting] = v
         acting += pins.indptr[v + 1] > pins.indptr[v] and acts(ids[v], seed, turn)
-    located, stop = _locate(pins, rows[:acting]), 0
+    located, stop, scored = _locate(pins, rows[:acting]), 0, 0
+    options = np.full((acting, _OPTIONS), -1, np.int16)
+    values = np.zeros((acting, _OPTIONS), np.float32)
     for v in rows[:acting]:
         at, stop = stop, stop + pins.indptr[v + 1] - pins.indptr[v]
         owns = pins.owned[v, 0] + pins.owned[v, 1] if v < len(pins.owned) else 0
@@ -305,11 +303,12 @@ def choose_parts(
                     if fits:
                         best, score = i, scores[i]
             if best >= 0:
-                options[v, option], values[v, option] = touched[best], ties[touched[best]]
+                options[scored, option], values[scored, option] = touched[best], ties[touched[best]]
                 scores[best] = -np.inf
         for i in range(count):
             ties[touched[i]] = 0.0
-    return options, values
+        rows[scored], scored = v, scored + 1
+    return rows[:scored], options[:scored], values[:scored]
 
 
 @kernel
@@ -322,18 +321,15 @@ def candidate_options(
     excess: np.ndarray,
     scales: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `candidate_moves`, from what `choose_parts` returned. Those that sat out have none."""
+    """As `candidate_moves`, from the options and values that `choose_parts` gave those rows."""
     ties, touched = np.zeros(len(excess), np.float64), np.empty(_OPTIONS, np.int64)
     targets, costs = no_candidates(len(rows))
     for r, v in enumerate(rows):
         count = 0
-        while count < _OPTIONS and options[v, count] >= 0:
-            touched[count], ties[options[v, count]] = options[v, count], values[v, count]
+        while count < _OPTIONS and options[r, count] >= 0:
+            touched[count], ties[options[r, count]] = options[r, count], values[r, count]
             count += 1
-        if count:
-            rank_targets(
-                v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs
-            )
+        rank_targets(v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs)
     return targets, costs
 
 
@@ -352,8 +348,6 @@ def candidate_moves(
     targets, costs = no_candidates(len(rows))
     located, at = _locate(pins, rows), 0
     for r, v in enumerate(rows):
-        if pins.indptr[v + 1] == pins.indptr[v]:
-            continue
         count = _connect(pins, v, counted_in[v], located, at, ties, touched)
         at += pins.indptr[v + 1] - pins.indptr[v]
         rank_targets(v, current[v], loads, ties, touched, count, excess, scales, r, targets, costs)

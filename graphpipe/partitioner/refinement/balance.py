@@ -39,16 +39,28 @@ class Overload(NamedTuple):
     scales: np.ndarray
 
 
+class Priced(NamedTuple):
+    """The rows that can move and whose parts are overfull."""
+
+    rows: np.ndarray
+    freed: np.ndarray
+    targets: np.ndarray
+    costs: np.ndarray
+
+
+def overfull(csr: Csr, current: np.ndarray, overload: Overload) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows whose moves would lower the overload, and by how much."""
+    freed = balance.reliefs(current, csr.loads, *overload)
+    return np.flatnonzero(freed), freed[freed != 0]
+
+
 class Pricing(Protocol):
     """What a block knows of the cost of moves. As a step's argument, it is a `NamedTuple`."""
 
     @property
     def reads_arcs(self) -> bool: ...
 
-    def candidates(
-        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the targets and the costs of some rows."""
+    def candidates(self, csr: Csr, current: np.ndarray, overload: Overload) -> Priced: ...
 
 
 class _ByCut(NamedTuple):
@@ -58,11 +70,12 @@ class _ByCut(NamedTuple):
     def reads_arcs(self) -> bool:
         return True
 
-    def candidates(
-        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
-    ) -> tuple[np.ndarray, np.ndarray]:
-        ghost_parts = self.ghosts.rows().part
-        return balance.candidate_moves(*csr.arcs, ghost_parts, rows, current, csr.loads, *overload)
+    def candidates(self, csr: Csr, current: np.ndarray, overload: Overload) -> Priced:
+        (rows, freed), ghost_parts = overfull(csr, current, overload), self.ghosts.rows().part
+        priced = balance.candidate_moves(
+            *csr.arcs, ghost_parts, rows, current, csr.loads, *overload
+        )
+        return Priced(rows, freed, *priced)
 
 
 class _Call(NamedTuple):
@@ -171,13 +184,9 @@ def _propose(
     overload: Overload,
     call: _Call,
 ) -> tuple[Sent[_Candidates], Summed[int]]:
-    freed = balance.reliefs(assignment.part, csr.loads, *overload)
-    rows = np.flatnonzero(freed)
-    targets, costs = pricing.candidates(csr, rows, assignment.part, overload)
-    lowest = np.minimum(costs[:, 0], costs[:, -1])
-    movable = np.flatnonzero(np.isfinite(lowest))
-    order = movable[_ascending(lowest[movable])]
-    kept = balance.shortlist(order, assignment.part[rows], freed[rows], call.wanted)[: call.most]
+    rows, freed, targets, costs = pricing.candidates(csr, assignment.part, overload)
+    order = _ascending(np.minimum(costs[:, 0], costs[:, -1]))
+    kept = balance.shortlist(order, assignment.part[rows], freed, call.wanted)[: call.most]
     rows = rows[kept]
     ids = rows * block.blocks + block.number
     candidates = _Candidates(

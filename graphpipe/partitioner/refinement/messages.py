@@ -21,9 +21,10 @@ from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.goal import Goal
 from graphpipe.partitioner.kernels import nets
+from graphpipe.partitioner.kernels.balance import reliefs
 from graphpipe.partitioner.level import TO_GHOSTS, Csr
 from graphpipe.partitioner.owners import Owners, heaviest
-from graphpipe.partitioner.refinement.balance import Overload, balance_fully, rebalance
+from graphpipe.partitioner.refinement.balance import Overload, Priced, balance_fully, rebalance
 from graphpipe.partitioner.refinement.effort import worthwhile
 from graphpipe.partitioner.refinement.hypergraph import Fixing, Links, hypergraph
 from graphpipe.partitioner.refinement.pin_counts import BlockPinCounts, PinCounter, PinCounts, Terms
@@ -63,23 +64,12 @@ class Homes:
 
 
 class _Choices(NamedTuple):
-    """What `nets.choose_parts` found, without the many empty options."""
+    """What `nets.choose_parts` found, without the empty options."""
 
-    filled: np.ndarray
+    rows: np.ndarray
     part: np.ndarray
     tie: np.ndarray
-
-    @classmethod
-    def of(cls, parts: np.ndarray, ties: np.ndarray) -> "_Choices":
-        return cls(filled := parts >= 0, parts[filled], ties[filled])
-
-    def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        parts, ties = (
-            np.full(self.filled.shape, -1, np.int16),
-            np.zeros(self.filled.shape, np.float32),
-        )
-        parts[self.filled], ties[self.filled] = self.part, self.tie
-        return parts, ties
+    """Where there is a `part`."""
 
 
 class _ByOptions(NamedTuple):
@@ -89,10 +79,14 @@ class _ByOptions(NamedTuple):
     def reads_arcs(self) -> bool:
         return False
 
-    def candidates(
-        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.candidate_options(*self.options.whole(), rows, current, csr.loads, *overload)
+    def candidates(self, csr: Csr, current: np.ndarray, overload: Overload) -> Priced:
+        rows, parts, ties = self.options
+        freed = reliefs(current.take(rows), csr.loads.take(rows, axis=0), *overload)
+        whole, helps = np.zeros(parts.shape, np.float32), freed > 0
+        whole[parts >= 0] = ties
+        chosen = parts[helps], whole[helps], rows[helps]
+        priced = nets.candidate_options(*chosen, current, csr.loads, *overload)
+        return Priced(rows[helps], freed[helps], *priced)
 
 
 class _Schedule:
@@ -173,7 +167,7 @@ def refine_messages(
         runner.retain(hyper, counter, state, best)
 
     state = balance_fully(runner, best.state, goal, best.each(terms))
-    owners, answers = runner.run(_report, state.assignment.each, hyper.links.each)
+    owners, answers = runner.run(_report, assignment.each, state.assignment.each, hyper.links.each)
     links = runner.run(_collect_links, hyper.asked.each, answers.each)
     return Owners(
         owners, links, heaviest(runner, level), (), tuple(history), goal.overload(state.loads)
@@ -196,11 +190,11 @@ def _play(
 
 
 def _place_links(csr: Csr, assignment: Assignment, links: Links, parts: int) -> Placed:
-    """A link starts where it was, or else with its smaller hub. It has no place."""
+    """A link starts where it was, or else with its smaller hub. Places can wait."""
     starts = assignment.part[links.hub]
     starts = starts if links.held is None else np.where(links.held < 0, starts, links.held)
     part = np.concatenate([assignment.part, starts])
-    return placed(csr, Assignment(part, assignment.place), parts)
+    return placed(csr, Assignment(part, assignment.place[:0]), parts)
 
 
 def _move(
@@ -213,19 +207,21 @@ def _move(
     turn: int,
 ) -> tuple[Kept[Assignment], Sent[Parts], Summed[np.ndarray], Kept[_Choices]]:
     assignment, pins = pin_counts.assignment, pin_counts.pins(csr)
-    options, ties = nets.choose_parts(
+    rows, options, ties = nets.choose_parts(
         pins, csr.ids(block), assignment.part, csr.loads, prices, excess, seed, turn
     )
-    part = np.where(options[:, 0] < 0, assignment.part, options[:, 0])
-    return *placed(csr, assignment._replace(part=part), len(prices)), Kept(
-        _Choices.of(options, ties)
-    )
+    part = assignment.part.copy()
+    part[rows] = options[:, 0]
+    choices = _Choices(rows, options, ties[options >= 0])
+    return *placed(csr, assignment._replace(part=part), len(prices)), Kept(choices)
 
 
-def _report(assignment: Assignment, links: Links) -> tuple[Kept[Assignment], Sent[Values]]:
-    of_vertices, of_links = np.split(assignment.part, [len(assignment.place)])
+def _report(
+    start: Assignment, assignment: Assignment, links: Links
+) -> tuple[Kept[Assignment], Sent[Values]]:
+    of_vertices, of_links = np.split(assignment.part, [len(start.place)])
     answers = Sent(links.bounds, Values(of_links[links.code]))
-    return Kept(Assignment(of_vertices, assignment.place)), answers
+    return Kept(Assignment(of_vertices, start.place)), answers
 
 
 def _collect_links(asked: Asked, answers: Received[Values]) -> Kept[Parts]:

@@ -11,7 +11,7 @@ from graphpipe.blocks.records import Values
 from graphpipe.blocks.runner import Runner
 from graphpipe.partitioner.kernels import nets
 from graphpipe.partitioner.level import TO_GHOSTS, Csr
-from graphpipe.partitioner.refinement.balance import Overload
+from graphpipe.partitioner.refinement.balance import Overload, Priced, overfull
 from graphpipe.partitioner.refinement.hypergraph import Hypergraph, Ties, net_roles
 from graphpipe.partitioner.state import Assignment, Parts, State
 
@@ -56,12 +56,14 @@ class BlockPinCounts(NamedTuple):
             roles=self.roles,
         )
 
-    def candidates(
-        self, csr: Csr, rows: np.ndarray, current: np.ndarray, overload: Overload
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return nets.candidate_moves(
-            self.pins(csr), self.assignment.part, rows, current, csr.loads, *overload
+    def candidates(self, csr: Csr, current: np.ndarray, overload: Overload) -> Priced:
+        rows, freed = overfull(csr, current, overload)
+        has_pins = csr.indptr[rows + 1] > csr.indptr[rows]
+        rows, counted_in = rows[has_pins], self.assignment.part
+        priced = nets.candidate_moves(
+            self.pins(csr), counted_in, rows, current, csr.loads, *overload
         )
+        return Priced(rows, freed[has_pins], *priced)
 
 
 @dataclass(frozen=True)
