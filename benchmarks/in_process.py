@@ -30,6 +30,7 @@ def pack(
     flags=(),
     earlier=None,
     carried=None,
+    held=None,
 ):
     """Pack a graph over the dense ids `0..count-1`, with targets as rows."""
     rows = np.bincount(dst, minlength=count)
@@ -42,11 +43,13 @@ def pack(
     handles = np.arange(count) | hashed << 40 | classes << 55 | hubs.astype(np.int64) << 62
     counted = np.column_stack([np.ones(count), np.zeros(count), *flags]).astype(np.int8)
     blocks, types = packed.block_count(2 * len(src), count, block_size), np.zeros(count, np.int8)
-    whole = packed.Vertices(handles, types, counted, earlier=earlier)
+    whole = packed.Vertices(
+        handles, types, counted, earlier=earlier, is_stirred=np.zeros(count, bool)
+    )
     vertices = runner.scatter([take(whole, slice(block, None, blocks)) for block in range(blocks)])
     chunks = np.array_split(np.arange(len(src)), blocks + 1)
     edges, ends = [], []
-    for some in (take(packed.Edges(dst, src, carried), chunk) for chunk in chunks):
+    for some in (take(packed.Edges(dst, src, carried, held), chunk) for chunk in chunks):
         (row_ids, row), (column_ids, column) = factorize(some.row), factorize(some.column)
         edges.append(some._replace(row=row, column=column))
         ends.append(packed.Ends(handles[row_ids], handles[column_ids]))
@@ -100,13 +103,19 @@ def outcome(src, dst, count, parts, **options):
     return _judged(src, dst, parts, *solve(src, dst, count, parts, **options))
 
 
-def _judged(src, dst, parts, graph, owners):
+def placement(src, dst, graph, owners):
+    """Return each vertex's owner, and the part that stores each edge."""
     owner = by_vertex(owners.assignment, "part").astype(np.int64)
     handles = by_vertex(graph.vertices, "handle")
     stored = np.where(goes_with_column(handles[dst], handles[src]), owner[src], owner[dst])
     if owners.links:
         placed = [links.part for links in Runner().gather(owners.links)]
         stored[is_link(handles[dst], handles[src])] = np.concatenate(placed)
+    return owner, stored
+
+
+def _judged(src, dst, parts, graph, owners):
+    owner, stored = placement(src, dst, graph, owners)
     return owner, costs(src, dst, owner, stored, parts)
 
 

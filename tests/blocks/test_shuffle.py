@@ -103,7 +103,7 @@ def test_a_task_holds_one_file_at_a_time(tmp_path, monkeypatch):
     assert runner.run(lambda own: Listed(own.value[-1]), kept.each) == [*range(0, 39_960, 999)]
     sizes = [file.stat().st_size for file in tmp_path.rglob("*.shuffle")]
     assert len(sizes) > 10
-    assert max(sizes) < 12_000
+    assert max(sizes) < 8000
 
 
 @pytest.mark.short

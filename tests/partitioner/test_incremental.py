@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import in_process
-from graphpipe.partitioner.incremental import starting_parts
+from graphpipe.partitioner.incremental import Start, starting_parts
 from tests import graphs
 
 
@@ -40,3 +40,44 @@ def test_most_vertices_keep_their_part_among_more_or_fewer(parts):
     assert (carried.owner != first.owner).mean() < 0.25
     assert carried.costs["messages"] <= 1.5 * fresh.costs["messages"]
     assert max(carried.costs["vertex_imbalance"], carried.costs["edge_imbalance"]) <= 1.05
+
+
+def started_from(owner, count):
+    earlier = np.full(count, -1)
+    earlier[np.argsort(owner, kind="stable")] = np.arange(len(owner))
+    return earlier, [np.cumsum([0, *np.bincount(owner)])]
+
+
+def test_with_most_of_the_graph_fixed_messages_are_still_exact():
+    (src, dst), rng = graphs.communities(20_000, 200_000), np.random.default_rng(0)
+    dst[::5] = rng.integers(40, size=len(dst[::5]))
+    owner, stored = in_process.placement(src, dst, *in_process.solve(src, dst, 20_000, 8))
+    new = np.arange(20_000, 20_200)
+    src, dst = np.r_[src, new, 1, 2], np.r_[dst, rng.integers(40, 20_000, 200), 3, 4]
+    earlier, offsets = started_from(owner, 20_200)
+    packing = {"earlier": earlier, "held": np.r_[stored, [-1] * 202].astype(np.int16)}
+    start = Start(offsets, has_links=True, turn=1)
+    graph, owners = in_process.solve(
+        src, dst, 20_200, 8, None, 1000, start=start, block_size=100_000, **packing
+    )
+    now, placed = in_process.placement(src, dst, graph, owners)
+    costs = in_process.costs(src, dst, now, placed, 8)
+    assert costs["messages"] in owners.messages[2:]
+    assert max(costs["vertex_imbalance"], costs["edge_imbalance"]) <= 1.05
+    assert (now[:20_000] != owner).mean() < 0.02
+    assert (now[new] == now[dst[-202:-2]]).mean() > 0.7
+
+
+@pytest.mark.parametrize("hub_degree", ["auto", "off"])
+def test_a_stale_start_gives_way_only_to_a_clearly_better_cut(hub_degree):
+    src, dst = graphs.communities()
+
+    def after(owner):
+        earlier, offsets = started_from(owner, 3000)
+        options = {"earlier": earlier, "hub_degree": hub_degree}
+        return in_process.outcome(src, dst, 3000, 8, start=Start(offsets, is_stale=True), **options)
+
+    good, fresh = in_process.outcome(src, dst, 3000, 8, hub_degree=hub_degree)
+    assert (after((good + 1) % 8)[0] == (good + 1) % 8).mean() > 0.9
+    scattered = np.random.default_rng(0).permutation(3000) % 8
+    assert after(scattered)[1]["messages"] <= 1.03 * fresh["messages"]

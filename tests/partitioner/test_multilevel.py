@@ -60,7 +60,7 @@ def test_both_runners_give_the_same_assignment(spark, tmp_path):
         results[-1].append([links.part.tolist() for links in runner.gather(owners.links)])
     assert results[0] == results[1]
     runner.work.files.settle()
-    assert results_in(tmp_path) == 4  # The graph and its owners. All else is freed.
+    assert results_in(tmp_path) == 5  # The graph and its owners. All else is freed.
 
 
 @pytest.mark.parametrize(

@@ -25,12 +25,15 @@ edges, root = sys.argv[1:]
 spark = start_session(s3=root.startswith("s3"))
 spark.conf.set("spark.sql.codegen.wholeStage", False)
 writer = spark.read.format("delta").load(edges).write.format("delta")
-writer.save(f"{root}/edges".replace("s3:", "s3a:"))
+writer.save(table := f"{root}/edges".replace("s3:", "s3a:"))
 job = ["partition", f"--edges={root}/edges", f"--output={root}/out", "--parts=2"]
 assert main(["check", f"--output={root}/out"]) == 0
 assert main([*job, "--run-id=r", f"--tables={root}/tables"]) == 0
 assert main(["stats", *job[1:], "--run-id=old"]) == 0
-assert main(["prune", f"{root}/out", "--run-id=old"]) == 0"""
+assert main(["prune", f"{root}/out", "--run-id=old"]) == 0
+spark.sql("SELECT 1L src, -1L dst").write.format("delta").mode("append").save(table)
+assert main([*job, "--previous=r", "--no-publish", "--run-id=older"]) == 0
+assert main(["prune", f"{root}/out", "--run-id=older"]) == 0"""
 
 
 @contextlib.contextmanager
@@ -73,6 +76,7 @@ def test_a_job_gives_the_shards_that_it_gives_on_a_disk(name, emulator, on_disk,
         status, log = finished(tmp_path / "log", python(JOB, edges, root), **variables)
     assert status == 0, log
     assert "Left" not in log
+    assert "Read 1 rows of the change: 1 edges came" in log
 
     access.adopt(place.hadoop)
     assert checksums(graphpipe.open(f"{root}/out", cache=tmp_path / "cache")) == expected

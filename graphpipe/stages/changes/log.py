@@ -11,9 +11,10 @@ import json
 import string
 import uuid
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 from deltalake import DeltaTable
@@ -25,7 +26,8 @@ from graphpipe.storage.delta_tables import LOG, opened
 from graphpipe.storage.location import Location
 
 Action = dict[str, Any]
-_SIGNS = {"add": 1, "remove": -1}
+_File = tuple[str, str]
+"""A path and a deletion vector."""
 _OF_THE_LOG = {"v2Checkpoint", "vacuumProtocolCheck"}
 """Features for readers that have no say in the rows."""
 _FOR_READERS = {"columnMapping", "deletionVectors", "timestampNtz"}
@@ -53,13 +55,11 @@ class ChangedFiles:
 
 
 def changed_files(table: Location, old: Pin, new: Pin) -> ChangedFiles:
-    net, actions, is_altered = _net_files(table, old, new)
-    with opened(table, new.version) as held:
-        if is_altered:
-            with opened(table, old.version) as before:
-                if not _columns(before) <= _columns(held):
-                    raise UnknownChangeError(f"the columns of {new.table} have changed")
-        table_size = sum(pa.table(held.get_add_actions())["size_bytes"].to_pylist())
+    commits = _commits(table, old, new)
+    with opened(table, old.version) as before, opened(table, new.version) as held:
+        if not _columns(before) <= _columns(held):
+            raise UnknownChangeError(f"the columns of {new.table} have changed")
+        net, actions = _net_files(commits, set(_sizes(before)), set(sizes := _sizes(held)), new)
         head = _head(held) if net else []
     changes = {key: "add" if count > 0 else "remove" for key, count in net.items()}
     if max(map(abs, net.values()), default=1) > 1 or len(
@@ -70,37 +70,49 @@ def changed_files(table: Location, old: Pin, new: Pin) -> ChangedFiles:
     twins = Counter(path for path, _ in changes)
     # Where just its deletion vector has changed, a file gives just the rows that differ.
     size = sum(actions[key]["size"] for key in changes if twins[key[0]] == 1)
-    return ChangedFiles([*head, *files], size, table_size)
+    return ChangedFiles([*head, *files], size, sum(sizes.values()))
 
 
 def _entry(table: Location, version: int) -> Location:
     return table / f"{LOG}/{version:020}.json"
 
 
+def _sizes(table: DeltaTable) -> dict[str, int]:
+    files = pa.table(table.get_add_actions()).select(["path", "size_bytes"]).to_pylist()
+    return {unquote(file["path"]): file["size_bytes"] for file in files}
+
+
+def _commits(table: Location, old: Pin, new: Pin) -> Iterator[list[Action]]:
+    """Return those after the `old` version, once that is known to be in this table's history."""
+    versions = range(old.version, new.version + 1)
+    entries = background.ahead(functools.partial(_read, table, number) for number in versions)
+    if old.commit not in (hashlib.sha256(next(entries)).hexdigest(), None):
+        raise UnknownChangeError(f"{new.table} has another history than the previous run read")
+    return ([json.loads(line) for line in entry.splitlines() if line.strip()] for entry in entries)
+
+
 def _net_files(
-    table: Location, old: Pin, new: Pin
-) -> tuple[dict[tuple[str, str], int], dict[tuple[str, str], Action], bool]:
-    """Count each path and deletion vector. Also say if the table's metadata was written again.
+    commits: Iterator[list[Action]], paths: set[str], last_paths: set[str], pin: Pin
+) -> tuple[dict[_File, int], dict[_File, Action]]:
+    """Count how often each file came, less how often it went. The `paths` are the first version's.
 
     A compaction changes no data, so it is left out, and its files are read as they first came.
     """
-    net, actions, is_altered = Counter[tuple[str, str]](), dict[tuple[str, str], Action](), False
-    versions = range(old.version, new.version + 1)
-    commits = background.ahead(functools.partial(_read, table, number) for number in versions)
-    first = next(commits)
-    if old.commit not in (None, hashlib.sha256(first).hexdigest()):
-        raise UnknownChangeError(f"{new.table} has another history than the previous run read")
-    for line in (line for commit in commits for line in commit.splitlines() if line.strip()):
-        for kind, action in json.loads(line).items():
-            is_altered |= kind == "metaData"
-            if kind in _SIGNS and action and action["dataChange"]:
-                vector = action.get("deletionVector") or {}
-                key = action["path"], f"{vector.get('pathOrInlineDv')}@{vector.get('offset')}"
-                net[key] += _SIGNS[kind]
-                actions[key] = actions.get(key, {}) | {
-                    k: v for k, v in action.items() if v is not None
-                }
-    return {key: count for key, count in net.items() if count}, actions, is_altered
+    net, actions, adds_up = Counter[_File](), dict[_File, Action](), True
+    for commit in commits:
+        for kind, sign in (("remove", -1), ("add", 1)):
+            for action in filter(None, (line.get(kind) for line in commit)):
+                path, vector = unquote(action["path"]), action.get("deletionVector") or {}
+                if action["dataChange"]:
+                    # A log may add a file that is there, which changes no row.
+                    adds_up &= (path in paths) == (sign < 0)
+                    file = path, f"{vector.get('pathOrInlineDv')}@{vector.get('offset')}"
+                    known = {key: value for key, value in action.items() if value is not None}
+                    net[file], actions[file] = net[file] + sign, actions.get(file, {}) | known
+                paths.add(path) if sign > 0 else paths.discard(path)
+    if not adds_up or paths != last_paths:
+        raise UnknownChangeError(f"the log of {pin.table} does not add up to its files")
+    return {file: count for file, count in net.items() if count}, actions
 
 
 def _read(table: Location, version: int) -> bytes:
