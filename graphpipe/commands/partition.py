@@ -39,7 +39,9 @@ def run_job(spark: SparkSession, settings: Settings, quiet: bool = False) -> Out
         shards, profile = job[stages.shards], job[stages.degrees].profile
         return describe(run, job), Figures(shards.parts, profile, shards.traffic)
 
-    with warming_up(spark), borrowed(spark), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         with progress.stage("open"):
+            stack.enter_context(warming_up(spark))  # Spark takes seconds over its first statement.
+            stack.enter_context(borrowed(spark))
             run = open_run(spark, stack, settings)
         return close_run(run, progress, build)

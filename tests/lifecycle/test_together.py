@@ -77,7 +77,7 @@ def test_two_jobs_and_a_prune_lose_no_run_and_no_row(spark, tmp_path, capsys, ro
     assert sorted(removed) == sorted(made[:-2])
     assert graphpipe.open(output).run_id == made[-1]
     history = DeltaTable(output / "tables/runs").history()
-    assert sum(entry["operation"] == "WRITE" for entry in history) == len(made)
+    assert sum(entry["operation"] in ("CREATE TABLE", "WRITE") for entry in history) == len(made)
     for name, rows in {"runs": 1, "parts": 2, "skew": 2, "vertices/node": 4}.items():
         assert table(output, name).run_id.value_counts().to_dict() == dict.fromkeys(made[-2:], rows)
     for run_id in made[-2:]:

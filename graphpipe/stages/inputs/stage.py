@@ -174,7 +174,8 @@ def _clean(
 ) -> _Cleaned:
     source, dropped = schema.sources[edge.source], []
     title, has_nulls = given.title, bool({"src", "dst"} & copy.nulls.keys())
-    is_reduced = edge.undirected and SIGN not in given.frame.columns
+    is_change = SIGN in given.frame.columns
+    is_reduced = edge.undirected and not is_change
     if not (has_nulls or source.has_attributes or is_reduced):
         return _Cleaned()
     edges = copied = work.read(copy)
@@ -200,7 +201,7 @@ def _clean(
     if isinstance(source.split, dict) and is_reduced:
         edges = edges.withColumn(SPLIT, edge_split(schema, edge))
     attributes = features.describe(edges, source, title, widths, splits, schema.settings)
-    warnings += of_split_names(splits, title, of_edges=True)
+    warnings += [] if is_change else of_split_names(splits, title, of_edges=True)
     return _Cleaned(edges, edges is not copied, attributes, dropped, warnings, span)
 
 
