@@ -62,8 +62,12 @@ def test_whole_neighbourhoods_give_pyg_its_full_graph_result(plain):
 
 
 @pytest.mark.parametrize("kind", [NeighborLoader, LinkLoader])
-def test_labor_draws_each_edge_of_a_row_equally_often(plain, kind):
-    """The row is split, has repeats and held-out edges, and under `LinkLoader` hidden ones."""
+@pytest.mark.parametrize("fanout", [3, 30])
+def test_labor_draws_each_edge_of_a_row_equally_often(plain, kind, fanout):
+    """The row is split, has repeats and held-out edges, and under `LinkLoader` hidden ones.
+
+    Only for the higher fan-out is it read whole.
+    """
     hub = int(np.bincount(plain.dst).argmax())
     own, seeds = np.flatnonzero((plain.dst == hub) & plain.train), torch.tensor([hub])
     if kind is LinkLoader:
@@ -72,11 +76,12 @@ def test_labor_draws_each_edge_of_a_row_equally_often(plain, kind):
             own[plain.src[own] != plain.src[own[0]]],
         )
     assert len(set(plain.src[own])) < len(own)
-    loader, counts = kind(plain.run, [10], seeds, sampler="labor"), Counter()
-    for _ in range(600):
+    assert 16 * 3 < len(own) <= 16 * 30
+    loader, counts = kind(plain.run, [fanout], seeds, sampler="labor", prefetch=0), Counter()
+    for _ in range(1200 if fanout == 3 else 200):
         (batch,) = loader
         drawn = batch.edge_attr[batch.n_id[batch.edge_index[1]] == hub, 0].long().tolist()
-        assert len(set(drawn)) == 10
+        assert len(set(drawn)) == fanout
         counts.update(drawn)
     assert set(counts) == set(own)
     assert chisquare(list(counts.values())).pvalue > 0.001
