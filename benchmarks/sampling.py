@@ -46,7 +46,7 @@ def loaders(run: graphpipe.Run, data: Data) -> dict[str, Callable[[], int]]:
         return lambda: sum(batch.edge_index.shape[1] for batch in loader)
 
     ways = {
-        name: epoch(NeighborLoader(run, FANOUTS, batch_size=BATCH, sampler=name))
+        name: epoch(NeighborLoader(run, FANOUTS, batch_size=BATCH, sampler=name, prefetch=0))
         for name in ("uniform", "labor")
     }
     if importlib.util.find_spec("pyg_lib"):
@@ -82,7 +82,10 @@ def cold_batches(output: str) -> list[float]:
     for file in Path(output).glob("shards/*/part-*/**/*.npy"):
         with file.open("rb") as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    batches, seconds = iter(NeighborLoader(graphpipe.open(output), FANOUTS, batch_size=BATCH)), []
+    batches, seconds = (
+        iter(NeighborLoader(graphpipe.open(output), FANOUTS, batch_size=BATCH, prefetch=0)),
+        [],
+    )
     for _ in range(20):
         start = time.perf_counter()
         next(batches)

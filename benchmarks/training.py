@@ -53,7 +53,7 @@ def measure_run(name: str, output: Path) -> None:
 
     results = {"full graph": timed(full_epoch, graph)}
     for mode in ("distributed", "shared"):
-        loader = NeighborLoader(run, [10, 10], "train", mode=mode)
+        loader = NeighborLoader(run, [10, 10], "train", mode=mode, cache=0, prefetch=0)
         epoch = lambda loader=loader: sum(batch.edge_index.shape[1] for batch in loader)  # noqa: E731
         results[f"sampled, {mode}"] = timed(epoch, loader)
     for kind, (seconds, megabytes, edges) in results.items() if dist.get_rank() == 0 else ():

@@ -26,7 +26,7 @@ class Classifier(lightning.LightningModule):
 
     def train_dataloader(self) -> NeighborLoader:
         """Lightning calls this once the process group is there, and saves the loader's state."""
-        options = {"mode": "distributed", "sampler": "labor", "cache": 0.25, "prefetch": 2}
+        options = {"mode": "distributed", "sampler": "labor"}
         return NeighborLoader(self.run, [10, 10], "train", batch_size=self.batch_size, **options)
 
     def training_step(self, batch: Batch) -> torch.Tensor:

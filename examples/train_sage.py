@@ -61,14 +61,13 @@ def fit(model: SAGE, train: NeighborLoader, val: NeighborLoader, epochs: int) ->
 def main(args: argparse.Namespace, device: torch.device) -> float:
     run, scores = graphpipe.open(args.output), []
     options = {"mode": "distributed", "device": device}
-    drawing = {"sampler": args.sampler, "cache": 0.25, "prefetch": 2}
     val, test, everyone = (
         NeighborLoader(run, [25, 25], s, **options) for s in ("val", "test", None)
     )
     for seed in range(args.seeds):
         torch.manual_seed(seed * dist.get_world_size() + dist.get_rank())
         train = NeighborLoader(
-            run, [10, 10], "train", batch_size=128, seed=seed, **options, **drawing
+            run, [10, 10], "train", batch_size=128, seed=seed, sampler=args.sampler, **options
         )
         classes = run.manifest["node_types"]["node"]["label"]["num_classes"]
         model = fit(SAGE(next(iter(train)).x.shape[1], classes).to(device), train, val, args.epochs)

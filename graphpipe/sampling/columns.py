@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.files import PartFiles
 from graphpipe.sampling.memory import Addressing, address_of, copy_rows, places_of
-from graphpipe.sampling.routing import Route, Router
+from graphpipe.sampling.routing import Route, Router, split_like
 
 T = TypeVar("T")
 INTEGERS: ArrayEntry = {"dtype": "int64", "shape": []}
@@ -31,7 +31,7 @@ class Columns(Addressing, ABC, Generic[T]):
         """`forms` is by file."""
         self._router, self._parts, self._files = router, router.parts, list(forms)
         self._sizes = np.array([row_bytes(form) for form in forms.values()], np.int64)
-        self._width = int(self._sizes.sum())
+        self.row_bytes = int(self._sizes.sum())
 
     @functools.cached_property
     def mapped(self) -> tuple[np.ndarray, dict[int, list[np.ndarray]]]:
@@ -43,7 +43,14 @@ class Columns(Addressing, ABC, Generic[T]):
             files.path(file)
 
     def at(self, places: np.ndarray) -> T:
-        return self._decoded(self._router.to_parts(places >> ID_BITS).ask(places, self._gather))
+        return self.at_each([places])[0]
+
+    def at_each(self, batches: Sequence[np.ndarray]) -> list[T]:
+        """Several batches' places take the round trips of one."""
+        places = np.concatenate(batches)
+        rows = self._router.to_parts(places >> ID_BITS).ask(places, self._gather)
+        pieces = split_like(rows, batches)
+        return [self._decoded(piece.copy() if len(pieces) > 1 else piece) for piece in pieces]
 
     def of_vertices(self, node_type: str, ids: np.ndarray) -> T:
         return self._decoded(self._asked(node_type, ids))
@@ -62,17 +69,21 @@ class Columns(Addressing, ABC, Generic[T]):
         sent = ids if type(route) is Route else ids.astype(index_dtype(offsets[-1]))
         return route.ask(sent, answer)
 
-    def _gather(self, places: np.ndarray) -> np.ndarray:
+    def _gather(
+        self, places: np.ndarray, held: tuple[int, int] = (0, 0), spare: int = 0
+    ) -> np.ndarray:
+        """See `copy_rows`. The `spare` rows after them are zeros."""
         addresses, arrays = self.mapped
         if len(arrays) < len(self._parts):
-            parts = places >> ID_BITS
+            parts = places[places >= 0] >> ID_BITS
             for part in np.unique(parts[addresses[0, parts] == 0]).tolist():
                 arrays[part] = [
                     self._parts[part].array(file, in_places=True) for file in self._files
                 ]
                 addresses[:, part] = [address_of(array) for array in arrays[part]]
-        rows = np.empty((len(places), self._width), np.uint8)  # NumPy asks for huge pages.
-        copy_rows(addresses, self._sizes, places, address_of(rows))
+        rows = np.empty((len(places) + spare, self.row_bytes), np.uint8)  # NumPy takes huge pages.
+        copy_rows(addresses, self._sizes, places, held, address_of(rows))
+        rows[len(places) :] = 0
         return rows
 
 

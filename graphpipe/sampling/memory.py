@@ -131,17 +131,27 @@ def places_of(offsets: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return places
 
 
+@inline
+def _row_at(table: int, place: int, size: int, held: tuple[int, int], width: int) -> int:
+    if place < 0:
+        return int((held[1] if ~place & 1 else held[0]) + (~place >> 1) * width)
+    return int(int64_at(table + 8 * (place >> ID_BITS)) + (place & ID_MASK) * size)
+
+
 @kernel
-def copy_rows(addresses: np.ndarray, sizes: np.ndarray, places: np.ndarray, target: int) -> None:
-    """Put each place's rows side by side. `addresses` is by column, then part."""
+def copy_rows(
+    addresses: np.ndarray, sizes: np.ndarray, places: np.ndarray, held: tuple[int, int], target: int
+) -> None:
+    """Put each place's rows side by side. `addresses` is by column, then part.
+
+    Two arrays of such rows are `held`, and `~(2 * row + which)` stands for a row of those.
+    """
     width, count = sizes.sum(), len(places)
     for column in range(len(sizes)):
-        size, table = sizes[column], addresses[column]
+        size, table = sizes[column], start_of(addresses[column])
         for i in range(count):
-            later = places[min(i + AHEAD // 2, count - 1)]
-            source = table[later >> ID_BITS] + (later & ID_MASK) * size
+            later = _row_at(table, places[min(i + AHEAD // 2, count - 1)], size, held, width)
             for line in range(0, min(size, 4 * _LINE), _LINE):
-                prefetch_at(source + line)
-            source = table[places[i] >> ID_BITS] + (places[i] & ID_MASK) * size
-            _copy(target + i * width, source, size)
-        target += size
+                prefetch_at(later + line)
+            _copy(target + i * width, _row_at(table, places[i], size, held, width), size)
+        target, held = target + size, (held[0] + size, held[1] + size)

@@ -1,6 +1,7 @@
 """Put questions to the parts that can answer them. Here all parts are at hand."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Sized
 
 import numpy as np
 
@@ -11,6 +12,12 @@ Answer = Callable[[np.ndarray], np.ndarray]
 """Given rows of integers, returns a row for each."""
 Answers = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """The same with any number of rows for each: how many, and then those rows."""
+
+
+def split_like(rows: np.ndarray, pieces: Iterable[Sized]) -> list[np.ndarray]:
+    """Take apart the answers to questions that were put end to end."""
+    bounds = itertools.accumulate(map(len, pieces), initial=0)
+    return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 class Route:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,26 @@ from graphpipe.errors import InputError
 from graphpipe.reading.types import EdgeTypeName, Types
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.numbering import relabel
-from graphpipe.sampling.routing import Router
+from graphpipe.sampling.routing import Router, split_like
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import NONE, StoredEdges
 
 Fanouts = Sequence[int] | Mapping[EdgeTypeName, Sequence[int]] | Mapping[str, Sequence[int]]
 _SEED_MASK = 2**31 - 1
+_Drawn = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""One hop's sources, targets and places."""
+
+
+class Roots(NamedTuple):
+    """What one batch starts from."""
+
+    seeds: Mapping[str, np.ndarray]
+    """With `times`, a seed is its subgraph's number times the count of its type, plus its id."""
+    seed: int
+    hidden: Mapping[str, np.ndarray] = {}
+    """By edge type, the two ends of edges that must not be drawn, as places among the `seeds`."""
+    times: np.ndarray | None = None
+    """Of each subgraph."""
 
 
 @dataclass(frozen=True)
@@ -72,73 +87,89 @@ class Sampler:
             dict(zip(by_type, hop, strict=True)) for hop in zip(*by_type.values(), strict=True)
         ]
 
-    def sample(
-        self,
-        seeds: Mapping[str, np.ndarray],
-        seed: int,
-        hidden: Mapping[str, np.ndarray] = {},
-        owned: bool = False,
-        times: np.ndarray | None = None,
-    ) -> Sample:
-        """Each vertex is expanded once, in the hop after the one that found it.
+    def sample(self, batches: Sequence[Roots], owned: bool = False) -> list[Sample]:
+        """All batches take each hop together, in the round trips of one. That changes none.
 
-        `hidden` has, by edge type, the sources and the targets of edges that must not be drawn,
-        as places among the `seeds`. For `owned` seeds, see `Rows.draw`.
-
-        With `times`, each is that of a subgraph, and a seed is its subgraph's number times the
-        count of its type, plus its global id.
+        For `owned` seeds, see `Rows.draw`.
         """
-        types, labor = self._types, self._way == "labor"
-        sizes_of = {name: max(entry["count"], 1) for name, entry in types.nodes.items()}
-        nodes = {name: seeds.get(name, NONE) for name in types.nodes}
-        counts = {name: [len(ids)] for name, ids in nodes.items()}
-        drawn: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {
-            n: [] for n in types.edges
-        }
+        walks = [_Walk(self._types, roots, self._way == "labor") for roots in batches]
         for hop, fanouts in enumerate(self.hops):
-            known = {name: len(ids) for name, ids in nodes.items()}
             for number, (name, fanout) in enumerate(fanouts.items()):
                 rows = self.rows[name]
-                stop, kind = known[rows.node_type], rows.neighbor_type
-                targets = np.arange(stop - counts[rows.node_type][-1], stop)
-                step = list(nodes).index(kind) if labor else number
-                frontier = nodes[rows.node_type][stop - len(targets) : stop]
-                if times is not None:
-                    subgraphs, frontier = np.divmod(frontier, sizes_of[rows.node_type])
-                questions = questions_for(frontier, derive(seed, hop, step), labor)
-                if times is not None and rows.by_time:
-                    questions = np.column_stack([questions, times[subgraphs]])
-                elif hop == 0 and name in hidden:  # No later hop expands a seed.
-                    sources, narrowed = hidden[name]
-                    neighbors = nodes[kind][sources] % sizes_of[kind]
-                    questions, targets = _hiding(questions, narrowed, neighbors)
-                sizes, edges = rows.draw(questions, fanout, self._way, owned and not hop)
-                keys, most = edges[:, 0], sizes_of[kind]
-                if times is not None:
-                    keys = keys + np.repeat(subgraphs[targets - stop] * most, sizes)
-                    most *= len(times)
-                nodes[kind], found = relabel(nodes[kind], keys, most)
-                drawn[name].append((found, np.repeat(targets, sizes), edges[:, -1]))
-            for name, ids in nodes.items():
-                counts[name].append(len(ids) - known[name])
+                asked = [walk.ask(name, rows, hop, number) for walk in walks]
+                sizes, edges = rows.draw(
+                    np.concatenate(asked), fanout, self._way, owned and not hop
+                )
+                for walk, own in zip(walks, split_like(sizes, asked), strict=True):
+                    walk.take(name, rows, own, edges[: (count := own.sum())])
+                    edges = edges[count:]
+            for walk in walks:
+                walk.end_hop()
+        return [walk.sample(len(self.hops)) for walk in walks]
+
+
+class _Walk:
+    """A batch as it grows. Each vertex is expanded once, in the hop after the one that found it."""
+
+    def __init__(self, types: Types, roots: Roots, labor: bool) -> None:
+        self._types, self._labor = types, labor
+        seeds, self._seed, self._hidden, self._times = roots
+        self._sizes = {name: max(entry["count"], 1) for name, entry in types.nodes.items()}
+        self._nodes = {name: seeds.get(name, NONE) for name in types.nodes}
+        self._counts = {name: [len(ids)] for name, ids in self._nodes.items()}
+        self._drawn: dict[str, list[_Drawn]] = {name: [] for name in types.edges}
+        self._targets = NONE
+        """Of the questions that are waiting for their answers."""
+
+    def ask(self, name: str, rows: Rows, hop: int, number: int) -> np.ndarray:
+        counts, kind = self._counts[rows.node_type], rows.neighbor_type
+        start, stop = sum(counts[:-1]), sum(counts)
+        self._targets, frontier = np.arange(start, stop), self._nodes[rows.node_type][start:stop]
+        if self._times is not None:
+            subgraphs, frontier = np.divmod(frontier, self._sizes[rows.node_type])
+        step = list(self._nodes).index(kind) if self._labor else number
+        questions = questions_for(frontier, derive(self._seed, hop, step), self._labor)
+        if self._times is not None and rows.by_time:
+            return np.column_stack([questions, self._times[subgraphs]])
+        if hop == 0 and name in self._hidden:  # No later hop expands a seed.
+            sources, narrowed = self._hidden[name]
+            neighbors = self._nodes[kind][sources] % self._sizes[kind]
+            questions, self._targets = _hiding(questions, narrowed, neighbors)
+        return questions
+
+    def take(self, name: str, rows: Rows, sizes: np.ndarray, edges: np.ndarray) -> None:
+        kind = rows.neighbor_type
+        keys, most = edges[:, 0], self._sizes[kind]
+        if self._times is not None:
+            subgraphs = self._nodes[rows.node_type][self._targets] // self._sizes[rows.node_type]
+            keys = keys + np.repeat(subgraphs * most, sizes)
+            most *= len(self._times)
+        self._nodes[kind], found = relabel(self._nodes[kind], keys, most)
+        self._drawn[name].append((found, np.repeat(self._targets, sizes), edges[:, -1]))
+
+    def end_hop(self) -> None:
+        for name, counts in self._counts.items():
+            counts.append(len(self._nodes[name]) - sum(counts))
+
+    def sample(self, hops: int) -> Sample:
+        nodes, entries, is_timed = self._nodes, self._types.edges, self._times is not None
         places = {
-            name: np.concatenate([NONE, *(hop[2] for hop in hops)])
-            for name, hops in drawn.items()
-            if types.edges[name]["features"] or (times is not None and "time" in types.edges[name])
+            name: np.concatenate([NONE, *(hop[2] for hop in drawn)])
+            for name, drawn in self._drawn.items()
+            if entries[name]["features"] or (is_timed and "time" in entries[name])
         }
-        subgraph_of = {}
-        if times is not None:
-            for name, keys in nodes.items():
-                subgraph_of[name], nodes[name] = np.divmod(keys, sizes_of[name])
-        edge_index = {name: _edge_index(hops) for name, hops in drawn.items()}
+        subgraphs = {}
+        for name in nodes if is_timed else ():
+            subgraphs[name], nodes[name] = np.divmod(nodes[name], self._sizes[name])
+        edge_index = {name: _edge_index(drawn) for name, drawn in self._drawn.items()}
         edge_counts = {
-            name: [len(hop[0]) for hop in hops] or [0] * len(self.hops)
-            for name, hops in drawn.items()
+            name: [len(hop[0]) for hop in drawn] or [0] * hops
+            for name, drawn in self._drawn.items()
         }
-        return Sample(nodes, edge_index, places, counts, edge_counts, subgraph_of)
+        return Sample(nodes, edge_index, places, self._counts, edge_counts, subgraphs)
 
 
-def _edge_index(hops: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> np.ndarray:
+def _edge_index(hops: list[_Drawn]) -> np.ndarray:
     return np.concatenate([NONE, *(hop[end] for end in (0, 1) for hop in hops)]).reshape(2, -1)
 
 

@@ -15,7 +15,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling.columns import row_bytes
 from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
-from graphpipe.sampling.sampler import Sampler
+from graphpipe.sampling.sampler import Roots, Sampler
 from graphpipe.storage.location import Location
 
 _BATCHES = 64
@@ -50,7 +50,7 @@ def fetched(folder: Location, manifest: Manifest, fanouts: list[int], batch_size
             steps = -(-count // batch_size)
             chosen = shuffled(0, round(count / max(steps, 1)), count, turn)
             seeds = parts[part].first(name) + (chosen if members is None else members[chosen])
-            for kind, ids in sampler.sample({name: seeds}, turn).nodes.items():
+            for kind, ids in sampler.sample([Roots({name: seeds}, turn)])[0].nodes.items():
                 far = np.count_nonzero(types.owners(kind, ids) != part)
                 found += steps * far * np.array([1, widths[kind]])
     return Fetched(*np.rint(found * len(parts) / len(turns)).astype(int).tolist())

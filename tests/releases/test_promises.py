@@ -18,6 +18,8 @@ from tests.training.stored import links
 SURFACES = sorted(Path(__file__).parent.glob("*.json"))
 SETTINGS = {key: value for key, value in record.SETTINGS.items() if key != "output"}
 CHANGED = {
+    "cache": "0.25",
+    "prefetch": "8",
     "exclude": "None",
     "Settings.non_finite": "'refuse'",
     "Settings.split_labelled_only": "True",
@@ -40,7 +42,7 @@ def test_every_public_name_argument_flag_and_setting_is_still_there(file):
     released, names, flags = json.loads(file.read_text()), record.names(), record.flags()
     for name, old in released["names"].items():
         new = names[name] or []
-        if "LinkLoader" in name:
+        if "Loader" in name:
             old = old and [[key, kind, CHANGED.get(key, default)] for key, kind, default in old]
         assert all(argument in new for argument in old or [] if "VAR" not in argument[1]), name
         positional = [argument for argument in old or [] if "POSITIONAL" in argument[1]]

@@ -131,11 +131,11 @@ def test_the_shuffle_is_a_permutation(count, seed):
 
 def both_modes(rank, group, whole, copies, kind, options):
     """Return the steps, and the bytes sent in each way."""
-    ways = [{"prefetch": 1}, {}, {"cache": 0.5}, {"cache": 0.5, "prefetch": 3}]
+    ways = [{}, {"cache": 0, "prefetch": 0}, {"prefetch": 0}, {}]
     epochs, sent = [], []
     for number, way in enumerate(ways):
         run, mode = (copies[rank], "distributed") if number else (whole, "shared")
-        more = {"batch_size": 64, "mode": mode, "group": group}
+        more = {"batch_size": 16 if kind is NeighborLoader else 128, "mode": mode, "group": group}
         loader = kind(graphpipe.open(run), [3, 2], **more, **options, **way)
         epochs.append([fields(batch) for batch in loader])
         sent.append(loader.bytes_sent)
@@ -163,7 +163,7 @@ def test_the_mode_the_cache_and_prefetching_change_no_batch(
     steps, shared, asked, cached, prefetched = np.array(results).T
     assert len(set(steps)) == 1
     assert steps[0] > 0 == shared.sum()
-    assert 0 < cached.sum() == prefetched.sum() < asked.sum()
+    assert 0 < prefetched.sum() < cached.sum() < asked.sum()
 
 
 def batch_sizes(rank, group, copies, counts):

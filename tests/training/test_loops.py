@@ -145,7 +145,8 @@ def test_one_vertex_with_features_of_several_types(narrow, name, row):
 def sent_for_halves(rank, group, output):
     run = graphpipe.open(output)
     seeds = run.part(1 - rank).global_ids("half")[:10]
-    loader = NeighborLoader(run, [], seeds, node_type="half", mode="distributed", group=group)
+    options = {"mode": "distributed", "group": group, "cache": 0, "prefetch": 0}
+    loader = NeighborLoader(run, [], seeds, node_type="half", **options)
     (batch,) = loader
     return batch.x_dict["half"].dtype, loader.bytes_sent
 

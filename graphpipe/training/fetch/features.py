@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,9 +10,14 @@ import torch
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import NodePaths, TypePaths
 from graphpipe.format.manifest import TypeEntry
+from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find, tensor
 from graphpipe.sampling.columns import Columns, row_bytes
-from graphpipe.sampling.routing import Router
+from graphpipe.sampling.memory import address_of, places_of
+from graphpipe.sampling.numbering import relabel
+from graphpipe.sampling.routing import Router, split_like
+from graphpipe.sampling.stored import NONE
+from graphpipe.training.fetch.router import RankRouter
 
 STORED = "stored"
 
@@ -32,10 +38,13 @@ class Features(Columns[torch.Tensor]):
                 f"dtype='stored' needs features of one type, and {paths.name} has "
                 f"{' and '.join(kinds)}. Give a torch dtype."
             )
-        self._dtype = dtype
+        stored = tensor(np.zeros(0, kinds[0])).dtype
+        self.dtype = dtype if isinstance(dtype, torch.dtype) else stored
         scales = [form["transform"].get("scale", 1) if "transform" in form else 1 for form in forms]
         widths = [math.prod(form["shape"]) for form in forms]
-        self._scales = tensor(np.repeat(scales, widths)) if set(scales) != {1} else None
+        is_scaled = set(scales) != {1} and dtype != STORED
+        self.width, self._exact = sum(widths), torch.promote_types(self.dtype, torch.float32)
+        self._scales = tensor(np.repeat(scales, widths)) if is_scaled else None
         runs = itertools.groupby(forms, lambda form: form["dtype"])
         self._runs = [(kind, sum(map(row_bytes, group))) for kind, group in runs]
         """The type and the bytes of each range of like columns."""
@@ -46,23 +55,31 @@ class Features(Columns[torch.Tensor]):
         self._cached_ids, self._cached = ids, self._asked(node_type, ids)
 
     def of_vertices(self, node_type: str, ids: np.ndarray) -> torch.Tensor:
-        if not len(self._cached_ids):
-            return super().of_vertices(node_type, ids)
-        rows, places = np.empty((len(ids), self._width), np.uint8), find(self._cached_ids, ids)
-        rows[places < 0] = self._asked(node_type, ids[places < 0])
-        rows[places >= 0] = self._cached[places[places >= 0]]
-        return self._decoded(rows)
+        return self.of_batches(node_type, [ids])[0]
+
+    def of_batches(self, node_type: str, batches: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """A row of another rank travels once for all batches, unless it is cached."""
+        router, ids, held = self._router, np.concatenate(batches), (0, 0)
+        places = places_of(offsets := router.types.offsets(node_type), ids)
+        if isinstance(router, RankRouter):
+            far = np.flatnonzero(~router.is_here[places >> ID_BITS])
+            distinct, which = relabel(NONE, ids[far], int(offsets[-1]))
+            is_missing = (cached := find(self._cached_ids, distinct)) < 0
+            arrived = self._asked(node_type, distinct[is_missing])
+            places[far] = ~np.where(is_missing, 2 * is_missing.cumsum() - 1, 2 * cached)[which]
+            held = address_of(self._cached), address_of(arrived)
+        return [self._decoded(self._gather(own, held)) for own in split_like(places, batches)]
 
     def _decoded(self, rows: np.ndarray) -> torch.Tensor:
+        return self._as(rows, self.dtype)
+
+    def _as(self, rows: np.ndarray, wanted: torch.dtype) -> torch.Tensor:
         pieces = np.split(rows, np.cumsum([size for _, size in self._runs[:-1]], dtype=int), axis=1)
-        stored = [
-            tensor((piece.copy() if len(pieces) > 1 else piece).view(kind))
+        wide = wanted if self._scales is None else torch.promote_types(wanted, torch.float32)
+        columns = [
+            tensor((piece.copy() if len(pieces) > 1 else piece).view(kind)).to(wide)
             for piece, (kind, _) in zip(pieces, self._runs, strict=True)
         ]
-        if not isinstance(wanted := self._dtype, torch.dtype):
-            return stored[0]
-        wide = wanted if self._scales is None else torch.promote_types(wanted, torch.float32)
-        columns = [column.to(wide) for column in stored]
         x = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
         return x if self._scales is None else x.mul_(self._scales.to(wide)).to(wanted)
 

@@ -18,7 +18,7 @@ from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName, Types
 from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding, World
-from graphpipe.sampling.sampler import Sample, Sampler
+from graphpipe.sampling.sampler import Roots, Sample, Sampler
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.router import RankRouter, check_owned
@@ -188,11 +188,12 @@ class _Batches:
         """Every step is a collective, so a rank that has finished gets empty batches."""
         types = self._types
         for seeds in itertools.chain(self._seeds(name), itertools.repeat(NONE)):
-            sample = _without_repeats(self._sampler.sample({name: seeds}, 0, owned=True), types)
+            (sample,) = self._sampler.sample([Roots({name: seeds}, 0)], owned=True)
+            sample = _without_repeats(sample, types)
             if not (longest := self._router.most(max(map(len, sample.nodes.values())))):
                 return
             yield LayerBatch(
-                **fields_of(sample, types, self._edge_features),
+                **fields_of([sample], types, self._edge_features)[0],
                 x_dict={
                     n: self._gathered(values, sample.nodes[n], longest)
                     for n, values in inputs.items()

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -18,16 +18,17 @@ from graphpipe.reading.visibility import LATEST, Visibility
 from graphpipe.reading.world import Holding, World, is_initialized
 from graphpipe.sampling.columns import Column
 from graphpipe.sampling.demand import Demand, demand
-from graphpipe.sampling.numbering import relabel, shuffled
+from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
-from graphpipe.sampling.sampler import Sampler, by_edge_type
+from graphpipe.sampling.sampler import Roots, Sampler, by_edge_type
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
-from graphpipe.training.loaders.batch import Batch, fields_of
+from graphpipe.training.loaders.allowance import allowance
+from graphpipe.training.loaders.batch import Batch, bytes_of, fields_of
 from graphpipe.training.loaders.options import Options
-from graphpipe.training.loaders.prefetching import Prefetcher
+from graphpipe.training.loaders.prefetching import Made, Prefetcher
 from graphpipe.training.loaders.seeds import IDS, EvenShare, Fields, HeldSeeds, Seeds
 
 _LEAST_FOLLOWED = 2**16
@@ -118,9 +119,10 @@ class Loader(ABC):
             if self._is_temporal and "time" in entry
         }
         self._prepare(world)
+        self._allowance = allowance(world)
         if asks and any(world.gather(options.cache)):
             self._fill_cache(holding, options.cache)
-        ahead = options.prefetch
+        ahead = min(world.gather(options.prefetch))
         self._prefetcher = Prefetcher(ahead, world if asks else None) if ahead else None
         world.bytes_sent, self._is_ready = 0, True
 
@@ -184,6 +186,8 @@ class Loader(ABC):
     def _fill_cache(self, holding: Holding, share: float) -> None:
         """Each node type keeps as many rows of other ranks as this share of the rank's own."""
         types, count = self._types, self._seeds.count
+        own = sum(holding.owned(n) * features.row_bytes for n, features in self._features.items())
+        share = min(share, self._allowance / max(own, 1))
         sizes = {name: int(share * holding.owned(name)) for name in self._features}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
         some = self._seeds.read(shuffled(0, min(count, most), count, seed))
@@ -240,8 +244,11 @@ class Loader(ABC):
         self._ready()
         epoch, first = self._within = self._next
         self._next, steps = (epoch + 1, 0), range(first, self._steps)
-        make = functools.partial(self._batch, derive(self._seed, epoch, self._world.rank))
-        batches = self._prefetcher.map(make, steps) if self._prefetcher else map(make, steps)
+        seed = derive(self._seed, epoch, self._world.rank)
+        if self._prefetcher:
+            batches = self._prefetcher.map(functools.partial(self._made_ahead, seed), steps)
+        else:
+            batches = (self._batches(seed, [step])[0] for step in steps)
         for done, batch in enumerate(batches, first + 1):
             self._within = (epoch, done) if done < self._steps else None
             yield batch if self._options.device.type == "cpu" else batch.to(self._options.device)
@@ -263,34 +270,40 @@ class Loader(ABC):
             self._ahead = (epoch_seed, first), fields
         return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}
 
-    def _batch(self, epoch_seed: int, step: int) -> Batch:
-        types, seed = self._types, derive(epoch_seed, step)
-        fields = self._seeds_of(epoch_seed, step)
-        size = len(fields[IDS])
-        roots, hidden = self._roots(fields)
-        if (given := self._seed_time) is not None and not given.ndim:
-            fields["seed_time"] = given.repeat(size)
-        times = fields.get("seed_time")
-        sample = self._sampler.sample(roots, seed, hidden, self._owns_roots, times)
-        of_seeds: dict[str, Any] = {name: tensor(values) for name, values in fields.items()}
-        return Batch(
-            **fields_of(sample, types, self._edge_features),
-            **of_seeds,
-            x_dict={name: self._x(name, sample.nodes[name]) for name in self._features},
-            edge_time_dict={
-                types.triple(name): tensor(times.at(sample.places[name]))
-                for name, times in self._edge_times.items()
-            },
-            batch_size=size,
-            seed_type=self._seed_type,
-        )
+    def _made_ahead(self, epoch_seed: int, steps: range) -> Made[Batch]:
+        batches = self._batches(epoch_seed, steps)
+        allowed = self._allowance // max(1, *map(bytes_of, batches))
+        return batches, -self._router.most(-allowed)
 
-    def _x(self, name: str, ids: np.ndarray) -> torch.Tensor:
-        """A vertex that is in several subgraphs travels once."""
-        if not (self._is_temporal and isinstance(self._router, RankRouter)):
-            return self._features[name].of_vertices(name, ids)
-        distinct, places = relabel(NONE, ids, self._types.nodes[name]["count"])
-        return self._features[name].of_vertices(name, distinct).index_select(0, tensor(places))
+    def _batches(self, epoch_seed: int, steps: Iterable[int]) -> list[Batch]:
+        types, roots, of_seeds = self._types, [], list[dict[str, Any]]()
+        for step in steps:
+            fields = self._seeds_of(epoch_seed, step)
+            size = len(fields[IDS])
+            seeds, hidden = self._roots(fields)
+            if (given := self._seed_time) is not None and not given.ndim:
+                fields["seed_time"] = given.repeat(size)
+            roots.append(Roots(seeds, derive(epoch_seed, step), hidden, fields.get("seed_time")))
+            of_seeds.append({n: tensor(rows) for n, rows in fields.items()} | {"batch_size": size})
+        samples = self._sampler.sample(roots, self._owns_roots)
+        x = {
+            name: features.of_batches(name, [sample.nodes[name] for sample in samples])
+            for name, features in self._features.items()
+        }
+        times = {
+            types.triple(name): column.at_each([sample.places[name] for sample in samples])
+            for name, column in self._edge_times.items()
+        }
+        return [
+            Batch(
+                **sampled,
+                **of_seeds[number],
+                x_dict={name: rows[number] for name, rows in x.items()},
+                edge_time_dict={kind: tensor(rows[number]) for kind, rows in times.items()},
+                seed_type=self._seed_type,
+            )
+            for number, sampled in enumerate(fields_of(samples, types, self._edge_features))
+        ]
 
 
 def _digest(fields: Fields) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -112,19 +113,27 @@ class Batch:
         return dataclasses.replace(self, **moved(vars(self)))
 
 
-def fields_of(sample: Sample, types: Types, edge_features: dict[str, Features]) -> dict[str, Any]:
-    """Return the fields that a loader's batch and a layer's have alike."""
-    return {
-        "n_id_dict": {name: tensor(ids) for name, ids in sample.nodes.items()},
-        "edge_index_dict": {
-            types.triple(name): tensor(edges) for name, edges in sample.edges.items()
-        },
-        "edge_attr_dict": {
-            types.triple(n): features.at(sample.places[n]) for n, features in edge_features.items()
-        },
-        "batch_dict": {name: tensor(subgraph) for name, subgraph in sample.subgraphs.items()},
-        "num_sampled_nodes_dict": sample.node_counts,
-        "num_sampled_edges_dict": {
-            types.triple(n): counts for n, counts in sample.edge_counts.items()
-        },
+def fields_of(
+    samples: Sequence[Sample], types: Types, edge_features: dict[str, Features]
+) -> list[dict[str, Any]]:
+    """A collective. Return the fields that a loader's batch and a layer's have alike."""
+    attributes = {
+        types.triple(name): features.at_each([sample.places[name] for sample in samples])
+        for name, features in edge_features.items()
     }
+    return [
+        {
+            "n_id_dict": {name: tensor(ids) for name, ids in sample.nodes.items()},
+            "edge_index_dict": {types.triple(n): tensor(ends) for n, ends in sample.edges.items()},
+            "edge_attr_dict": {kind: rows[number] for kind, rows in attributes.items()},
+            "batch_dict": {name: tensor(subgraph) for name, subgraph in sample.subgraphs.items()},
+            "num_sampled_nodes_dict": sample.node_counts,
+            "num_sampled_edges_dict": {types.triple(n): c for n, c in sample.edge_counts.items()},
+        }
+        for number, sample in enumerate(samples)
+    ]
+
+
+def bytes_of(batch: Batch) -> int:
+    by_type = [value for value in vars(batch).values() if isinstance(value, dict)]
+    return sum(getattr(entry, "nbytes", 0) for entries in by_type for entry in entries.values())
