@@ -6,16 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch.nn.functional import embedding_bag
 
 from graphpipe.errors import InputError
-from graphpipe.format.arrays import NodePaths, TypePaths
+from graphpipe.format.arrays import NodePaths, TypePaths, index_dtype
 from graphpipe.format.manifest import TypeEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find, tensor
 from graphpipe.sampling.columns import Columns, row_bytes
 from graphpipe.sampling.memory import address_of, places_of
+from graphpipe.sampling.merging import MERGED, Bags, leaves_of, merge
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router, split_like
+from graphpipe.sampling.sampler import Sample
 from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.router import RankRouter
 
@@ -43,7 +46,8 @@ class Features(Columns[torch.Tensor]):
         scales = [form["transform"].get("scale", 1) if "transform" in form else 1 for form in forms]
         widths = [math.prod(form["shape"]) for form in forms]
         is_scaled = set(scales) != {1} and dtype != STORED
-        self.width, self._exact = sum(widths), torch.promote_types(self.dtype, torch.float32)
+        self._width = sum(widths)
+        self._of_means = torch.float64 if self.dtype == torch.float64 else torch.float32
         self._scales = tensor(np.repeat(scales, widths)) if is_scaled else None
         runs = itertools.groupby(forms, lambda form: form["dtype"])
         self._runs = [(kind, sum(map(row_bytes, group))) for kind, group in runs]
@@ -57,8 +61,13 @@ class Features(Columns[torch.Tensor]):
     def of_vertices(self, node_type: str, ids: np.ndarray) -> torch.Tensor:
         return self.of_batches(node_type, [ids])[0]
 
-    def of_batches(self, node_type: str, batches: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        """A row of another rank travels once for all batches, unless it is cached."""
+    def of_batches(
+        self, node_type: str, batches: Sequence[np.ndarray], spare: Sequence[int] | None = None
+    ) -> list[torch.Tensor]:
+        """A row of another rank travels once for all batches, unless it is cached.
+
+        Each batch ends in so many `spare` rows of zeros.
+        """
         router, ids, held = self._router, np.concatenate(batches), (0, 0)
         places = places_of(offsets := router.types.offsets(node_type), ids)
         if isinstance(router, RankRouter):
@@ -68,7 +77,44 @@ class Features(Columns[torch.Tensor]):
             arrived = self._asked(node_type, distinct[is_missing])
             places[far] = ~np.where(is_missing, 2 * is_missing.cumsum() - 1, 2 * cached)[which]
             held = address_of(self._cached), address_of(arrived)
-        return [self._decoded(self._gather(own, held)) for own in split_like(places, batches)]
+        pieces = zip(split_like(places, batches), spare or [0] * len(batches), strict=True)
+        return [self._decoded(self._gather(own, held, count)) for own, count in pieces]
+
+    def with_merged_leaves(self, node_type: str, samples: Sequence[Sample]) -> list[torch.Tensor]:
+        """As `of_batches`, but first merge the `samples`' leaves of this type where that pays."""
+        router = self._router
+        assert isinstance(router, RankRouter)
+        types, bags = router.types, []
+        cost = self._width * self._of_means.itemsize / self.row_bytes
+        holders = np.where(router.is_here, -1, router.holding.holders)
+        for sample in samples:
+            ranks = holders[types.owners(node_type, leaves := leaves_of(sample, node_type))]
+            far = np.flatnonzero(ranks >= 0)
+            ranks[far[find(self._cached_ids, leaves[far]) >= 0]] = -1
+            bags.append(merge(sample, types, node_type, ranks, cost))
+        counts = [len(own.sizes) for own in bags]
+        ids = [own[own != MERGED] for own in (sample.nodes[node_type] for sample in samples)]
+        found = self.of_batches(node_type, ids, counts)
+        means = self._means(node_type, Bags(*map(np.concatenate, zip(*bags, strict=True))))
+        for x, own in zip(found, means.split(counts), strict=True):
+            x[len(x) - len(own) :] = own
+        return found
+
+    def _means(self, node_type: str, bags: Bags) -> torch.Tensor:
+        """The last of a bag is sent as `~id`, and it alone is answered."""
+        offsets = self._router.types.offsets(node_type)
+
+        def answers(asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            is_last, ids = asked < 0, np.maximum(asked, ~asked).astype(np.int64)
+            x = self._as(self._gather(places_of(offsets, ids)), self._of_means)
+            bounds = tensor(np.append(0, np.flatnonzero(is_last) + 1))
+            means = embedding_bag(torch.arange(len(x)), x, bounds, include_last_offset=True)
+            return is_last.astype(np.int64), means.numpy()
+
+        questions = bags.members.astype(index_dtype(offsets[-1]))
+        questions[np.cumsum(bags.sizes) - 1] ^= -1
+        route = self._router.to_owners(node_type, bags.members)
+        return tensor(route.ask_many(questions, answers)[1])
 
     def _decoded(self, rows: np.ndarray) -> torch.Tensor:
         return self._as(rows, self.dtype)

@@ -41,6 +41,7 @@ class Loader(ABC):
 
     _seed_type: str | tuple[str, str, str]
     _negatives = 0
+    _merges_leaves = False
 
     def __init__(self, run: Run, seeds: str | torch.Tensor | None, options: Options) -> None:
         self._run, self._types = files_of(run), files_of(run).types
@@ -286,8 +287,11 @@ class Loader(ABC):
             roots.append(Roots(seeds, derive(epoch_seed, step), hidden, fields.get("seed_time")))
             of_seeds.append({n: tensor(rows) for n, rows in fields.items()} | {"batch_size": size})
         samples = self._sampler.sample(roots, self._owns_roots)
+        merges = self._merges_leaves and isinstance(self._router, RankRouter)
         x = {
-            name: features.of_batches(name, [sample.nodes[name] for sample in samples])
+            name: features.with_merged_leaves(name, samples)
+            if merges and features.row_bytes
+            else features.of_batches(name, [sample.nodes[name] for sample in samples])
             for name, features in self._features.items()
         }
         times = {

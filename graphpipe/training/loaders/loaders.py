@@ -59,9 +59,19 @@ class NeighborLoader(Loader):
         weight: str | None = None,
         temporal: Literal["uniform", "last"] | None = None,
         seed_time: Times | None = None,
+        merge_leaves: bool = False,
     ) -> None:
         self._node_type = self._seed_type = files_of(run).types.node(node_type)
+        self._merges_leaves = merge_leaves
         super().__init__(run, seeds, Options.among(locals()))
+
+    def _prepare(self, world: World) -> None:
+        for name, features in self._features.items() if self._merges_leaves else ():
+            if not features.dtype.is_floating_point:
+                raise InputError(
+                    f"merge_leaves=True makes means, and the features of {name} come as "
+                    f"{features.dtype}. Give a floating-point dtype."
+                )
 
     def _file_of(self, split: str) -> str:
         return self._types.split_file(split, self._node_type)
