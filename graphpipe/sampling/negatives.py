@@ -27,13 +27,15 @@ class Negatives:
         by_degree: Visibility | None,
         excluded: Visibility | None,
         given: np.ndarray | None = None,
+        pool: int = 0,
     ) -> None:
         """Degrees count the edges that `by_degree` shows.
 
-        Those that `excluded` shows are never drawn, nor with it the `given` pairs.
+        Those that `excluded` shows are never drawn, nor with it the `given` pairs. With a
+        `pool`, each batch draws so many targets, and its negatives from among those.
         """
         self._given = None if given is None else np.sort(_keys(*given.T))
-        self._router = router
+        self._router, self._pool = router, pool
         self._count = router.types.nodes[router.types.end(name, "in")]["count"]
         self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
         self._counted = StoredEdges(router, name, by_degree) if by_degree else None
@@ -67,20 +69,30 @@ class Negatives:
             are_true |= find(self._given, _keys(seeds[:, 0], targets)) >= 0
         return np.asarray(are_true)
 
-    def draw(self, seeds: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, seeds: np.ndarray, batches: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return a target for each row of source and target, and which found none but true ones.
 
-        Those keep their own target, since any other may be held out.
+        Those keep their own target, since any other may be held out. `batches` numbers each row's.
         """
         rng = np.random.default_rng(seed)
         targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)
+        if size := self._pool:
+            pools = self._targets((batches.max(initial=-1) + 1) * size, rng)
+
+        def candidates(of_batches: np.ndarray) -> np.ndarray:
+            if not size:
+                return self._targets(len(of_batches), rng)
+            return np.asarray(pools[of_batches * size + rng.integers(size, size=len(of_batches))])
+
         if not self._true:
-            return self._targets(len(seeds), rng), ~is_true
+            return candidates(batches), ~is_true
         for most in _TRIES:
             if not self._router.most(len(left := np.flatnonzero(is_true))):
                 break
             tries = min(most, _MOST_AT_ONCE // max(len(left), 1) + 1)
-            drawn = self._targets(len(left) * tries, rng)
+            drawn = candidates(batches[left].repeat(tries))
             failed = self._are_true(seeds[left].repeat(tries, 0), drawn)
             chosen = tries * np.arange(len(left)) + failed.reshape(-1, tries).argmin(1)
             targets[left], is_true[left] = drawn[chosen], failed[chosen]

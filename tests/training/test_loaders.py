@@ -151,6 +151,7 @@ def both_modes(rank, group, whole, copies, kind, options):
         ("plain", LinkLoader, {"seeds": "train", "sampler": "labor"}, 3),
         ("typed", NeighborLoader, {"node_type": "movie"}, 2),
         ("typed", LinkLoader, {"seeds": "test", "edge_type": RATES}, 3),
+        ("typed", LinkLoader, {"edge_type": RATES, "shared_negatives": 9}, 2),
     ],
 )
 def test_the_mode_the_cache_and_prefetching_change_no_batch(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from graphpipe import InputError
 from graphpipe.training import LinkLoader
 from tests.runs import delta, partition
 from tests.training.stored import links
@@ -35,6 +36,27 @@ def test_none_is_a_visible_edge_or_one_of_the_seeds_split(typed, by):
     assert drawn & test  # Never drawing them would give them away.
     assert not negatives(typed.run, torch.tensor(sorted(test)).T, RATES) & (train | test)
     assert negatives(typed.run, "train", RATES, exclude=False) & train
+
+
+@pytest.mark.parametrize("by", ["uniform", "degree"])
+def test_shared_negatives_come_from_a_pool_of_each_batch(typed, by):
+    train, pools = set(links(typed.run, RATES, "train")), []
+    options = {"negatives": 4, "shared_negatives": 12, "negatives_by": by, "batch_size": 100}
+    for batch in LinkLoader(typed.run, [], "train", edge_type=RATES, **options):
+        seeds, drawn, labels = pairs(batch, RATES)
+        assert [source for source, _ in drawn] == [source for source, _ in seeds] * 4
+        assert not any(labels)
+        assert not set(drawn) & train
+        pools.append(frozenset(target for _, target in drawn))
+    assert max(map(len, pools)) == 12
+    assert len(set(pools)) == len(pools)
+    assert len(frozenset.union(*pools)) > 0.9 * typed.run.num_vertices("movie")
+
+
+@pytest.mark.parametrize("size", [0, -1, 2**21])
+def test_a_pool_of_a_bad_size_is_refused(typed, size):
+    with pytest.raises(InputError, match="shared_negatives must be from 1"):
+        LinkLoader(typed.run, [], edge_type=RATES, shared_negatives=size)
 
 
 def test_a_source_with_every_target_gets_no_negative(spark, tmp_path):

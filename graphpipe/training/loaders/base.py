@@ -40,7 +40,7 @@ class Loader(ABC):
     """One that is made before the process group joins that when it is next used."""
 
     _seed_type: str | tuple[str, str, str]
-    _negatives = 0
+    _negatives = _pool = 0
     _merges_leaves = False
 
     def __init__(self, run: Run, seeds: str | torch.Tensor | None, options: Options) -> None:
@@ -144,7 +144,7 @@ class Loader(ABC):
         self._seeds: Seeds = EvenShare(held, list(counts), world) if moves else held
         most = -(-sum(counts) // world.size) if moves else max(counts)
         self._steps = -(-most // self._options.batch_size)
-        pairs = self._options.batch_size * (1 + self._negatives)
+        pairs = self._options.batch_size * (1 + self._negatives) + self._pool
         self._stride = min(world.gather(-(-_PAIRS_AT_ONCE // pairs)))
         self._ahead: tuple[tuple[int, int], Fields] | None = None
         self._owns_roots = all(are_stored) and not moves and isinstance(self._seed_type, str)
@@ -164,8 +164,8 @@ class Loader(ABC):
         """A collective. Return what the run stores about seeds that were given."""
         return {}
 
-    def _drawn(self, ids: np.ndarray, seed: int) -> Fields:
-        """A collective. Return what else each seed starts from."""
+    def _drawn(self, ids: np.ndarray, batches: np.ndarray, seed: int) -> Fields:
+        """A collective. Return what else each seed starts from. `batches` numbers each one's."""
         return {}
 
     @abstractmethod
@@ -192,7 +192,7 @@ class Loader(ABC):
         sizes = {name: int(share * holding.owned(name)) for name in self._features}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
         some = self._seeds.read(shuffled(0, min(count, most), count, seed))
-        some |= self._drawn(some[IDS], seed)
+        some |= self._drawn(some[IDS], np.arange(len(some[IDS])) // self._options.batch_size, seed)
         times = count / max(len(some[IDS]) * self._steps, 1)
         roots = {
             n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
@@ -261,13 +261,15 @@ class Loader(ABC):
         Those of several steps are read together, so that their negatives share round trips.
         """
         count, first = self._seeds.count, step - step % self._stride
-        steps = first, step, step + 1, min(first + self._stride, self._steps)
+        steps = first, step, step + 1, (last := min(first + self._stride, self._steps))
         low, start, stop, high = (-(-step * count // self._steps) for step in steps)
         if not self._ahead or self._ahead[0] != (epoch_seed, first):
             shuffles = self._options.shuffle
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
-            fields |= self._drawn(fields[IDS], derive(epoch_seed, first))
+            sizes = np.diff([-(-step * count // self._steps) for step in range(first, last + 1)])
+            batches = np.arange(last - first).repeat(sizes)
+            fields |= self._drawn(fields[IDS], batches, derive(epoch_seed, first))
             self._ahead = (epoch_seed, first), fields
         return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}
 

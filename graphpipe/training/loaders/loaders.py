@@ -1,6 +1,7 @@
 """Mini-batches from seed vertices or seed edges."""
 
 import functools
+import operator
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -27,6 +28,8 @@ from graphpipe.sampling.stored import NONE, StoredEdges
 from graphpipe.training.loaders.base import Loader
 from graphpipe.training.loaders.options import Options, Times
 from graphpipe.training.loaders.seeds import IDS, Fields, Readers, Seeds, StoredSeeds
+
+_LARGEST_POOL = 2**20
 
 
 class NeighborLoader(Loader):
@@ -123,6 +126,7 @@ class LinkLoader(Loader):
         edge_type: EdgeTypeName = None,
         negatives: int = 1,
         negatives_by: Literal["uniform", "degree"] = "uniform",
+        shared_negatives: int | None = None,
         exclude: Iterable[str] | bool | None = None,
         batch_size: int = 1024,
         shuffle: bool = True,
@@ -142,6 +146,11 @@ class LinkLoader(Loader):
     ) -> None:
         if negatives < 0:
             raise InputError(f"negatives must be at least 0, not {negatives}.")
+        if shared_negatives is not None and not 1 <= shared_negatives <= _LARGEST_POOL:
+            raise InputError(
+                f"shared_negatives must be from 1 to {_LARGEST_POOL:,}, not {shared_negatives}."
+            )
+        self._pool = operator.index(shared_negatives or 0)
         self._edge_type, self._negatives = files_of(run).types.edge(edge_type), negatives
         self._src, _, self._dst = self._seed_type = files_of(run).types.triple(edge_type)
         self._by_degree = choose(negatives_by, ["uniform", "degree"], "negatives_by") == "degree"
@@ -190,6 +199,7 @@ class LinkLoader(Loader):
             self._for_training if self._by_degree else None,
             true if any(world.gather(self._negatives)) else None,
             given if self._excludes_seen else None,
+            self._pool,
         )
 
     def _seen(self, world: World) -> Visibility:
@@ -211,8 +221,9 @@ class LinkLoader(Loader):
             seen = seen.until(max(times))
         return seen.showing(split if is_held else None)
 
-    def _drawn(self, ids: np.ndarray, seed: int) -> Fields:
-        targets, is_true = self._drawer.draw(ids.repeat(self._negatives, 0), seed)
+    def _drawn(self, ids: np.ndarray, batches: np.ndarray, seed: int) -> Fields:
+        seeds, batches = (rows.repeat(self._negatives, 0) for rows in (ids, batches))
+        targets, is_true = self._drawer.draw(seeds, batches, seed)
         shape = len(ids), self._negatives
         return {"negatives": targets.reshape(shape), "is_true": is_true.reshape(shape)}
 
