@@ -42,6 +42,11 @@ def _members(group: Any) -> list[int] | None:
         return None
 
 
+def _as_bytes(rows: torch.Tensor) -> torch.Tensor:
+    """Backends lack some types. One number may have any stride, which `view` would refuse."""
+    return rows.detach().contiguous().as_strided([rows.numel()], [1]).view(torch.uint8)
+
+
 class World:
     """With no process group, this process is a world of one."""
 
@@ -139,21 +144,29 @@ class World:
 
     def exchange(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
         """Send each rank its run of `rows`, and return the runs that come back, in rank order."""
+        return self.sending(rows, sent, received)()
+
+    def sending(
+        self, rows: torch.Tensor, sent: list[int], received: list[int]
+    ) -> Callable[[], torch.Tensor]:
+        """Begin an `exchange`, and return what waits for it. Until then `rows` must not change."""
         if self.size == 1:
-            return rows
-        width = math.prod(rows.shape[1:]) * rows.element_size()
+            return lambda: rows
+        width, device = math.prod(rows.shape[1:]) * rows.element_size(), rows.device
         self.bytes_sent += (len(rows) - sent[self.rank]) * width
         result = torch.empty((sum(received), *rows.shape[1:]), dtype=rows.dtype, device=self.device)
-        outgoing = torch.empty(rows.shape, dtype=rows.dtype, device=self.device).copy_(rows)
-        # As bytes, because backends lack some types.
-        into, out = [
-            t.reshape(-1).view(torch.uint8).reshape(len(t), width) for t in (result, outgoing)
-        ]
+        into, out = (_as_bytes(t).view(len(t), width) for t in (result, rows.to(self.device)))
+        begun: list[Any]  # No traceback may hold on to it, or `hang_up` would close nothing.
         if self._apart is None:
-            dist.all_to_all_single(into, out, received, sent, group=self.group)
+            begun = [dist.all_to_all_single(into, out, received, sent, self.group, async_op=True)]
         else:
-            self._apart.alltoall_base(into, out, received, sent).wait()
-        return result.to(rows.device)
+            begun = [self._apart.alltoall_base(into, out, received, sent)]
+
+        def arrived() -> torch.Tensor:
+            begun.pop().wait()
+            return result.to(device)
+
+        return arrived
 
 
 class Holding:

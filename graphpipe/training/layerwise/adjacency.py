@@ -1,6 +1,7 @@
 """One edge type as a differentiable linear map across ranks."""
 
 import contextlib
+import itertools
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,9 @@ from graphpipe.reading.world import Holding
 from graphpipe.training.layerwise.halo import Halo
 from graphpipe.training.linear import LinearMap
 
+_OWNED, _MIRRORS = 0, 1
+_Block = tuple[int, int]
+"""Of a matrix: which of those two its rows are, and which its columns."""
 _Csr = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 """As plain tensors, which pickle."""
 _LONG = 256
@@ -21,7 +25,7 @@ _LONG = 256
 
 
 class _Product(NamedTuple):
-    matrix: torch.Tensor
+    blocks: dict[_Block, torch.Tensor]
     long_rows: torch.Tensor
     factors: torch.Tensor
     """What those owned rows still have to be multiplied by."""
@@ -36,10 +40,12 @@ class Adjacency:
         self.sources = Halo(holding, src, sources, device)
         self.targets = Halo(holding, dst, targets, device)
         slots = tensor(np.stack([self.targets.slots[rows], self.sources.slots[columns]]))
-        ones = torch.ones(slots.shape[1], dtype=torch.float64)
-        shape = self.targets.size, self.sources.size
-        counts = torch.sparse_coo_tensor(slots, ones, shape, check_invariants=False)
-        self._counts = [_csr(matrix, device) for matrix in (counts, counts.t())]
+        self._counts: list[dict[_Block, _Csr]] = [{}, {}]
+        """The edges between each two, and then the same transposed."""
+        for row, column in itertools.product((_OWNED, _MIRRORS), repeat=2):
+            counts = _counted(slots, _range(self.targets, row), _range(self.sources, column))
+            self._counts[0][row, column] = _csr(counts, device)
+            self._counts[1][column, row] = _csr(counts.t(), device)
         self._matrices: dict[tuple[str, bool, torch.dtype], _Product] = {}
         self.within_a_type = src == dst
         self.degrees = {
@@ -74,27 +80,27 @@ class Adjacency:
 
         That changes no digit, and no partial sum can overflow.
         """
-        crow, columns, values = self._counts[transposed]
         start, end = (self.targets, self.sources) if transposed else (self.sources, self.targets)
-        long_rows, factors = crow[:0].long(), values[:0, None]
-        if reduce == "gcn" and self.within_a_type:  # Each owned vertex is also its own source.
-            owned = torch.arange(self.sources.owned, device=values.device)
-            rows = torch.repeat_interleave(crow.diff().long())
-            slots = torch.stack([torch.cat([rows, owned]), torch.cat([columns.long(), owned])])
-            values, shape = torch.cat([values, values.new_ones(len(owned))]), (end.size, start.size)
-            counts = torch.sparse_coo_tensor(slots, values, shape, check_invariants=False)
-            crow, columns, values = _csr(counts, values.device)
-        if scales := self._scales.get(reduce):
+        scales, is_long, blocks = self._scales.get(reduce), self._is_long[transposed], {}
+        long_rows = is_long[: end.owned if scales else 0].nonzero()[:, 0]
+        factors = torch.zeros(0, 1)
+        if scales:
             before, after = scales[::-1] if transposed else scales
-            is_long = self._is_long[transposed]
             first = after[:, 0].masked_fill(is_long, 1 / self._headroom)
-            values = values * before[columns, 0] * first.repeat_interleave(crow.diff().long())
-            long_rows = is_long[: end.owned].nonzero()[:, 0]
             factors = after[long_rows] * self._headroom
-        with no_beta_warning():
-            csr = crow, columns, values.to(dtype)
-            matrix = torch.sparse_csr_tensor(*csr, (end.size, start.size), check_invariants=False)
-        return _Product(matrix, long_rows, factors.to(dtype))
+        for block, csr in self._counts[transposed].items():
+            rows, columns = _range(end, block[0]), _range(start, block[1])
+            has_loops = reduce == "gcn" and self.within_a_type and block == (_OWNED, _OWNED)
+            crow, indices, values = _with_loops(*csr) if has_loops else csr
+            if scales:
+                of_rows = first[rows].repeat_interleave(crow.diff().long())
+                values = values * before[columns][indices, 0] * of_rows
+            with no_beta_warning():
+                shape = rows.stop - rows.start, columns.stop - columns.start
+                blocks[block] = torch.sparse_csr_tensor(
+                    crow, indices, values.to(dtype), shape, check_invariants=False
+                )
+        return _Product(blocks, long_rows, factors.to(dtype))
 
     def aggregate(self, x: torch.Tensor, reduce: str) -> torch.Tensor:
         maps = (partial(self._multiply, transposed=flip, reduce=reduce) for flip in (False, True))
@@ -109,12 +115,46 @@ class Adjacency:
         wide = torch.promote_types(x.dtype, torch.float32)
         if (key := (reduce, transposed, wide)) not in self._matrices:
             self._matrices[key] = self._product(*key)
-        matrix, long_rows, factors = self._matrices[key]
-        sums = x.new_empty(end.size, x.shape[1], dtype=wide)
-        sums = end.send_home(sums.addmm_(matrix, start.fetch(x).to(wide), beta=0))
+        blocks, long_rows, factors = self._matrices[key]
+        # All that needs no mirror is summed while those are on their way.
+        arrived, owned = start.fetching(x), x.to(wide)
+        partial_sums, sums = (_times(blocks[rows, _OWNED], owned) for rows in (_MIRRORS, _OWNED))
+        mirrors = arrived().to(wide)
+        add_others = end.sending_home(_times(blocks[_MIRRORS, _MIRRORS], mirrors, partial_sums))
+        sums = add_others(_times(blocks[_OWNED, _MIRRORS], mirrors, sums))
         if len(long_rows):
             sums[long_rows] *= factors
         return sums.to(x.dtype)
+
+
+def _times(matrix: torch.Tensor, x: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
+    if not len(matrix.values()):
+        return x.new_zeros(len(matrix), x.shape[1]) if onto is None else onto
+    if onto is None:
+        return x.new_empty(len(matrix), x.shape[1]).addmm_(matrix, x, beta=0)
+    return onto.addmm_(matrix, x)
+
+
+def _range(halo: Halo, which: int) -> slice:
+    return slice(0, halo.owned) if which == _OWNED else slice(halo.owned, halo.size)
+
+
+def _counted(slots: torch.Tensor, rows: slice, columns: slice) -> torch.Tensor:
+    """Return a block of the matrix of edges."""
+    low, high = torch.tensor([[rows.start, columns.start], [rows.stop, columns.stop]])[:, :, None]
+    within = slots[:, ((slots >= low) & (slots < high)).all(0)] - low
+    ones, shape = torch.ones(within.shape[1], dtype=torch.float64), (high - low)[:, 0].tolist()
+    return torch.sparse_coo_tensor(within, ones, shape, check_invariants=False)
+
+
+def _with_loops(crow: torch.Tensor, columns: torch.Tensor, values: torch.Tensor) -> _Csr:
+    """Make each vertex its own source, once more."""
+    owned = torch.arange(count := len(crow) - 1, device=values.device)
+    rows = torch.repeat_interleave(crow.diff().long())
+    slots = torch.stack([torch.cat([rows, owned]), torch.cat([columns.long(), owned])])
+    values = torch.cat([values, values.new_ones(count)])
+    counts = torch.sparse_coo_tensor(slots, values, (count, count), check_invariants=False)
+    return _csr(counts, values.device)
 
 
 def _csr(counts: torch.Tensor, device: torch.device) -> _Csr:

@@ -1,5 +1,7 @@
 """Move rows between the ranks that own vertices and the ranks that mirror them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -33,26 +35,38 @@ class Halo:
         self._lent = world.counts_from(self._mirrored)
         asked = world.exchange(tensor(ids[far]), self._mirrored, self._lent).numpy()
         self._lent_rows = tensor(np.searchsorted(owned, asked)).to(device)
+        self._is_idle = not any(world.gather(len(far)))
+
+    def fetching(self, owned: torch.Tensor) -> Callable[[], torch.Tensor]:
+        """Begin to fetch the mirrors' rows, and return what waits for them."""
+        if self._is_idle:
+            return lambda: owned[:0]
+        lent = owned.index_select(0, self._lent_rows)
+        return self._world.sending(lent, self._lent, self._mirrored)
+
+    def sending_home(self, mirrors: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+        """Begin to send the mirrors' rows, and return what adds those that come to the owned."""
+        if self._is_idle:
+            return lambda owned: owned
+        arrived = self._world.sending(mirrors, self._mirrored, self._lent)
+        return lambda owned: owned.index_add_(0, self._lent_rows, arrived())
 
     def fetch(self, owned: torch.Tensor) -> torch.Tensor:
         """Append the mirrors' rows to the owned ones."""
-        if self._world.size == 1:
-            return owned
-        mirrors = self._world.exchange(owned[self._lent_rows], self._lent, self._mirrored)
-        return torch.cat([owned, mirrors])
+        return owned if self._is_idle else torch.cat([owned, self.fetching(owned)()])
 
     def send_home(self, rows: torch.Tensor, highest: bool = False) -> torch.Tensor:
         """Add the mirrors' rows to their owners', or keep the `highest`, in place.
 
         Adding is the transpose of `fetch`.
         """
-        if self._world.size == 1:
+        if self._is_idle:
             return rows
-        owned = rows[: self.owned]
-        partial = self._world.exchange(rows[self.owned :], self._mirrored, self._lent)
-        if highest:
-            return raise_to(owned, self._lent_rows, partial)
-        return owned.index_add_(0, self._lent_rows, partial)
+        owned, mirrors = rows[: self.owned], rows[self.owned :]
+        if not highest:
+            return self.sending_home(mirrors)(owned)
+        partial = self._world.exchange(mirrors, self._mirrored, self._lent)
+        return raise_to(owned, self._lent_rows, partial)
 
     def spread(self, owned: torch.Tensor) -> torch.Tensor:
         """`fetch`, with a gradient."""
