@@ -41,16 +41,21 @@ class Embedding:
         *,
         std: float = 1.0,
         seed: int = 0,
+        half: bool = False,
         parts: Iterable[int] | None = None,
         device: torch.device | str = "cpu",
         group: Any = None,
     ) -> None:
-        """Rows start normally distributed, and the same whatever the number of ranks."""
+        """Rows start normally distributed, and the same whatever the number of ranks.
+
+        With `half`, rows and their gradients travel as bfloat16. `weight` keeps its precision.
+        """
         if width < 1:
             raise InputError(f"width must be at least 1, not {width}.")
         self._run, self._name = run, files_of(run).types.node(node_type)
         self._world, self._given = World(group), None if parts is None else list(parts)
         self._start = width, std, seed % 2**64, torch.device(device)
+        self._half = half
         self._weight: torch.nn.Parameter | None = None
         self._router: RankRouter | None = None
         if self._world.has_group:
@@ -110,8 +115,12 @@ class Embedding:
         distinct, places = relabel(NONE, ids, self._run.num_vertices(self._name))
         route, slots = router.to_rows(self._name, distinct)
         lent = torch.nn.functional.embedding(slots.to(weight.device), weight, sparse=True)
-        # Gradients are averaged over the ranks, as DDP averages its own.
-        rows = LinearMap.apply(lent, route.back, lambda gradient: route.there(gradient) / ranks)
+        sent, kept = torch.bfloat16 if self._half else weight.dtype, weight.dtype
+        rows = LinearMap.apply(
+            lent,
+            lambda own: route.back(own.to(sent)).to(kept),
+            lambda gradient: route.there(gradient.to(sent)).to(kept) / ranks,  # A mean, as in DDP.
+        )
         found: torch.Tensor = rows.index_select(0, tensor(places).to(weight.device))
         return found.reshape(*np.shape(global_ids), weight.shape[1])
 

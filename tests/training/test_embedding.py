@@ -43,6 +43,26 @@ def test_it_trains_to_the_rows_of_torchs_own(ranks, plain, name):
     assert not torch.equal(found, start)
 
 
+def one_step(rank, group, output, half):
+    embedding = Embedding(graphpipe.open(output), 32, half=half, group=group)
+    rows = embedding(torch.arange(400).repeat(3))
+    (rows * torch.linspace(1, 2, 32) * 1e-12).sum().backward()
+    return (
+        rows.detach().numpy(),
+        embedding.weight.grad.to_dense().numpy(),
+        embedding._world.bytes_sent,
+    )
+
+
+def test_a_row_and_its_gradient_travel_once_and_at_will_in_half_precision(ranks, plain):
+    whole, half = (ranks.run(one_step, plain.output, half, size=2) for half in (False, True))
+    for found, size in ((whole, 4), (half, 2)):
+        assert sum(own[2] for own in found) == 2 * 8 + 400 * (4 + 2 * 32 * size)
+    for exact, rounded in zip(whole, half, strict=True):
+        np.testing.assert_equal(rounded[0], torch.tensor(exact[0]).bfloat16().float().numpy())
+        np.testing.assert_allclose(rounded[1], exact[1], rtol=2**-8)
+
+
 @pytest.fixture(scope="module")
 def nights(spark, tmp_path_factory):
     """Two runs, with integer and with text ids. Overnight 20 vertices go and 30 come."""

@@ -5,6 +5,7 @@ import torch
 
 from graphpipe.arrays.ops import group, offsets_of
 from graphpipe.errors import InputError
+from graphpipe.format.arrays import index_dtype
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding, World
@@ -28,7 +29,8 @@ class RankRouter(Router):
     def to_rows(self, node_type: str, ids: np.ndarray) -> tuple["RankRoute", torch.Tensor]:
         """Return the way to the owners, and which owned vertices here any rank has asked for."""
         route = self.to_owners(node_type, ids)
-        return route, tensor(self.holding.slots(node_type, route.delivered(ids)))
+        asked = route.delivered(ids.astype(index_dtype(self.types.offsets(node_type)[-1])))
+        return route, tensor(self.holding.slots(node_type, asked))
 
     def fetch(self, node_type: str, owned: torch.Tensor, ids: np.ndarray) -> torch.Tensor:
         """Fetch by global id from a tensor that has, on each rank, a row per owned vertex."""
@@ -60,12 +62,14 @@ class RankRoute(Route):
 
     def there(self, rows: torch.Tensor) -> torch.Tensor:
         """The same for a tensor."""
-        return self._world.exchange(rows[tensor(self._order)], self._sent, self._received)
+        return self._world.exchange(_picked(rows, self._order), self._sent, self._received)
 
     def back(self, answers: torch.Tensor) -> torch.Tensor:
         """Undo `there`."""
         rows = self._world.exchange(answers, self._received, self._sent)
-        return rows if self._world.size == 1 else rows[tensor(self._in_order(np.arange(len(rows))))]
+        return (
+            rows if self._world.size == 1 else _picked(rows, self._in_order(np.arange(len(rows))))
+        )
 
     def _in_order(self, rows: np.ndarray) -> np.ndarray:
         result = np.empty_like(rows)
@@ -83,6 +87,11 @@ class RankRoute(Route):
         rows = self._exchange(rows, _sums(given, self._received), _sums(back, self._sent))
         sizes, starts = self._in_order(back), self._in_order(offsets_of(back)[:-1])
         return sizes, rows[np.repeat(starts - offsets_of(sizes)[:-1], sizes) + np.arange(len(rows))]
+
+
+def _picked(rows: torch.Tensor, positions: np.ndarray) -> torch.Tensor:
+    """This copies whole rows, and indexing each number."""
+    return rows.index_select(0, tensor(positions).to(rows.device))
 
 
 def _sums(values: np.ndarray, lengths: list[int]) -> list[int]:
