@@ -70,7 +70,7 @@ class OldIds(NamedTuple):
         places = factorize_ids(pa.chunked_array([ids, old]))[1][len(ids) :]
         earlier, gone = np.full(len(ids), -1), places >= len(ids)
         earlier[places[~gone]] = global_ids[~gone]
-        rows = pa.table({"id": old.filter(gone), EARLIER: global_ids[gone]})
+        rows = pa.table({"id": old.filter(pa.array(gone)), EARLIER: global_ids[gone]})
         parquet.write(self.removed / f"{block.number}.parquet", rows)
         return earlier
 

@@ -15,7 +15,7 @@ import graphpipe
 from graphpipe import InputError
 from graphpipe.pipeline import stages
 from tests import graphs
-from tests.runs import assert_stores, checksums, command, delta, partition, table
+from tests.runs import assert_stores, checksums, command, delta, partition, read_delta, table
 
 SRC, DST = graphs.communities(300, 2000)
 DAY = np.arange(len(SRC)) // 100
@@ -85,7 +85,7 @@ def test_stats_reads_the_change_for_a_job_that_resumes(spark, edges, tmp_path, c
 
 
 def rows_of(edges):
-    return DeltaTable(edges).to_pyarrow_table(columns=["src", "dst"], engine="datafusion")
+    return read_delta(edges).select(["src", "dst"])
 
 
 @pytest.mark.ci
