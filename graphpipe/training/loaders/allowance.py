@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import psutil
 
 from graphpipe.reading.world import World
@@ -17,6 +18,14 @@ def allowance(world: World) -> int:
     host = socket.gethostname()
     memory = min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))])
     return int(_SHARE * memory / world.gather(host).count(host))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch's pages to the system, and faulting them in again.
+
+    It keeps up to twice the largest block that has been freed, if that was under 32 MiB.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

@@ -25,7 +25,7 @@ from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
-from graphpipe.training.loaders.allowance import allowance
+from graphpipe.training.loaders.allowance import allowance, keep_freed_memory
 from graphpipe.training.loaders.batch import Batch, bytes_of, fields_of
 from graphpipe.training.loaders.options import Options
 from graphpipe.training.loaders.prefetching import Made, Prefetcher
@@ -121,6 +121,7 @@ class Loader(ABC):
         }
         self._prepare(world)
         self._allowance = allowance(world)
+        keep_freed_memory()
         if asks and any(world.gather(options.cache)):
             self._fill_cache(holding, options.cache)
         ahead = min(world.gather(options.prefetch))
