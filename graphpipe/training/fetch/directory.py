@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphpipe.arrays.compiled import hashed, kernel, mix
+from graphpipe.arrays.compiled import hashed
+from graphpipe.arrays.hashing import xxhash64
 from graphpipe.arrays.ops import group, offsets_of
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.world import Holding, World
@@ -31,8 +32,8 @@ def _at_homes(world: World, ids: pa.ChunkedArray) -> tuple[RankRoute, pa.Array]:
         route = RankRoute(world, hashed(numbers, 0) % world.size)
         return route, pa.array(route.delivered(numbers))
     texts = ids.cast(pa.large_string()).combine_chunks()
-    bounds, data = _spelling(texts)
-    route = RankRoute(world, ranks := _hashed_texts(bounds, data) % world.size)
+    bounds, _ = _spelling(texts)
+    route = RankRoute(world, ranks := xxhash64(texts) % world.size)
     lengths, (order, firsts) = route.delivered(np.diff(bounds)), group(ranks, world.size)
     bounds, data = _spelling(texts.take(order))
     sent = np.diff(bounds[firsts]).tolist()
@@ -48,12 +49,3 @@ def _spelling(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, bounds, data = texts.buffers()
     ends = np.frombuffer(bounds, np.int64)[texts.offset :][: len(texts) + 1]
     return ends - ends[0], np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
-
-
-@kernel
-def _hashed_texts(bounds: np.ndarray, data: np.ndarray) -> np.ndarray:
-    hashes = np.zeros(len(bounds) - 1, np.int64)
-    for i in range(len(hashes)):
-        for at in range(bounds[i], bounds[i + 1]):
-            hashes[i] = mix(hashes[i], data[at])
-    return hashes
