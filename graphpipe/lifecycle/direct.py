@@ -44,6 +44,15 @@ def takes(table: Location, schema: pa.Schema) -> bool:
         return has_columns and held.protocol().min_writer_version <= _PLAIN_WRITER
 
 
+def add_rows(table: Location, run_id: str, rows: pa.Table) -> bool:
+    """Write and commit rows that the driver holds, or return False where that takes Spark."""
+    if not takes(table, rows.schema):
+        return False
+    addition = Addition.to(table, run_id, rows.schema)
+    addition.commit([addition.write(0, rows)])
+    return True
+
+
 class Addition(NamedTuple):
     """A run's new rows. If their `schema` has `run_id`, the table is not partitioned by it."""
 

@@ -56,10 +56,7 @@ def publish(
                 "method": manifest["settings"]["method"],
             }
             rows = pa.Table.from_pylist([row], _RUNS.insert(0, pa.field("run_id", pa.string())))
-            if direct.takes(table := table_folder(output, Table.RUNS), rows.schema):
-                addition = direct.Addition.to(table, run_id, rows.schema)
-                addition.commit([addition.write(0, rows)])
-            else:
+            if not direct.add_rows(table_folder(output, Table.RUNS), run_id, rows):
                 replace_rows(output, Table.RUNS, run_id, frame_of(spark, rows).drop("run_id"))
             published = published_ids(output)
         if latest_run_id(output) != published[0]:

@@ -81,9 +81,8 @@ def _replace(spark: SparkSession, output: Location, name: str, run_id: str, rows
     if isinstance(rows, str):
         small = _small_rows(table, rows)
         rows = run_rows(spark, output, name, rows).drop("run_id") if small is None else small
-    if isinstance(rows, pa.Table) and direct.takes(table, rows.schema):
-        addition = direct.Addition.to(table, run_id, rows.schema)
-        return addition.commit([addition.write(0, rows)])
+    if isinstance(rows, pa.Table) and direct.add_rows(table, run_id, rows):
+        return
     if isinstance(rows, Derived | pa.Table):
         rows = rows.frame(spark) if isinstance(rows, Derived) else frame_of(spark, rows)
     with engine_of(spark).named(f"writing {name}"):
