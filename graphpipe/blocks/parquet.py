@@ -36,7 +36,16 @@ def noting() -> Iterator[Sums]:
 
 
 def write(file: Location, table: pa.Table) -> None:
-    pq.write_table(table, stream := pa.BufferOutputStream(), **_PLAIN, **_SUMMING)
+    """Integers are packed into bits, which is smaller than Snappy and several times as fast."""
+    packed = [field.name for field in table.schema if field.type in (pa.int32(), pa.int64())]
+    pq.write_table(
+        table,
+        stream := pa.BufferOutputStream(),
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+        compression={name: "none" if name in packed else "snappy" for name in table.column_names},
+        **_PLAIN,
+        **_SUMMING,
+    )
     file.write_bytes(data := memoryview(stream.getvalue()).cast("B"))
     _noted.get()[file] = len(data), xxhash.xxh3_128_hexdigest(data)
 

@@ -46,7 +46,8 @@ def counts(runner: Runner, degrees: Degrees, previous: Previous, shards: Shards)
     """Count the vertices that were kept, moved, added and removed."""
     files = [file for name, placed in shards.placed.items() for file in degrees.files(name, placed)]
     offsets = [previous.offsets[node_type] for node_type in degrees.routes.bucket_types]
-    moved = runner.run(_count_moved, parquet.tables_in(files), one_each(offsets))
+    placed = parquet.tables_in(files, [[EARLIER, "part"]] * len(files))
+    moved = runner.run(_count_moved, placed, one_each(offsets))
     return {
         "kept": previous.known - moved,
         "moved": moved,
