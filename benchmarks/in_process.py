@@ -74,6 +74,7 @@ def solve(
     driver_edges=10**6,
     method="label-propagation",
     start=None,
+    for_sampling=False,
     **packing,
 ):
     """Return the packed graph and its owners."""
@@ -81,7 +82,16 @@ def solve(
     graph = pack(runner, src, dst, count, parts, **packing)
     totals = (count, len(src), *(int(flag.sum()) for flag in packing.get("flags", ())))
     split = packing.get("hub_degree") != "off"
-    goal = Goal(parts, totals, (True,) * len(totals), 0.05, split, driver_edges, 0)
+    goal = Goal(
+        parts,
+        totals,
+        (True,) * len(totals),
+        0.05,
+        split,
+        driver_edges,
+        0,
+        for_sampling=for_sampling,
+    )
     return graph, find_owners(runner, graph, goal, method, start)
 
 
@@ -126,14 +136,14 @@ class Night(NamedTuple):
     passes: int
 
 
-def night(src, dst, count, parts, previous=None):
+def night(src, dst, count, parts, previous=None, **options):
     """Partition with a tenth of the edges on the driver, from a `previous` night if given."""
     runner, start = Runner(), {}
     if previous:
         earlier = np.full(count, -1)
         earlier[np.lexsort((previous.place, previous.owner))] = np.arange(len(previous.owner))
         start = {"earlier": earlier, "start": Start([np.cumsum([0, *np.bincount(previous.owner)])])}
-    graph, owners = solve(src, dst, count, parts, runner, len(src) // 10, **start)
+    graph, owners = solve(src, dst, count, parts, runner, len(src) // 10, **start, **options)
     place = by_vertex(owners.assignment, "place")
     return Night(*_judged(src, dst, parts, graph, owners), place, runner.passes)
 

@@ -10,6 +10,7 @@ from graphpipe.blocks.packed import Chunk, PackedGraph, Vertices, locate
 from graphpipe.blocks.runner import Runner, scoped
 from graphpipe.partitioner.kernels.edges import as_arcs
 from graphpipe.partitioner.level import Arcs, Built, Level, as_level, build_block, send_arcs
+from graphpipe.partitioner.weights import Cost, weight_table
 
 
 class Anchored(NamedTuple):
@@ -20,8 +21,8 @@ class Anchored(NamedTuple):
 
 
 @scoped
-def finest_level(runner: Runner, graph: PackedGraph, weighted: bool) -> Level:
-    arcs, anchored = runner.run(_send_edges, graph.bare, weighted, graph.blocks, graph.block_size)
+def finest_level(runner: Runner, graph: PackedGraph, cost: Cost) -> Level:
+    arcs, anchored = runner.run(_send_edges, graph.bare, cost, graph.blocks, graph.block_size)
     runner.passes += 1
     return Level.of(runner.run(_build, graph.vertices.each, arcs.each, anchored.each, graph.blocks))
 
@@ -42,9 +43,9 @@ def vertex_loads(vertices: Vertices, inbox: Received[Anchored]) -> np.ndarray:
 
 
 def _send_edges(
-    chunk: Chunk, weighted: bool, blocks: int, block_size: int
+    chunk: Chunk, cost: Cost, blocks: int, block_size: int
 ) -> tuple[Sent[Arcs], Sent[Anchored]]:
-    tails, heads, weights, anchors = as_arcs(*chunk.by_edge(), weighted, block_size)
+    tails, heads, weights, anchors = as_arcs(*chunk.by_edge(), weight_table(cost), block_size)
     return send_arcs(tails, heads, weights, blocks), send_anchors(anchors, blocks)
 
 

@@ -5,6 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from graphpipe.partitioner.weights import Cost
+
 _OVERLOAD_PENALTY = 20
 
 
@@ -22,6 +24,12 @@ class Goal:
     """How far below its usual limit to hold each quantity."""
     optional: tuple[bool, ...] = ()
     """The quantities that are let go if not all can be met."""
+    for_sampling: bool = False
+
+    @property
+    def cost(self) -> Cost:
+        """What the levels' weights stand for. With `mirrors`, the last step counts messages."""
+        return "draws" if self.for_sampling else "mirrors" if self.split_hubs else "edges"
 
     @property
     def limits(self) -> np.ndarray:

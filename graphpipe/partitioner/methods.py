@@ -73,7 +73,7 @@ def _assign(vertices: Vertices, method: str, parts: int) -> Kept[Assignment]:
 
 @scoped
 def _baseline(runner: Runner, graph: PackedGraph, goal: Goal, method: str) -> Owners:
-    finest = finest_level(runner, graph, weighted=False)
+    finest = finest_level(runner, graph, "edges")
     level, ids = gather(runner, finest, finest.arcs)
     (csr,) = runner.gather(level.csr)
     if method == "greedy":

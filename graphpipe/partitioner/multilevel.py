@@ -50,15 +50,15 @@ class _Solved:
 def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal) -> Owners:
     finest = runner.checkpoint("finest", lambda: _finest(runner, graph, goal), Level)
     steps = _coarsen(runner, finest, goal, goal.driver_edges, graph.block_size)
-    coarsest = steps[-1].coarse if steps else finest
+    coarsest, on_messages = steps[-1].coarse if steps else finest, goal.cost == "mirrors"
     solved = runner.checkpoint("solved", lambda: _solve_on_driver(runner, coarsest, goal), _Solved)
 
     def improve(level: Level, start: Blocks[Assignment], seed: int) -> Refined | None:
         is_finest = level is steps[0].fine  # After a resume, `finest` is a copy of it.
-        return None if is_finest and goal.split_hubs else _refined(runner, level, start, goal, seed)
+        return None if is_finest and on_messages else _refined(runner, level, start, goal, seed)
 
     solved = _uncoarsen(runner, steps, solved, goal, improve)
-    if goal.split_hubs:
+    if on_messages:
         runner.retain(solved)
         runner.checkpoint("finest freed", lambda: None, NoneType)  # The last one holds on to it.
         owners = refine_messages(runner, graph, solved.assignment, goal, done=_ON_MESSAGES)
@@ -73,13 +73,13 @@ def label_propagation(runner: Runner, graph: PackedGraph, goal: Goal) -> Owners:
 
 def _finest(runner: Runner, graph: PackedGraph, goal: Goal) -> Level:
     runner.report(f"building {graph.blocks:,} blocks", 0, _COARSENING / 2)
-    return finest_level(runner, graph, weighted=goal.split_hubs)
+    return finest_level(runner, graph, goal.cost)
 
 
 def _refined(
     runner: Runner, level: Level, start: Blocks[Assignment], goal: Goal, seed: int
 ) -> Refined:
-    bar = worthwhile(level) * (_PROXY if goal.split_hubs else 1)
+    bar = worthwhile(level) * (_PROXY if goal.cost == "mirrors" else 1)
     return refine(runner, level, start, goal, seed, bar)
 
 

@@ -20,12 +20,14 @@ def start_of(
     if not (previous := encoded.previous) or not previous.is_a_start:
         return None, 0.0
     old, edges = previous.cut, encoded.totals[1]
+    if old.cut_for != settings.cut_for:
+        return None, 0.0
     changed = merged.added + merged.removed if merged else abs(edges - old.edges)
     share = max(changed / max(edges, old.edges, 1), 0 if merged else _LEAST_UNKNOWN)
     has_links = merged is not None and old.parts == settings.parts
     is_alike = (old.method, old.hub_degree) == (settings.method, str(settings.hub_degree))
     turn = old.edges + old.messages if has_links and is_alike and share <= _SMALL else None
-    is_stale = old.churn + share > _STALE
-    return Start(
-        previous.offsets, has_links, turn, is_stale
-    ), 0.0 if is_stale else old.churn + share
+    if (is_stale := old.churn + share > _STALE) and settings.cut_for == "sampling":
+        return None, 0.0  # Messages could not tell which of the two cuts is better.
+    start = Start(previous.offsets, has_links, turn, is_stale)
+    return start, 0.0 if is_stale else old.churn + share

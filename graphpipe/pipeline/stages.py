@@ -131,6 +131,7 @@ def goal_of(job: Pipeline) -> Goal:
         driver_edges=job.settings.driver_edges,
         seed=job.settings.seed % 2**64,
         optional=tuple(map(job.schema.is_optional, job.schema.quantities)),
+        for_sampling=job.settings.cut_for == "sampling",
     )
 
 

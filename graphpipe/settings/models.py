@@ -274,6 +274,9 @@ class Settings(Model):
         "label-propagation, or a baseline: hash, greedy, metis.",
         _CUT | _RUN,
     )
+    cut_for: Literal["full", "sampling"] = option(
+        "full", "full|sampling", "The training whose traffic the cut lowers.", _CUT
+    )
     hub_degree: Annotated[Literal["auto", "off"] | int, BeforeValidator(_hub_degree)] = option(
         "auto", "auto|off|N", "A vertex whose rows hold more edges than this may be split.", _CUT
     )

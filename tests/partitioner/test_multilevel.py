@@ -32,7 +32,7 @@ def matrix(level):
 def test_contraction_is_the_quotient_graph_and_respects_its_caps():
     runner, (src, dst) = Runner(), graphs.communities()
     graph = in_process.pack(runner, src, dst, 3000, 4, hub_degree="off", block_size=20_000)
-    level = finest_level(runner, graph, weighted=False)
+    level = finest_level(runner, graph, "edges")
     job = Clustering(np.array([20, 10**6, 10**6]), seed=1, rounds=4)
     step = contract(runner, level, cluster(runner, level, job), 20_000)
     parents = in_process.by_vertex(step.parents, "parent")

@@ -6,9 +6,7 @@ from graphpipe.arrays.compiled import inline, kernel, mix
 from graphpipe.blocks.packed import CLASSES, CLASSES_PER_DOUBLING, degree_class, dense_id, is_hub
 from graphpipe.partitioner.hubs import goes_with_column, is_link
 
-_DEGREES = 2.0 ** (np.arange(CLASSES) / CLASSES_PER_DOUBLING)
-_PULL = np.ceil(1024 * _DEGREES**-0.5).astype(np.float32)
-"""The more neighbours share a vertex's mirror, the less one of its edges costs to cut."""
+DEGREES = 2.0 ** (np.arange(CLASSES) / CLASSES_PER_DOUBLING)
 _ROWS_PER_BLOCK = 16
 
 
@@ -18,7 +16,7 @@ def _is_sampled(row: np.ndarray, column: np.ndarray, block_size: int) -> bool:
 
     Only the search for owners sees the sample. Loads and shards count every edge.
     """
-    share = block_size // _ROWS_PER_BLOCK / _DEGREES[max(degree_class(row), degree_class(column))]
+    share = block_size // _ROWS_PER_BLOCK / DEGREES[max(degree_class(row), degree_class(column))]
     if share > 1:
         return True
     return bool(mix(mix(int(dense_id(row)), 0) + mix(int(dense_id(column)), 0), 0) / 2**62 < share)
@@ -26,20 +24,21 @@ def _is_sampled(row: np.ndarray, column: np.ndarray, block_size: int) -> bool:
 
 @kernel
 def as_arcs(
-    rows: np.ndarray, columns: np.ndarray, weighted: bool, block_size: int
+    rows: np.ndarray, columns: np.ndarray, table: np.ndarray, block_size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the tails, heads and weights, and the vertex that each edge must stay with."""
+    """Return the tails, heads and weights, and the vertex that each edge must stay with.
+
+    The `table` is one of `partitioner.weights`.
+    """
     tails, heads = np.empty(2 * len(rows), np.int64), np.empty(2 * len(rows), np.int64)
-    weights, anchors, count = np.ones(2 * len(rows), np.float32), np.empty_like(rows), 0
+    weights, anchors, count = np.empty(2 * len(rows), np.float32), np.empty_like(rows), 0
     for edge in range(len(rows)):
         row, column = rows[edge], columns[edge]
         anchors[edge] = dense_id(column if goes_with_column(row, column) else row)
         tails[count] = heads[count + 1] = dense_id(row)
         heads[count] = tails[count + 1] = dense_id(column)
-        if weighted:
-            pulls = _PULL[degree_class(row)], _PULL[degree_class(column)]
-            weight = 2 * min(pulls) if is_hub(row) | is_hub(column) else pulls[0] + pulls[1]
-            weights[count] = weights[count + 1] = weight
+        at_hub = int(is_hub(row) | is_hub(column))
+        weights[count] = weights[count + 1] = table[at_hub, degree_class(row), degree_class(column)]
         count += 2 * ((row != column) & _is_sampled(row, column, block_size))
     return tails[:count], heads[:count], weights[:count], anchors
 

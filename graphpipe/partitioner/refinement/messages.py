@@ -42,6 +42,8 @@ _MIGRATION_COST = 0.5
 """The messages that a vertex must save to leave its home."""
 _FIRM_ROUNDS, _FIRM = 2, 8.0
 """It is higher while new vertices find their places, and as long again if all links must too."""
+_TO_STAY = 1e4
+"""A cut for sampling would be lost to one for messages, so its vertices move only for balance."""
 _BUSIEST = 0.2
 """What 1% off the busiest part's messages is worth, in percent of all."""
 _STEEPNESS = 4
@@ -121,11 +123,11 @@ class _Schedule:
         steps = math.ceil((_SHARPNESS[1] - self._sharpness) / (_HURRY * self._worthwhile))
         return max(2 - len(self.costs), 0) + steps + 1
 
-    def terms(self, homes: Parts | None) -> Terms:
+    def terms(self, homes: Parts | None, migration_cost: float | None) -> Terms:
         worth = 1 - (1 - self._sharpness) ** np.arange(nets.MAX_COUNT + 1)
         worth[-1] = worth[-2]
-        migration_cost = _FIRM if len(self.costs) <= self._firm_rounds else _MIGRATION_COST
-        return Terms(worth, self._penalties, homes, migration_cost)
+        usual = _FIRM if len(self.costs) <= self._firm_rounds else _MIGRATION_COST
+        return Terms(worth, self._penalties, homes, migration_cost or usual)
 
     def _gained(self, rounds: int) -> bool:
         before, since = min(self.costs[:-rounds]), min(self.costs[-rounds:])
@@ -146,6 +148,7 @@ def refine_messages(
     has_links, seed = bool(homes and homes.has_links), derive(goal.seed, 0)
     hyper = hypergraph(runner, graph, has_links, homes.fixing if homes else None)
     firm_rounds = _FIRM_ROUNDS * (1 if has_links else 2) if homes else 0
+    migration_cost = _TO_STAY if goal.for_sampling else None
     level, counter = hyper.hypernodes, PinCounter.of(runner, graph, hyper)
     start = level.without_arcs, assignment.each, hyper.links.each, goal.parts
     state = State(level, *runner.run(_place_links, *start))
@@ -154,7 +157,7 @@ def refine_messages(
         pin_counts = counter.count(runner, state)
         history.append(pin_counts.messages)
         schedule.record(pin_counts)
-        terms = schedule.terms(homes.parts.each if homes else None)
+        terms = schedule.terms(homes.parts.each if homes else None, migration_cost)
         if (score := goal.score(schedule.costs[-1], state.loads)) <= lowest:
             lowest, best = score, pin_counts
         if schedule.is_over:

@@ -33,6 +33,7 @@ class OldCut:
     method: str
     hub_degree: str
     """As it was set."""
+    cut_for: str
     edges: int
     messages: int
     churn: float
@@ -41,7 +42,8 @@ class OldCut:
     def of(cls, run: Manifest) -> "OldCut":
         settings, metrics = run["settings"], run["metrics"]
         chosen = run["parts"], settings["method"], str(settings["hub_degree"])
-        return cls(*chosen, metrics["edges"], metrics["messages"], run.get("churn", 0.0))
+        cut_for, churn = settings.get("cut_for", "full"), run.get("churn", 0.0)
+        return cls(*chosen, str(cut_for), metrics["edges"], metrics["messages"], churn)
 
 
 @dataclass(frozen=True)
