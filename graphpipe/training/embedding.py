@@ -116,11 +116,12 @@ class Embedding:
         route, slots = router.to_rows(self._name, distinct)
         lent = torch.nn.functional.embedding(slots.to(weight.device), weight, sparse=True)
         sent, kept = torch.bfloat16 if self._half else weight.dtype, weight.dtype
-        rows = LinearMap.apply(
-            lent,
-            lambda own: route.back(own.to(sent)).to(kept),
-            lambda gradient: route.there(gradient.to(sent)).to(kept) / ranks,  # A mean, as in DDP.
-        )
+
+        def to_owners(gradient: torch.Tensor) -> torch.Tensor:
+            """The sources that one target sums or averages have equal gradients."""
+            return route.there_once(gradient.to(sent)).to(kept) / ranks  # A mean, as in DDP.
+
+        rows = LinearMap.apply(lent, lambda own: route.back(own.to(sent)).to(kept), to_owners)
         found: torch.Tensor = rows.index_select(0, tensor(places).to(weight.device))
         return found.reshape(*np.shape(global_ids), weight.shape[1])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from graphpipe.arrays.ops import group, offsets_of
+from graphpipe.arrays.ops import factorize_pairs, group, offsets_of
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import index_dtype
 from graphpipe.limits import MAX_BLOCK_ROWS, require_at_most
@@ -63,6 +63,23 @@ class RankRoute(Route):
     def there(self, rows: torch.Tensor) -> torch.Tensor:
         """The same for a tensor."""
         return self._world.exchange(_picked(rows, self._order), self._sent, self._received)
+
+    def there_once(self, rows: torch.Tensor) -> torch.Tensor:
+        """As `there`, but floating-point rows that are equal travel to a rank only once."""
+        if self._world.size == 1:
+            return rows
+        rows, ranks = _picked(rows, self._order), np.arange(self._world.size)
+        bits = rows.view(torch.int16)
+        keys = bits.view(torch.int32) if bits.shape[1] % 2 == 0 else bits
+        sums = keys.sum(1, dtype=torch.int64).cpu().numpy()
+        firsts, codes = factorize_pairs(ranks.repeat(self._sent), sums)
+        equal = (_picked(keys, firsts[codes]) == keys).all(1).cpu().numpy()
+        # How far each row is from the one that travels for it.
+        back = np.where(equal, np.arange(len(rows)) - firsts[codes], 0)
+        theirs = self._exchange(back.astype(np.int32), self._sent, self._received)
+        sent, received = _sums(back == 0, self._sent), _sums(theirs == 0, self._received)
+        arrived = self._world.exchange(_picked(rows, np.flatnonzero(back == 0)), sent, received)
+        return _picked(arrived, (np.cumsum(theirs == 0) - 1)[np.arange(len(theirs)) - theirs])
 
     def back(self, answers: torch.Tensor) -> torch.Tensor:
         """Undo `there`."""
