@@ -13,7 +13,14 @@ from graphpipe.format.arrays import index_dtype
 from graphpipe.format.manifest import ArrayEntry
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.files import PartFiles
-from graphpipe.sampling.memory import Addressing, address_of, copy_rows, places_of
+from graphpipe.sampling.memory import (
+    Addressing,
+    address_of,
+    copy_rows,
+    places_of,
+    read_at_random,
+    will_read,
+)
 from graphpipe.sampling.routing import Route, Router, split_like
 
 T = TypeVar("T")
@@ -81,6 +88,10 @@ class Columns(Addressing, ABC, Generic[T]):
                     self._parts[part].array(file, in_places=True) for file in self._files
                 ]
                 addresses[:, part] = [address_of(array) for array in arrays[part]]
+                for array in arrays[part] if self._router.is_on_disk else ():
+                    read_at_random(array)
+        if self._router.is_on_disk:
+            will_read(addresses, self._sizes, places)
         rows = np.empty((len(places) + spare, self.row_bytes), np.uint8)  # NumPy takes huge pages.
         copy_rows(addresses, self._sizes, places, held, address_of(rows))
         rows[len(places) :] = 0

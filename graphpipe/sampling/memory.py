@@ -3,6 +3,7 @@
 Whoever makes such a table keeps its arrays alive. A *place* is a part above a position in it.
 """
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from graphpipe.limits import ID_BITS, ID_MASK
 
 _NOTHING = np.zeros(1, np.int64)
 _LINE = 64
+_MOST_ADVISED = 2**16
+"""Linux reads only so far ahead for one call: 128 KiB, unless the disk allows more."""
 
 
 def address_of(array: np.ndarray) -> int:
@@ -90,6 +93,45 @@ def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64, types.int64), code
+
+
+@instruction
+def _madvise(_: Any, start: Any, size: Any, advice: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, number = ir.IntType(64), ir.IntType(32)
+        kind = ir.FunctionType(number, [word, word, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "madvise")
+        builder.call(function, [*arguments[:2], builder.trunc(arguments[2], number)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, types.int64), code
+
+
+@kernel
+def _advise(starts: np.ndarray, size: int, advice: int, page: int) -> None:
+    """Tell the system of ranges of one size. Those that touch and ascend take one call."""
+    low = high = 0
+    for start in starts:
+        if not low <= start & -page <= high or high - low >= _MOST_ADVISED:
+            if low < high:
+                _madvise(low, high - low, advice)
+            low = start & -page
+        high = start + size + page - 1 & -page
+    if low < high:
+        _madvise(low, high - low, advice)
+
+
+def read_at_random(array: np.ndarray) -> None:
+    """Otherwise each page that is missed comes with a hundred around it, which push others out."""
+    _advise(np.array([address_of(array)]), array.nbytes, mmap.MADV_RANDOM, mmap.PAGESIZE)
+
+
+def will_read(addresses: np.ndarray, sizes: np.ndarray, places: np.ndarray) -> None:
+    """Ask the disk for all that `copy_rows` needs at once, rather than wait for page after page."""
+    places = np.sort(places[places >= 0])
+    for starts, size in zip(addresses, sizes.tolist(), strict=True):
+        rows = starts[places >> ID_BITS] + (places & ID_MASK) * size
+        _advise(rows, size, mmap.MADV_WILLNEED, mmap.PAGESIZE)
 
 
 @inline

@@ -35,6 +35,8 @@ class Router:
         self.types, self.parts = types, {files.number: files for files in parts}
         self.is_here = np.isin(np.arange(types.parts), list(self.parts))
         """By part."""
+        self.is_on_disk = False
+        """The parts exceed the memory, so a read should bring no more than it needs."""
 
     def to_parts(self, parts: np.ndarray) -> Route:
         return Route()

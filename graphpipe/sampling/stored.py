@@ -14,7 +14,7 @@ from graphpipe.reading.files import PartFiles
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels
 from graphpipe.sampling.columns import INTEGERS
-from graphpipe.sampling.memory import Addressing, address_of
+from graphpipe.sampling.memory import Addressing, address_of, read_at_random
 from graphpipe.sampling.routing import Router
 
 NONE = np.zeros(0, np.int64)
@@ -47,6 +47,8 @@ class StoredEdges(Addressing):
         arrays[-1] = {kernels.INDICES: NONE, kernels.MIRRORS: NONE, **self.copies}
         for number, mapped in arrays.items():
             table[number, list(mapped)] = [address_of(array) for array in mapped.values()]
+            for array in mapped.values() if self.router.is_on_disk else ():
+                read_at_random(array)
             table[number, kernels.WIDTH] = mapped[kernels.INDICES].itemsize
         for number, files in self._parts.items():
             mapped = arrays[number]

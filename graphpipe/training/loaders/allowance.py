@@ -2,22 +2,35 @@
 
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import psutil
 
+from graphpipe.reading.files import PartFiles
 from graphpipe.reading.world import World
 
 _SHARE = 0.1
 
 
+def _memory() -> int:
+    return int(min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))]))
+
+
 def allowance(world: World) -> int:
     """A collective. The ranks on a machine share its memory, or their cgroup's limit."""
     host = socket.gethostname()
-    memory = min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))])
-    return int(_SHARE * memory / world.gather(host).count(host))
+    return int(_SHARE * _memory() / world.gather(host).count(host))
+
+
+def exceed_memory(world: World, parts: Iterable[PartFiles]) -> bool:
+    """A collective. Say if the parts that this machine's ranks read cannot stay in its memory."""
+    own = {files.number: sum(file["size"] for file in files.records.values()) for files in parts}
+    host = socket.gethostname()
+    here = [sizes for theirs, sizes in world.gather((host, own)) if theirs == host]
+    return sum(ChainMap(*here).values()) > (1 - 2 * _SHARE) * _memory()
 
 
 def keep_freed_memory() -> None:

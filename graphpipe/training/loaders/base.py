@@ -25,7 +25,7 @@ from graphpipe.sampling.stored import NONE
 from graphpipe.training.fetch.features import features_by_type
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.loaders import conditions
-from graphpipe.training.loaders.allowance import allowance, keep_freed_memory
+from graphpipe.training.loaders.allowance import allowance, exceed_memory, keep_freed_memory
 from graphpipe.training.loaders.batch import Batch, bytes_of, fields_of
 from graphpipe.training.loaders.options import Options
 from graphpipe.training.loaders.prefetching import Made, Prefetcher
@@ -108,6 +108,7 @@ class Loader(ABC):
             conditions.check_unit(holding, NONE if times is None else times)
         asks = options.asks and world.size > 1
         self._router = RankRouter(holding) if asks else Router(types, self._run.all_parts())
+        self._router.is_on_disk = exceed_memory(world, self._router.parts.values())
         self._share_seeds(holding)
         self._sampler = Sampler(
             self._router, self._fanouts, self._visible, self._way, self._is_temporal, weight
