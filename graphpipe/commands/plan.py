@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 
 from graphpipe.blocks.exchange import Listed, one_each
 from graphpipe.blocks.runner import silent
+from graphpipe.format.attributes import TRAIN
 from graphpipe.format.layout import SHARDS
 from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import imbalance
@@ -19,6 +20,7 @@ from graphpipe.pipeline.describe import describe_shards
 from graphpipe.pipeline.opening import open_scratch
 from graphpipe.pipeline.progress import Progress
 from graphpipe.pipeline.running import Pipeline
+from graphpipe.report import epochs
 from graphpipe.report.costs import Candidate, Plan
 from graphpipe.report.estimate import Job
 from graphpipe.sampling.traffic import Fetched, fetched
@@ -79,19 +81,25 @@ def _candidate(job: Pipeline, parts: int, method: str, wanted: PlanOptions) -> C
     shards = write_shards(runner, schema, degrees, encoded, owners, nodes, folder)
     runner.free(owners)
     loads, sampled = shards.parts, {}
+    stored = describe_shards(job.schema, job.inputs.id_types, nodes, encoded, shards)
+    cut_edges, message = int(loads["cut_edges"].sum()), wanted.message_bytes or epochs.MESSAGE_BYTES
+    seeds, lengths = int(loads[TRAIN].sum()), degrees.profile.rows.values()
+    rows = epochs.sampled_rows(lengths, seeds, cut_edges, parts, wanted.batch_size)
     if wanted.fanouts:
-        stored = describe_shards(job.schema, job.inputs.id_types, nodes, encoded, shards)
         (found,) = runner.run(_fetched, folder, one_each([stored]), wanted)
+        rows = found.rows
         sampled = {"sampled_rows": found.rows, "sampled_bytes": found.bytes}
+    busiest = int(max(loads[f"messages_{way}"].max() for way in ("sent", "received")))
     return Candidate(
         parts=parts,
         method=method,
         hubs=goal.split_hubs,
-        cut_edges=int(loads["cut_edges"].sum()),
+        cut_edges=cut_edges,
         messages=int(loads["messages"].sum()),
         vertex_imbalance=imbalance(loads["vertices"]),
         edge_imbalance=imbalance(loads["edges"]),
         largest_shard_bytes=int(loads["bytes"].max()),
+        epoch=epochs.Epoch.of(stored, busiest, rows, message),
         **sampled,
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 from graphpipe.format.arrays import SIDES
 from graphpipe.format.manifest import Manifest
 from graphpipe.format.metrics import traffic_group
-from graphpipe.report import charts
+from graphpipe.report import charts, epochs
 from graphpipe.stages.degrees.profile import Profile
 
 _EDGE_TYPES = 3
@@ -36,6 +36,15 @@ def _template() -> jinja2.Template:
     )
     environment.filters["count"] = "{:,}".format
     return environment.get_template("report.html.jinja")
+
+
+def _epoch(manifest: Manifest, figures: Figures) -> epochs.Epoch | None:
+    if not figures.profile:
+        return None
+    metrics, seeds = manifest["metrics"], int(figures.parts["train"].sum())
+    lengths = figures.profile.rows.values()
+    rows = epochs.sampled_rows(lengths, seeds, metrics["cut_edges"], manifest["parts"])
+    return epochs.Epoch.of(manifest, metrics["max_part_messages"], rows)
 
 
 def render(
@@ -76,6 +85,9 @@ def render(
         hubs=sorted(hubs, key=lambda hub: -hub["degree"])[:_HUBS],
         runs=runs,
         group=group,
+        epoch=_epoch(manifest, figures),
+        too_dense=manifest["settings"]["method"] == "label-propagation"
+        and epochs.too_dense(metrics, manifest["hash_cut"]),
         hidden_types=len(edge_types) - len(largest),
         largest_shard=int(parts["bytes"].max()),
         charts={

@@ -36,10 +36,13 @@ class PlanOptions(Model):
     )
     cores: int | None = option(None, "N", "Those that the job will have; by default Spark's.", ge=1)
     fanouts: Annotated[list[Annotated[int, Field(ge=-1)]], BeforeValidator(split_names)] = option(
-        [], "LIST", "Also estimate sampled training with these fan-outs, such as 10,10."
+        [], "LIST", "Estimate sampled training by drawing with these fan-outs, such as 10,10."
     )
     batch_size: int = option(1024, "N", "The seeds in one of its batches.", ge=1)
     trainer_memory: Size | None = option(None, "SIZE", "What a trainer can spare, such as 16GB.")
+    trainer_bandwidth: Size = option(
+        "10Gb/s", "RATE", "What one trainer can send, for an epoch's time.", validate_default=True
+    )
     message_bytes: Size | None = option(None, "SIZE", "The size of one message.")
     steps: int | None = option(None, "N", "The rounds of aggregation in a job.", ge=1)
     bandwidth: Size | None = option(None, "RATE", "Of the whole network: 200GB/s, or 100Gb/s.")
@@ -50,7 +53,7 @@ class PlanOptions(Model):
     @model_validator(mode="after")
     def _complete(self) -> "PlanOptions":
         given = [getattr(self, name) is not None for name in _NETWORK]
-        if (any(given) or self.window is not None) and not all(given):
+        if (any(given[1:]) or self.window is not None) and not all(given):
             raise ValueError("network time needs --message-bytes, --steps and --bandwidth")
         return self
 

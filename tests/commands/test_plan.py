@@ -7,9 +7,11 @@ import pytest
 from graphpipe import InputError
 from graphpipe.cli import main
 from graphpipe.report.costs import Candidate, Plan
+from graphpipe.report.epochs import Epoch, sampled_rows
 from graphpipe.report.estimate import Job
 from graphpipe.settings.config import validated
 from graphpipe.settings.plan import PlanOptions
+from graphpipe.stages.degrees.skew import Histogram
 from tests import graphs
 from tests.processes import flags
 from tests.runs import delta, partition, table
@@ -32,7 +34,24 @@ def test_the_figures_equal_those_of_real_runs(spark, tmp_path, capsys):
         run = partition(spark, tmp_path / "out", edges=edges, seed=5, no_publish=True, **settings)
         largest = table(tmp_path / "out", "parts", run.run_id)["bytes"].max()
         real = run.manifest["metrics"] | {"largest_shard_bytes": largest}
+        epoch = planned[parts, method, hubs].pop("epoch")
+        assert epoch["full"] == pytest.approx(4 * real["max_part_messages"] * 1024 / 1.25e9)
         assert planned[parts, method, hubs].items() <= real.items()
+        page = (tmp_path / "out/shards" / run.run_id / "report.html").read_text()
+        assert all(f"<td>{seconds:.2g} s</td>" in page for seconds in epoch.values())
+        assert "too dense" not in page
+    assert printed["too_dense_at_parts"] == []
+
+
+def test_a_dense_graph_is_called_so(spark, tmp_path, capsys):
+    src, dst = np.random.default_rng(0).integers(100, size=(2, 6000))
+    edges = delta(tmp_path / "edges", src=src, dst=dst)
+    assert main(["plan", "--edges", edges, "--parts", "4"]) == 0
+    verdict = "too dense for a cut to help sampled or full-graph training"
+    assert verdict in capsys.readouterr().out
+    run = partition(spark, tmp_path / "out", edges=edges, parts=4, cut_for="sampling")
+    assert run.manifest["convergence"]["messages"] == []
+    assert verdict in (tmp_path / "out/shards" / run.run_id / "report.html").read_text()
 
 
 def test_sampled_traffic_is_near_what_loaders_fetch(spark, tmp_path, capsys):
@@ -56,11 +75,21 @@ def test_sampled_traffic_is_near_what_loaders_fetch(spark, tmp_path, capsys):
     assert ours["sampled_rows"] == pytest.approx(far, rel=0.1)
     assert ours["sampled_bytes"] == pytest.approx(8 * ours["sampled_rows"], abs=8)
     assert all(row["sampled_rows"] > 2 * far for row in rows if row["method"] == "hash")
+    assert ours["epoch"]["sampled"] == pytest.approx(8 * ours["sampled_rows"] / 2 / 1.25e9)
+
+    own = run.part(0).global_ids()[run.part(0).split("train")]
+    far = sum(
+        (run.owners(b.n_id) != 0).sum() for b in NeighborLoader(run, [10, 10], own, batch_size=50)
+    )
+    lengths = Histogram(*np.unique(np.bincount(dst, minlength=2000), return_counts=True))
+    guess = sampled_rows([lengths], 2 * len(own), run.manifest["metrics"]["cut_edges"], 2, 50)
+    assert 0.5 < guess / 2 / far < 2
 
 
 def plan(**options):
+    costs = 1_100_000_000, 10**8, 1, 1
     candidates = [
-        Candidate(parts, "label-propagation", True, 1_100_000_000, 10**8, 1, 1, 32 * 10**9 // parts)
+        Candidate(parts, "label-propagation", True, *costs, 32 * 10**9 // parts, Epoch(1, 1))
         for parts in (2, 4, 8)
     ]
     return Plan(
