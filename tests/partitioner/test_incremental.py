@@ -42,6 +42,21 @@ def test_most_vertices_keep_their_part_among_more_or_fewer(parts):
     assert max(carried.costs["vertex_imbalance"], carried.costs["edge_imbalance"]) <= 1.05
 
 
+def test_a_cut_for_sampling_is_drawn_across_less_and_is_kept_from_night_to_night(datasets):
+    edges = pq.read_table(datasets / "cora/edges.parquet")
+    ids, ends = np.unique([edges["src"], edges["dst"]], return_inverse=True)
+    src, dst = in_process.both_ways(*ends.reshape(2, -1))
+    graph, chances = (src, dst, len(ids)), np.minimum(10 / np.bincount(dst), 1)[dst]
+    usual, first = (in_process.night(*graph, 8, for_sampling=own) for own in (False, True))
+    assert chances @ (first.owner[src] != first.owner[dst]) < chances @ (
+        usual.owner[src] != usual.owner[dst]
+    )
+    assert max(first.costs["vertex_imbalance"], first.costs["edge_imbalance"]) <= 1.05
+    assert (
+        in_process.night(*graph, 8, first, for_sampling=True).owner == first.owner
+    ).mean() > 0.99
+
+
 def started_from(owner, count):
     earlier = np.full(count, -1)
     earlier[np.argsort(owner, kind="stable")] = np.arange(len(owner))

@@ -46,7 +46,8 @@ def test_it_trains_to_the_rows_of_torchs_own(ranks, plain, name):
 def one_step(rank, group, output, half):
     embedding = Embedding(graphpipe.open(output), 32, half=half, group=group)
     rows = embedding(torch.arange(400).repeat(3))
-    (rows * torch.linspace(1, 2, 32) * 1e-12).sum().backward()
+    shares = 1 + torch.arange(1200)[:, None] % 4  # So the rows have four gradients among them.
+    (rows * shares * torch.linspace(1, 2, 32) * 1e-12).sum().backward()
     return (
         rows.detach().numpy(),
         embedding.weight.grad.to_dense().numpy(),
@@ -54,13 +55,24 @@ def one_step(rank, group, output, half):
     )
 
 
-def test_a_row_and_its_gradient_travel_once_and_at_will_in_half_precision(ranks, plain):
+def test_a_row_and_a_distinct_gradient_travel_once_and_at_will_in_half_precision(ranks, plain):
     whole, half = (ranks.run(one_step, plain.output, half, size=2) for half in (False, True))
     for found, size in ((whole, 4), (half, 2)):
-        assert sum(own[2] for own in found) == 2 * 8 + 400 * (4 + 2 * 32 * size)
+        assert sum(own[2] for own in found) == 2 * 8 + 400 * 2 * 4 + (400 + 2 * 4) * 32 * size
     for exact, rounded in zip(whole, half, strict=True):
         np.testing.assert_equal(rounded[0], torch.tensor(exact[0]).bfloat16().float().numpy())
         np.testing.assert_allclose(rounded[1], exact[1], rtol=2**-8)
+
+
+def permuted_gradients(rank, group, output):
+    embedding = Embedding(graphpipe.open(output), 3, group=group)
+    embedding(torch.arange(400)).backward(torch.eye(3).repeat(134, 1)[:400])
+    return embedding.weight.grad.to_dense().numpy()
+
+
+def test_gradients_with_the_same_numbers_in_another_order_are_kept_apart(ranks, plain):
+    found = np.concatenate(ranks.run(permuted_gradients, plain.output, size=2))
+    np.testing.assert_equal(found, np.tile(np.eye(3), (134, 1))[:400])
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,19 @@
 """What a loader holds beside the batch in use: batches made ahead, and its cache."""
 
 import multiprocessing
+from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import graphpipe
 from graphpipe.training import NeighborLoader
-from graphpipe.training.loaders import base
+from graphpipe.training.loaders import allowance, base
 from graphpipe.training.loaders.allowance import cgroup_limits
 from graphpipe.training.loaders.prefetching import Prefetcher
+from tests.training.stored import fields
 
 
 @given(st.integers(0, 40), st.integers(1, 12), st.integers(0, 12), st.integers(1, 40))
@@ -72,3 +75,18 @@ def test_a_containers_limit_is_found(tmp_path, listing, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert list(cgroup_limits(tmp_path)) == expected
+
+
+def test_a_run_that_exceeds_the_memory_is_read_at_random_and_gives_the_same(demo, monkeypatch):
+    def advised():
+        return Path("/proc/self/smaps").read_text().count(" rr")
+
+    def batches():
+        loader = NeighborLoader(graphpipe.open(demo.output), [5, 5], "train")
+        return [fields(batch) for batch in loader], advised()
+
+    usual, before = batches()
+    monkeypatch.setattr(allowance, "cgroup_limits", lambda root: [2**20])
+    limited, after = batches()
+    torch.testing.assert_close(limited, usual)
+    assert after > before
