@@ -42,12 +42,16 @@ def write(file: Location, table: pa.Table) -> None:
         table,
         stream := pa.BufferOutputStream(),
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-        compression={name: "none" if name in packed else "snappy" for name in table.column_names},
+        compression=dict.fromkeys(_leaves(table.schema), "snappy") | dict.fromkeys(packed, "none"),
         **_PLAIN,
         **_SUMMING,
     )
     file.write_bytes(data := memoryview(stream.getvalue()).cast("B"))
     _noted.get()[file] = len(data), xxhash.xxh3_128_hexdigest(data)
+
+
+def _leaves(schema: pa.Schema) -> list[str]:
+    return [f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name for f in schema]
 
 
 def checksum(file: Location) -> str:
