@@ -202,3 +202,9 @@ class Holding:
     def owned_ids(self, node_type: str) -> np.ndarray:
         ranges = [f.first(node_type) + np.arange(f.owned(node_type)) for f in self.files]
         return np.concatenate([np.zeros(0, np.int64), *ranges])
+
+    def split_ends(self, edge_type: str, split: str) -> np.ndarray:
+        """Return the sources and the targets of a split's edges that this rank stores."""
+        file = self.types.edge_split_file(split, edge_type)
+        found = [files.global_ends(edge_type, files.array(file)) for files in self.files]
+        return np.concatenate([np.zeros((2, 0), np.int64), *found], axis=1)

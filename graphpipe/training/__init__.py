@@ -14,6 +14,7 @@ with needing("torch", "graphpipe.training"):
     from graphpipe.training.loaders.batch import Batch
     from graphpipe.training.loaders.loaders import LinkLoader, NeighborLoader
     from graphpipe.training.ranking.candidates import rank_all
+    from graphpipe.training.ranking.recommending import recommend
     from graphpipe.training.ranking.sampled import rank_sampled
     from graphpipe.training.results import write_results
 
@@ -28,5 +29,6 @@ __all__ = [
     "parts_of_rank",
     "rank_all",
     "rank_sampled",
+    "recommend",
     "write_results",
 ]

@@ -154,6 +154,11 @@ class Embedding:
             rows = pa.concat_tables([rows, *away])
         write_rows(world, folder, rows, "overwrite")
 
+    def is_saved(self, table: str | os.PathLike[str]) -> bool:
+        """A collective. Say if there is a table to `load`, as there is not on the first night."""
+        self._joined()
+        return self._share_of(Location.parse(table), None) is not None
+
     def load(
         self,
         table: str | os.PathLike[str],

@@ -117,9 +117,14 @@ class FullGraph:
             self._weights[name, feature] = self._joined([np.zeros(0, np.float32), *values])
         return self._weights[name, feature]
 
-    def edges(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
-        """Return the global ids of the sources and of the targets of this rank's edges."""
-        return tensor(self._ends(self._types.edge(edge_type))).to(self._device)
+    def edges(self, edge_type: EdgeTypeName = None, *, split: str | None = None) -> torch.Tensor:
+        """Return the global ids of the sources and of the targets of this rank's edges.
+
+        With a `split`, they are its edges of that, held out or not.
+        """
+        name = self._types.edge(edge_type)
+        ends = self._ends(name) if split is None else self._holding.split_ends(name, split)
+        return tensor(ends).to(self._device)
 
     def edge_features(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
         """Return all features of `edges()` side by side, as float32."""
@@ -127,6 +132,12 @@ class FullGraph:
             raise InputError(f"The edge type {name} has no features. Name some in its settings.")
         pieces = ((files, self._visible.kept(files, name)) for files in self._holding.files)
         return tensor(content.inputs(EdgePaths(name), entry, pieces)).to(self._device)
+
+    def edge_times(self, edge_type: EdgeTypeName = None) -> torch.Tensor:
+        """Return the time of each of `edges()`."""
+        file, name = self._types.edge_file("time", edge_type), self._types.edge(edge_type)
+        times = (f.array(file)[self._visible.kept(f, name)] for f in self._holding.files)
+        return self._joined([np.zeros(0, np.int64), *times])
 
     def at_edges(self, x: torch.Tensor, end: str, edge_type: EdgeTypeName = None) -> torch.Tensor:
         """Give each of `edges()` the row of its `src` or its `dst`."""
