@@ -17,7 +17,7 @@ def weight_table(cost: Cost) -> np.ndarray:
     pulls = np.ceil(1024 * DEGREES**-0.5)
     # The more neighbours share a vertex's mirror, the less one of its edges costs to cut.
     mirrors = np.stack([np.add.outer(pulls, pulls), 2 * np.minimum.outer(pulls, pulls)])
-    table = {"edges": 1, "mirrors": mirrors, "draws": _draws()}[cost]
+    table = {"edges": np.ones(1), "mirrors": mirrors, "draws": _draws()}[cost]
     return np.broadcast_to(table, mirrors.shape).astype(np.float32)
 
 
