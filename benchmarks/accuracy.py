@@ -60,9 +60,8 @@ def recall(run: graphpipe.Run, seed: int, fast: bool) -> float:
         users + graph.aggregate(items, "mean", LIKED),
         items + graph.aggregate(users, "mean", LIKES),
     )
-    held = FullGraph(run, held_out=[]).edges(LIKES)
-    is_test = ~torch.isin(*(e[0] << 32 | e[1] for e in (held, graph.edges(LIKES))))
-    links = held[:, is_test & (held[0] % TESTED_USERS == 0)]
+    links = graph.edges(LIKES, split="test")
+    links = links[:, links[0] % TESTED_USERS == 0]
     return rank_all(run, *rows, links, edge_type=LIKES, exclude=["train"])["recall@20"]
 
 
