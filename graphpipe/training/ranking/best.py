@@ -11,7 +11,7 @@ from graphpipe.errors import needing
 from graphpipe.reading.arrays import find, tensor
 from graphpipe.training.ranking.scoring import TILE, Candidates
 
-_RUN = 64
+_RUN = 128
 _LEAST_INDEXED, _TRAINED_ON = 2**14, 40
 """The fewest candidates that an index is made for, and how many find each of its lists."""
 
@@ -37,17 +37,15 @@ def _merged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of equal scores the earlier wins, and NaN never. Most runs are passed over in one test."""
     best, chosen, last = old_scores.copy(), old_targets.copy(), old_scores.shape[1] - 1
+    width = scores.shape[1]
     for source in range(len(scores)):
-        row, bar = scores[source], best[source, last]
-        for start in range(0, len(row), _RUN):
-            if start + _RUN <= len(row):
-                is_above = False
-                for i in range(_RUN):
-                    is_above |= row[np.uint64(start + i)] > bar
-                if not is_above:
-                    continue
-            for column in range(start, min(start + _RUN, len(row))):
-                score = row[np.uint64(column)]
+        bar = best[source, last]
+        for start in range(0, width, _RUN):
+            count, is_above = min(_RUN, width - start), False
+            for i in range(count):  # Of a constant count, it would be unrolled and not vectorised.
+                is_above |= scores[source, np.uint64(start + i)] > bar
+            for column in range(start, start + count * is_above):
+                score = scores[source, np.uint64(column)]
                 if score > bar:
                     at = last
                     for place in range(last, 0, -1):
@@ -87,9 +85,12 @@ class Index:
             self._width = width + -width % 4
             kind = f"IVF{self.lists},PQ{self._width // 2}x4fsr"
             self._index: Any = faiss.index_factory(self._width, kind, faiss.METRIC_INNER_PRODUCT)
-            self._index.train(self._padded(candidates.rows[:: count // self.lists // _TRAINED_ON]))
+            sample = self._padded(candidates.rows[:: count // self.lists // _TRAINED_ON])
+            # The codes are of a row's distance from its list's centre, whose length is 1.
+            length = np.linalg.norm(sample, axis=1).mean() or 1
+            self._index.train(sample / length)
             for rows in candidates.rows.split(2**16):
-                self._index.add(self._padded(rows))
+                self._index.add(self._padded(rows) / length)
 
     def _padded(self, rows: torch.Tensor) -> np.ndarray:
         return np.pad(rows.float().cpu().numpy(), [(0, 0), (0, self._width - rows.shape[1])])
@@ -100,7 +101,7 @@ class Index:
         if 4 * lists > self.lists or not len(sources):
             return exactly(candidates, sources, queries, k)
         self._index.nprobe, count = lists, len(candidates.rows)
-        slots = self._index.search(self._padded(queries), round(2 * k * effort**0.5))[1]
+        slots = self._index.search(self._padded(queries), round(2 * k * effort**0.25))[1]
         which, masked = candidates.masked(sources)
         keys = np.arange(len(sources))[:, None] * count + slots
         is_masked = find(np.sort(which * count + masked), keys.ravel()).reshape(keys.shape) >= 0
