@@ -126,7 +126,7 @@ def _readers(paths: TypePaths, entry: Any) -> dict[str, Read]:
     if entry.get("label"):
         found.append(("label", values(paths.label, entry["label"])))
     if "time" in entry:
-        found.append(("time", values(EdgePaths(paths.name).time, {})))
+        found.append(("time", values(paths.time, {})))
     found += [(f"{n}_mask", functools.partial(_mask, paths.split(n))) for n in entry["splits"]]
     if twice := [name for name, count in Counter(n.lower() for n, _ in found).items() if count > 1]:
         raise InputError(

@@ -43,6 +43,7 @@ class TypePaths:
     name: str
 
     label = Array((), "type", when="label", is_renewed=True)
+    time = Array(length="type", when="time", is_renewed=True)
     features = Array((), "type", when="features", is_renewed=True, is_folder=True)
     splits = Array(when="splits", is_renewed=True, is_folder=True)
 
@@ -73,7 +74,6 @@ class EdgePaths(TypePaths):
     hub_pieces = Array(width=(3,))
     in_degree = Array(length="in")
     out_degree = Array(length="out")
-    time = Array(length="type", when="time")
     time_order = Array((np.int32, np.int64), "type", when="time")
     repeats = Array((np.uint8, np.int64), "type", when="most_repeats")
 

@@ -45,6 +45,7 @@ class ArrayColumn:
     classes: list[str] | None = None
     num_classes: int | None = None
     transform: Transform | None = None
+    is_moment: bool = False
 
     def to_numpy(self, array: pa.Array) -> np.ndarray:
         if self.classes is not None:
@@ -61,13 +62,15 @@ class ArrayColumn:
 
     def path(self, paths: TypePaths) -> str:
         if self.column == TIME:
-            return EdgePaths(paths.name).time
+            return paths.time
         if self.column == REPEATS:
             return EdgePaths(paths.name).repeats
         return paths.label if self.name is None else paths.feature(self.name)
 
     def describe(self) -> ArrayEntry:
         entry: ArrayEntry = {"dtype": self.dtype, "shape": list(self.shape)}
+        if self.is_moment:
+            entry["unit"] = "us"
         return {**entry, "transform": self.transform.describe()} if self.transform else entry
 
 
@@ -139,7 +142,8 @@ class Attributes:
 
     def describe(self, count: int) -> TypeEntry:
         features = {name: values.describe() for name, values in self.features.items()}
-        return {"count": count, "features": features, "splits": self.splits}
+        entry: TypeEntry = {"count": count, "features": features, "splits": self.splits}
+        return {**entry, "time": self.times.describe()} if self.times else entry
 
     def describe_label(self) -> LabelEntry | None:
         if (label := self.label) is None:

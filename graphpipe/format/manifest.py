@@ -40,6 +40,7 @@ class ArrayEntry(TypedDict):
     dtype: str
     shape: list[int]
     transform: NotRequired[TransformEntry]
+    unit: NotRequired[Literal["us"]]
 
 
 class LabelEntry(ArrayEntry):
@@ -56,6 +57,7 @@ class TypeEntry(TypedDict):
     count: int
     features: dict[str, ArrayEntry]
     splits: list[str]
+    time: NotRequired[TimeEntry]
 
 
 class NodeEntry(TypeEntry):
@@ -72,7 +74,6 @@ class EdgeEntry(TypeEntry):
     reverse_of: str | None
     same_rows_as: NotRequired[list[str]]
     label: NotRequired[LabelEntry]
-    time: NotRequired[TimeEntry]
     most_repeats: NotRequired[int]
 
 

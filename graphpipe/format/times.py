@@ -2,6 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
+YEAR = 31_556_952_000_000
+"""In microseconds. An age is given in these."""
+ALWAYS = -(2**62)
+"""The time of a vertex that its table lacks."""
 _LIKE_AN_EPOCH = 10**8
 """1973, in seconds."""
 _FACTOR = 50

@@ -174,8 +174,6 @@ def _edge_types(encoded: Encoded, schema: Schema) -> dict[str, EdgeEntry]:
         }
         if label := attributes.describe_label():
             entries[edge.name]["label"] = label
-        if attributes.times:
-            entries[edge.name]["time"] = attributes.times.describe()
         if attributes.most_repeats > 1:
             entries[edge.name]["most_repeats"] = attributes.most_repeats
     return entries

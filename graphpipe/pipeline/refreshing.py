@@ -24,7 +24,12 @@ from graphpipe.pipeline.tables import Rows, write_tables
 from graphpipe.settings.models import ANALYTICS, RefreshSettings
 from graphpipe.stages.degrees.columns import HAS_ROW, LISTED
 from graphpipe.stages.features.fitting import Earlier
-from graphpipe.stages.features.nodes import NodeAttributes, checked_attributes, with_drawn_split
+from graphpipe.stages.features.nodes import (
+    NodeAttributes,
+    check_timeline,
+    checked_attributes,
+    with_drawn_split,
+)
 from graphpipe.stages.inputs.copying import blaming
 from graphpipe.stages.inputs.inputs import Input
 from graphpipe.stages.inputs.labels import is_negative, with_missing_labels
@@ -137,6 +142,8 @@ class Refresh(Pipeline):
                 title += ", with the vertices added from edges,"
             node = checked_attributes(frame, schema, name, title)
             node = node.transformed(schema, name, Earlier.of(old))
+        timed = [entry["time"] for entry in self.base["edge_types"].values() if "time" in entry]
+        check_timeline(name, node.stored, (bool(own["unit"]) for own in timed))
         if not (lost := match.count("lost")):
             return node
         kept = (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from graphpipe.errors import InputError
 from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.reading.arrays import choose, import_torch, tensor
 from graphpipe.reading.files import PartFiles
@@ -74,6 +75,12 @@ class Part:
 
     def label(self, node_type: str | None = None) -> torch.Tensor:
         return self._tensor(self._types.label_file(node_type))
+
+    def time(self, node_type: str | None = None) -> torch.Tensor:
+        """Map when each owned vertex came to be."""
+        if "time" not in self._types.nodes[name := self._types.node(node_type)]:
+            raise InputError(f"The node type {name} has no time. Run the job with --vertex-time.")
+        return self._tensor(NodePaths(name).time)
 
     def split(self, name: str, node_type: str | None = None) -> torch.Tensor:
         """Return the local ids of the owned vertices in a split."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -70,6 +71,21 @@ class Run:
 
     def num_vertices(self, node_type: str | None = None) -> int:
         return int(self._types.offsets(node_type)[-1])
+
+    def num_features(self, node_type: str | None = None) -> int:
+        """Return the width of `x`."""
+        forms = self._types.nodes[self._types.node(node_type)]["features"].values()
+        return sum(math.prod(form["shape"]) for form in forms)
+
+    def num_categories(self, node_type: str | None = None) -> list[int]:
+        """Return how many codes each column of `batch.categories()` has."""
+        return [*self._types.categories(self._types.node(node_type)).values()]
+
+    def num_classes(self, node_type: str | None = None) -> int:
+        label = self._types.nodes[name := self._types.node(node_type)]["label"]
+        if not label or label["num_classes"] is None:
+            raise InputError(f"The node type {name} has no label of integers or strings.")
+        return label["num_classes"]
 
     def part(self, number: int) -> Part:
         return Part(self._files.part(int(number)))

@@ -1,6 +1,9 @@
 """A run's node and edge types, as its manifest gives them."""
 
+import itertools
 import math
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +12,7 @@ import pyarrow as pa
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import SIDES, EdgePaths, NodePaths
 from graphpipe.format.manifest import ArrayEntry, Manifest
+from graphpipe.format.times import microseconds
 from graphpipe.reading.arrays import choose
 
 EdgeTypeName = str | tuple[str, str, str] | None
@@ -21,11 +25,17 @@ class Types:
         self.parts: int = manifest["parts"]
         self.row_side: str = manifest["direction"]
         self.column_side = "out" if self.row_side == "in" else "in"
+        self._as_of = manifest.get("as_of")
         self._offsets = {name: np.array(node["offsets"]) for name, node in self.nodes.items()}
 
     @property
     def is_plain(self) -> bool:
         return len(self.nodes) == len(self.edges) == 1
+
+    @property
+    def now(self) -> int:
+        """The moment that the run stands for."""
+        return microseconds(datetime.fromisoformat(str(self._as_of)))
 
     def node(self, name: str | None) -> str:
         return choose(name, list(self.nodes), "node type")
@@ -88,6 +98,17 @@ class Types:
                 f"A weight is one number for each edge, and {feature} of {name} is not."
             )
         return form
+
+    def places_in_x(self, node_type: str) -> Iterator[tuple[int, ArrayEntry]]:
+        """Yield where each feature starts when they stand side by side, and its form."""
+        forms = self.nodes[node_type]["features"].values()
+        widths = (math.prod(form["shape"]) for form in forms)
+        return zip(itertools.accumulate(widths, initial=0), forms, strict=False)
+
+    def categories(self, node_type: str) -> dict[int, int]:
+        """Return how many codes each category has, with 0, by its place in `x`."""
+        forms = ((at, form.get("transform")) for at, form in self.places_in_x(node_type))
+        return {at: len(t["categories"]) + 1 for at, t in forms if t and "categories" in t}
 
     def split_file(self, split: str, node_type: str | None) -> str:
         name = self.node(node_type)

@@ -36,6 +36,8 @@ def load_settings(
     arguments: Mapping[str, Any], config: str | os.PathLike[str] | None = None, **defaults: Any
 ) -> Settings:
     values = overlaid(arguments, config, **defaults)
+    if keyed := _foreign_keys(values):
+        values["edges"] = [*values.get("edges", []), *keyed]
     shorthand = _expand_shorthand(values)
     if values.get("landmarks") and values.get("analytics") is defaults.get("analytics"):
         values["analytics"] = [*defaults.get("analytics", []), "distances"]
@@ -53,6 +55,27 @@ def validated(
     except ValidationError as error:
         problems = [_explain(problem, shorthand) for problem in error.errors()]
         raise InputError("\n".join(problems)) from None
+
+
+def _foreign_keys(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each is an edge type, with a reverse and its row's time. A null key gives no edge."""
+    nodes, edges = values.get("nodes"), []
+    for name, entry in nodes.items() if isinstance(nodes, dict) else ():
+        if not (isinstance(entry, dict) and entry.get("foreign_keys")):
+            continue
+        node = validated(_Nodes, {"nodes": {name: entry}}).nodes[name]
+        if node.table is None or not isinstance(values.get("edges", []), list | tuple):
+            raise InputError(f"The foreign keys of {name} need its table, and edges as a list.")
+        of_rows = {key: getattr(node, key) for key in ("table", "version", "time", "time_unit")}
+        for column, target in node.foreign_keys.items():
+            where = f"`{column}` IS NOT NULL" + (f" AND ({node.where}\n)" if node.where else "")
+            own = {"type": [name, column, target], "reverse": f"rev_{column}", "where": where}
+            edges.append(of_rows | own | {"src": node.id, "dst": column})
+    return edges
+
+
+class _Nodes(BaseModel):
+    nodes: dict[str, NodeSource]
 
 
 def _expand_shorthand(values: dict[str, Any]) -> dict[tuple[Any, ...], str]:

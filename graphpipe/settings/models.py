@@ -202,16 +202,20 @@ class Source(Model):
     label: str | None = None
     split: Annotated[str | dict[str, float], BeforeValidator(_split)] | None = None
     transforms: Annotated[dict[str, list[str]], BeforeValidator(_transforms)] = {}
+    time: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
 
     @property
     def has_attributes(self) -> bool:
-        return bool(self.features or self.label or self.split)
+        return bool(self.features or self.label or self.split or self.time)
 
 
 class NodeSource(Source):
     id: str = "id"
     assignment: Table | None = None
     assignment_where: str | None = None
+    foreign_keys: dict[TypeName, TypeName] = Field(default={}, exclude=True)
+    """The node type that each column points to. They are edge types once settings are loaded."""
 
 
 class EdgeSource(Source):
@@ -221,17 +225,11 @@ class EdgeSource(Source):
     dst: str = "dst"
     reverse: TypeName | None = None
     merge: Literal["sum", "mean", "min", "max"] | None = None
-    time: str | None = None
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_split: Annotated[list[str] | None, BeforeValidator(_timeline)] = None
 
     @property
     def name(self) -> str:
         return "__".join(self.type)
-
-    @property
-    def has_attributes(self) -> bool:
-        return super().has_attributes or bool(self.time)
 
 
 _GRAPH, _CUT = Affects.STATISTICS | Affects.CUT, Affects.CUT
@@ -450,6 +448,8 @@ PLAIN_NODES = {
     ),
     "label": ("label", "COLUMN", "The vertex table's label column."),
     "split": ("split", "SPLIT", "A column of split names, or ratios: train=0.8,test=0.2."),
+    "vertex_time": ("time", "COLUMN", "When each vertex came to be, of a kind that --time takes."),
+    "vertex_time_unit": ("time_unit", "s|ms|us|ns", "As --time-unit, for --vertex-time."),
     "assignment": ("assignment", "TABLE", "Take the owners from a table of id and part."),
     "assignment_where": ("assignment_where", "SQL", "Use just these rows of that table."),
     "vertices_version": ("version", "N", "The vertex table's version. By default, the newest."),

@@ -143,6 +143,8 @@ def _nodes(listed: dict[str, NodeSource], used: set[str]) -> dict[str, NodeSourc
             raise InputError(
                 f"The node type {name!r} has settings but no vertex table. Give it one."
             )
+        if source.time_unit and not source.time:
+            raise InputError(f"The node type {name!r} has a time unit. Name its time's column.")
     return {name: listed.get(name, NodeSource()) for name in sorted(used | set(listed))}
 
 

@@ -1,17 +1,21 @@
 """The attributes of every vertex of a node type, ready to be joined by id."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from graphpipe.format.attributes import SPLIT, Attributes
+from graphpipe.errors import InputError
+from graphpipe.format.attributes import SPLIT, TIME, Attributes, Times
+from graphpipe.format.times import ALWAYS
+from graphpipe.settings.models import NodeSource
 from graphpipe.settings.schema import Schema
 from graphpipe.spark.work import Work
 from graphpipe.stages.degrees.columns import LISTED
 from graphpipe.stages.degrees.degrees import Degrees
 from graphpipe.stages.features.fitting import Earlier, with_transforms
-from graphpipe.stages.inputs import features
+from graphpipe.stages.inputs import features, times
 from graphpipe.stages.inputs.splits import hashed_split, of_split_names, split_names
 
 
@@ -43,7 +47,10 @@ def node_attributes(work: Work, schema: Schema, degrees: Degrees, node_type: str
             added = everyone.where(F.col(LISTED) == 0).select("id")
             frame = frame.unionByName(added, allowMissingColumns=True)
             title += ", with the vertices added from edges,"
-    return checked_attributes(frame, schema, node_type, title)
+    node = checked_attributes(frame, schema, node_type, title)
+    timed = (edges.attributes.times for edges in staged.edges)
+    check_timeline(node_type, node.stored, (own.are_moments for own in timed if own))
+    return node
 
 
 def with_drawn_split(frame: DataFrame, schema: Schema, node_type: str) -> DataFrame:
@@ -58,9 +65,36 @@ def checked_attributes(
 ) -> NodeAttributes:
     if not (source := schema.nodes[node_type]).has_attributes:
         return NodeAttributes(Attributes(), None)
+    frame, dates, found = _with_integer_times(frame, source, title)
     frame, widths, warnings = features.checked_values(frame, source, title, schema.settings)
     splits = split_names(frame, source, title)
     frame = with_drawn_split(frame, schema, node_type)
     warnings += of_split_names(splits, title, of_edges=False)
     stored = features.describe(frame, source, title, widths, splits, schema.settings)
-    return NodeAttributes(stored, frame, warnings)
+    forms = {n: replace(v, is_moment=v.column in dates) for n, v in stored.features.items()}
+    return NodeAttributes(replace(stored, features=forms, times=found), frame, warnings)
+
+
+def _with_integer_times(
+    frame: DataFrame, source: NodeSource, title: str
+) -> tuple[DataFrame, list[str], Times | None]:
+    """Unwrap what `time_column` made. Also return the features that are dates."""
+    found = None
+    if source.time:
+        listed = frame.where(F.isnotnull(TIME))  # One that was added from edges has no struct.
+        span = times.span_of(times.with_integer_times(listed), listed, source.time, title)
+        frame, found = (
+            times.with_integer_times(frame).fillna({TIME: ALWAYS}),
+            Times(span.are_moments),
+        )
+    dates = [name for name, kind in frame.dtypes if kind.startswith("struct")]
+    return frame.withColumns({name: F.col(f"{name}.moment") for name in dates}), dates, found
+
+
+def check_timeline(name: str, node: Attributes, edges: Iterable[bool]) -> None:
+    """Take whether the times of each edge type that has any are moments."""
+    if node.times and {*edges} - {node.times.are_moments}:
+        raise InputError(
+            f"The times of {name} and of the edges share one timeline, but only some are moments. "
+            "Give the integers the time_unit that they are in: s, ms, us or ns."
+        )

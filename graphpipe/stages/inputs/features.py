@@ -18,7 +18,7 @@ from graphpipe.format.attributes import (
     feature_column,
 )
 from graphpipe.format.transforms import CATEGORY
-from graphpipe.settings.models import EdgeSource, NodeSource, Settings, Source
+from graphpipe.settings.models import NodeSource, Settings, Source
 from graphpipe.stages.inputs import labels
 from graphpipe.stages.inputs.columns import as_text, find_column, such_as
 from graphpipe.stages.inputs.times import time_column
@@ -33,6 +33,7 @@ _DTYPES = {
     "float": "float32",
     "double": "float64",
 }
+_DATES = T.DateType | T.TimestampType | T.TimestampNTZType
 
 
 def with_usual_columns(source: NodeSource, frame: DataFrame) -> NodeSource:
@@ -48,9 +49,13 @@ def attribute_columns(frame: DataFrame, source: Source, table: str) -> list[Colu
     """Return a source's attributes under the names that the stages use."""
     columns = []
     for number, name in enumerate(source.features or []):
+        read: Callable[[DataFrame, str, str], Column]
         read = _categories if source.transforms.get(name) == [CATEGORY] else _numbers
+        is_date = isinstance(find_column(frame, name, table)[1], _DATES)
+        if is_date and isinstance(source, NodeSource) and name not in source.transforms:
+            read = time_column
         columns.append(read(frame, name, table).alias(feature_column(number)))
-    if isinstance(source, EdgeSource) and source.time:
+    if source.time:
         columns.append(time_column(frame, source.time, table, source.time_unit).alias(TIME))
     if source.label:
         column, kind = find_column(frame, source.label, table)

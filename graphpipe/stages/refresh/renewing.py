@@ -32,6 +32,8 @@ from graphpipe.stages.inputs.features import dtype_of
 def expected_attributes(frame: DataFrame, source: NodeSource, old: NodeEntry) -> Attributes | None:
     """Describe them as the run did. Return None if the columns or the settings rule that out."""
     kinds = dict(frame.dtypes)
+    if any(kind.startswith("struct") for kind in kinds.values()):  # Times and dates.
+        return None
 
     def like(form: ArrayEntry | None, column: str, name: str | None) -> ArrayColumn | None:
         if form is None or bool(form["shape"]) != kinds[column].startswith("array"):
@@ -123,6 +125,8 @@ def with_room_for_old_rows(node: NodeAttributes, old: NodeEntry, name: str) -> N
         and (label["classes"] is None) == (before["classes"] is None)
     ):
         unfit.append("the label")
+    if stored.times and stored.times.describe() != old.get("time"):
+        unfit.append("the time")
     if unfit:
         raise InputError(
             f"Some {name} vertices have lost their rows, and cannot keep their old ones: "
