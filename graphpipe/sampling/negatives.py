@@ -5,9 +5,11 @@ import numpy as np
 from graphpipe.arrays.compiled import hashed
 from graphpipe.arrays.ops import offsets_of
 from graphpipe.errors import InputError
+from graphpipe.format.arrays import NodePaths
 from graphpipe.reading.arrays import find
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels, searching
+from graphpipe.sampling.columns import Column
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import StoredEdges
@@ -37,6 +39,11 @@ class Negatives:
         self._given = None if given is None else np.sort(_keys(*given.T))
         self._router, self._pool = router, pool
         self._count = router.types.nodes[router.types.end(name, "in")]["count"]
+        target = router.types.end(name, "in")
+        self._births = (
+            Column(router, NodePaths(target).time) if "time" in router.types.nodes[target] else None
+        )
+        self._target = target
         self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
         self._counted = StoredEdges(router, name, by_degree) if by_degree else None
         if self._counted:
@@ -70,11 +77,12 @@ class Negatives:
         return np.asarray(are_true)
 
     def draw(
-        self, seeds: np.ndarray, batches: np.ndarray, seed: int
+        self, seeds: np.ndarray, batches: np.ndarray, seed: int, times: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a target for each row of source and target, and which found none but true ones.
 
         Those keep their own target, since any other may be held out. `batches` numbers each row's.
+        With `times`, a target that came to be no earlier is never drawn.
         """
         rng = np.random.default_rng(seed)
         targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)
@@ -86,14 +94,19 @@ class Negatives:
                 return self._targets(len(of_batches), rng)
             return np.asarray(pools[of_batches * size + rng.integers(size, size=len(of_batches))])
 
-        if not self._true:
+        births = None if times is None else self._births
+        if not (self._true or births):
             return candidates(batches), ~is_true
         for most in _TRIES:
             if not self._router.most(len(left := np.flatnonzero(is_true))):
                 break
             tries = min(most, _MOST_AT_ONCE // max(len(left), 1) + 1)
             drawn = candidates(batches[left].repeat(tries))
-            failed = self._are_true(seeds[left].repeat(tries, 0), drawn)
+            failed = np.zeros(len(drawn), bool)
+            if self._true:
+                failed |= self._are_true(seeds[left].repeat(tries, 0), drawn)
+            if births and times is not None:
+                failed |= births.of_vertices(self._target, drawn) >= times[left].repeat(tries)
             chosen = tries * np.arange(len(left)) + failed.reshape(-1, tries).argmin(1)
             targets[left], is_true[left] = drawn[chosen], failed[chosen]
         return np.where(is_true, seeds[:, 1], targets), is_true

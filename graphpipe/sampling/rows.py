@@ -14,7 +14,6 @@ from graphpipe.arrays.ops import offsets_of
 from graphpipe.format.arrays import EdgePaths, index_dtype
 from graphpipe.limits import ID_BITS, ID_MASK
 from graphpipe.sampling import drawing, kernels, searching
-from graphpipe.sampling.columns import Column
 from graphpipe.sampling.memory import Addressing, number_kind, places_of
 from graphpipe.sampling.routing import Route
 from graphpipe.sampling.stored import NONE, StoredEdges
@@ -28,6 +27,7 @@ class Rows(Addressing):
         self._router, self._stored, self.by_time = router, stored, stored.by_time
         self.node_type, self.neighbor_type = stored.row_type, stored.column_type
         self.with_places = bool(types.edges[name]["features"]) or stored.by_time
+        self._has_own_times = "time" in types.edges[name]
         self._origins = NONE
         """The place of each copied edge, if `with_places`."""
         weight = types.weight(stored.weight, name) if stored.weight else None
@@ -61,8 +61,9 @@ class Rows(Addressing):
         router = self._router
         sizes, edges = router.to_parts(far[:, 1]).ask_many(far, self._whole_pieces)
         copies, origins = {kernels.INDICES: edges[:, 0].astype(self._integers)}, edges[:, -1].copy()
-        for field, (file, form) in self._stored.beside.items():
-            copies[field] = Column(router, file, form).at(origins)
+        for field in self._stored.beside:
+            read = functools.partial(self._stored.values, field)
+            copies[field] = router.to_parts(origins >> ID_BITS).ask(origins, read)
         if len(edges):
             self._stored = dataclasses.replace(self._stored, copies=copies)
         self._origins = origins if self.with_places else NONE
@@ -106,7 +107,7 @@ class Rows(Addressing):
             if has_times:
                 spans, pieces, starts = searching.before(csr, spans, asked[:, 2])
                 csr = csr._replace(pieces=pieces, piece_starts=starts)
-            if has_times and way == "last" and fanout >= 0:
+            if has_times and way == "last" and fanout >= 0 and self._has_own_times:
                 sizes, places = searching.latest(csr, spans, fanout)
             else:
                 sizes, places = drawing.draw(csr, spans, asked[:, :2], fanout, way == "labor")
@@ -116,9 +117,17 @@ class Rows(Addressing):
         sizes, edges = route.ask_many(sent, answer)
         return sizes, edges.astype(np.int64, copy=False)
 
-    def lengths(self, ids: np.ndarray, owned: bool = False) -> np.ndarray:
+    def lengths(self, ids: np.ndarray, owned: bool = False, time: int | None = None) -> np.ndarray:
+        """Rows `by_time` may count just what is before a `time`, which all who ask must share."""
+
+        def answer(asked: np.ndarray) -> np.ndarray:
+            spans = self._spans(asked)
+            if self.by_time and time is not None:
+                spans = searching.before(self.mapped, spans, np.full(len(asked), time))[0]
+            return spans[:, kernels.TOTAL]
+
         route = Route() if owned else self._router.to_owners(self.node_type, ids)
-        return route.ask(ids, lambda asked: self._spans(asked)[:, kernels.TOTAL])
+        return route.ask(ids, answer)
 
     def have(self, ids: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
         """Say which of these rows list those neighbours. The rows must not be `by_time`."""

@@ -10,6 +10,7 @@ from graphpipe.arrays.compiled import derive, hashed
 from graphpipe.errors import InputError
 from graphpipe.reading.types import EdgeTypeName, Types
 from graphpipe.reading.visibility import Visibility
+from graphpipe.sampling.births import timelines
 from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router, split_like
 from graphpipe.sampling.rows import Rows
@@ -68,7 +69,7 @@ class Sampler:
         by_time: bool = False,
         weight: str | None = None,
     ) -> None:
-        """An edge type with no times, or without the feature `weight`, is drawn from evenly."""
+        """A type without times, also of its sources, or without the `weight`, is drawn evenly."""
         self.router, self._types, self._way = router, router.types, way
         by_type = by_edge_type(router.types, fanouts)
         for name in by_type:
@@ -81,8 +82,11 @@ class Sampler:
         for name in by_type:
             entry = self._types.edges[name]
             weighted_by = weight if weight in entry["features"] else None
-            is_timed = by_time and "time" in entry
-            self.rows[name] = Rows(StoredEdges(router, name, visible, is_timed, weighted_by))
+            source = self._types.nodes[self._types.columns(name)]
+            is_timed = by_time and ("time" in entry or "time" in source)
+            later = timelines(router, name) if is_timed else {}
+            stored = StoredEdges(router, name, visible, is_timed, weighted_by, timelines=later)
+            self.rows[name] = Rows(stored)
         self.hops = [
             dict(zip(by_type, hop, strict=True)) for hop in zip(*by_type.values(), strict=True)
         ]
@@ -129,13 +133,15 @@ class _Walk:
             subgraphs, frontier = np.divmod(frontier, self._sizes[rows.node_type])
         step = list(self._nodes).index(kind) if self._labor else number
         questions = questions_for(frontier, derive(self._seed, hop, step), self._labor)
-        if self._times is not None and rows.by_time:
-            return np.column_stack([questions, self._times[subgraphs]])
-        if hop == 0 and name in self._hidden:  # No later hop expands a seed.
+        is_timed = self._times is not None and rows.by_time
+        is_past = is_timed and "time" in self._types.edges[name]
+        if hop == 0 and name in self._hidden and not is_past:  # No later hop expands a seed.
             sources, narrowed = self._hidden[name]
             neighbors = self._nodes[kind][sources] % self._sizes[kind]
             questions, self._targets = _hiding(questions, narrowed, neighbors)
-        return questions
+        if self._times is None or not is_timed:
+            return questions
+        return np.column_stack([questions, self._times[subgraphs[self._targets - start]]])
 
     def take(self, name: str, rows: Rows, sizes: np.ndarray, edges: np.ndarray) -> None:
         kind = rows.neighbor_type

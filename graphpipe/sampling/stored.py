@@ -13,8 +13,8 @@ from graphpipe.reading.arrays import find
 from graphpipe.reading.files import PartFiles
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels
-from graphpipe.sampling.columns import INTEGERS
-from graphpipe.sampling.memory import Addressing, address_of, read_at_random
+from graphpipe.sampling.births import Timeline
+from graphpipe.sampling.memory import Addressing, address_of, copy_rows, read_at_random
 from graphpipe.sampling.routing import Router
 
 NONE = np.zeros(0, np.int64)
@@ -29,15 +29,15 @@ class StoredEdges(Addressing):
     weight: str | None = None
     copies: Mapping[int, np.ndarray] = field(default_factory=dict)
     """By field, they make one more part after the run's. Its `indices` are global ids."""
+    timelines: Mapping[int, Timeline] = field(default_factory=dict)
+    """By part."""
 
     def __post_init__(self) -> None:
         types, paths = self.router.types, EdgePaths(self.name)
         self._types, self._parts, self._paths = types, self.router.parts, paths
         self.row_type, self.column_type = types.rows(self.name), types.columns(self.name)
-        self.beside = {kernels.TIMES: (paths.time, INTEGERS)} if self.by_time else {}
-        """The files with a value per edge that the kernels need, and their forms, by field."""
-        if weight := self.weight:
-            self.beside[kernels.WEIGHTS] = paths.feature(weight), types.weight(weight, self.name)
+        self.beside = [kernels.TIMES] * self.by_time + [kernels.WEIGHTS] * bool(self.weight)
+        """The fields with a value per edge that the kernels need."""
 
     @functools.cached_property
     def mapped(self) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
@@ -72,13 +72,16 @@ class StoredEdges(Addressing):
             kernels.HUB_ROWS: files.array(self._paths.hub_rows),
             kernels.MIRRORS: files.mirrors(self.column_type),
             kernels.ROW_MIRRORS: files.mirrors(self.row_type),
-            **{key: files.array(file, in_places=True) for key, (file, _) in self.beside.items()},
         }
+        if self.weight:
+            arrays[kernels.WEIGHTS] = files.array(self._paths.feature(self.weight), in_places=True)
         if not self.by_time:
             return arrays | {kernels.HELD: self.visible.positions(files, self.name)}
-        order = files.array(self._paths.time_order, in_places=True)
+        times, order = self.timelines.get(files.number) or (
+            files.array(file, in_places=True) for file in (self._paths.time, self._paths.time_order)
+        )
         held = self.visible.positions_in(order, files, self.name)
-        return arrays | {kernels.ORDER: order, kernels.HELD: held}
+        return arrays | {kernels.TIMES: times, kernels.ORDER: order, kernels.HELD: held}
 
     def csr(self) -> kernels.MappedCsr:
         """Return it with no weights, and without the pieces of split rows."""
@@ -87,6 +90,16 @@ class StoredEdges(Addressing):
         return kernels.MappedCsr(
             offsets, self.mapped[0], NONE, bounds, bounds[:1], pieces, bounds[:1], 0
         )
+
+    def values(self, key: int, places: np.ndarray) -> np.ndarray:
+        """Read one of the fields `beside` the edges."""
+        weight = (
+            self._types.weight(self.weight or "", self.name) if key == kernels.WEIGHTS else None
+        )
+        rows = np.empty(len(places), weight["dtype"] if weight else np.int64)
+        addresses, sizes = self.mapped[0][None, :, key], np.array([rows.itemsize])
+        copy_rows(addresses, sizes, places, (0, 0), address_of(rows))
+        return rows
 
     def neighbors(self, places: np.ndarray) -> np.ndarray:
         found = kernels.neighbors_at(self.mapped[0], places)
