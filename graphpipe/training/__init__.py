@@ -13,6 +13,7 @@ with needing("torch", "graphpipe.training"):
     from graphpipe.training.layerwise.inference import infer
     from graphpipe.training.loaders.batch import Batch
     from graphpipe.training.loaders.loaders import LinkLoader, NeighborLoader
+    from graphpipe.training.loaders.tasks import Task
     from graphpipe.training.ranking.candidates import rank_all
     from graphpipe.training.ranking.recommending import recommend
     from graphpipe.training.ranking.sampled import rank_sampled
@@ -24,6 +25,7 @@ __all__ = [
     "FullGraph",
     "LinkLoader",
     "NeighborLoader",
+    "Task",
     "all_reduce_degrees",
     "infer",
     "parts_of_rank",

@@ -51,7 +51,7 @@ def write_results(
     """
     world, name = World(group), files_of(run).types.node(node_type)
     rows = world.together(lambda: table_of(run, name, global_ids, columns))
-    _refuse_repeats(world, run, name, global_ids)
+    refuse_repeats(world, files_of(run).checked_ids(global_ids, name), "global ids", "vertex")
     write_rows(world, Location.parse(table), rows, mode)
 
 
@@ -75,30 +75,34 @@ def write_rows(world: World, folder: Location, rows: pa.Table, mode: str) -> Non
     )
 
 
-def _refuse_repeats(world: World, run: Run, node_type: str, global_ids: torch.Tensor) -> None:
+def refuse_repeats(world: World, ids: np.ndarray, what: str, of: str) -> None:
     """Equal ids meet on one rank, so that none has to hold them all."""
-    ids = files_of(run).checked_ids(global_ids, node_type)
     arrived = RankRoute(world, ids % world.size).delivered(ids)
     met, counts = np.unique(arrived, return_counts=True)
     found = world.gather((int((counts > 1).sum()), met[counts > 1][:5].tolist()))
     if count := sum(number for number, _ in found):
         raise InputError(
-            f"{count:,} global ids are given twice, on one rank or on two, such as "
-            f"{sorted(i for _, some in found for i in some)[:5]}. Give each vertex one row."
+            f"{count:,} {what} are given twice, on one rank or on two, such as "
+            f"{sorted(i for _, some in found for i in some)[:5]}. Give each {of} once."
         )
 
 
 def table_of(run: Run, node_type: str, global_ids: Any, columns: Mapping[str, Any]) -> pa.Table:
     ids = run.user_ids(global_ids, node_type).cast(files_of(run).types.id_type(node_type))
-    if len({"id", *(name.lower() for name in columns)}) <= len(columns):
-        raise InputError("Columns must differ from each other and from 'id' in more than case.")
-    arrays = {"id": ids}
+    return with_columns({"id": ids}, columns, "global id")
+
+
+def with_columns(keys: Mapping[str, pa.Array], columns: Mapping[str, Any], of: str) -> pa.Table:
+    if len({name.lower() for name in (*keys, *columns)}) < len(keys) + len(columns):
+        taken = " and ".join(map(repr, keys))
+        raise InputError(f"Columns must differ from each other and from {taken} in more than case.")
+    arrays, ids = dict(keys), next(iter(keys.values()))
     for name, given in columns.items():
         values, shape = _flat(name, given)
         if len(shape) not in (1, 2) or shape[0] != len(ids):
             raise InputError(
                 f"{name} has the shape {shape}. Give a vector or a matrix with "
-                f"{len(ids):,} rows, one for each global id."
+                f"{len(ids):,} rows, one for each {of}."
             )
         arrays[name] = pa.FixedSizeListArray.from_arrays(values, shape[1]) if shape[1:] else values
     return pa.table(arrays)

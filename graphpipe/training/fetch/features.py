@@ -11,6 +11,7 @@ from torch.nn.functional import embedding_bag
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import NodePaths, TypePaths, index_dtype
 from graphpipe.format.manifest import TypeEntry
+from graphpipe.format.times import YEAR
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find, tensor
 from graphpipe.sampling.columns import Columns, row_bytes
@@ -47,6 +48,10 @@ class Features(Columns[torch.Tensor]):
         widths = [math.prod(form["shape"]) for form in forms]
         is_scaled = set(scales) != {1} and dtype != STORED
         self._width = sum(widths)
+        starts = zip(itertools.accumulate(widths, initial=0), forms, strict=False)
+        self.ages = [at for at, form in starts if "unit" in form and dtype != STORED]
+        """The columns that are dates, and come as years before the run's moment."""
+        _check_holds(self.dtype, paths.name, entry, bool(self.ages))
         self._of_means = torch.float64 if self.dtype == torch.float64 else torch.float32
         self._scales = tensor(np.repeat(scales, widths)) if is_scaled else None
         runs = itertools.groupby(forms, lambda form: form["dtype"])
@@ -116,18 +121,33 @@ class Features(Columns[torch.Tensor]):
         route = self._router.to_owners(node_type, bags.members)
         return tensor(route.ask_many(questions, answers)[1])
 
+    def take_ages_to(self, x: torch.Tensor, times: torch.Tensor) -> None:
+        """Count them, in place, up to a time for each row."""
+        x[:, self.ages] += ((times - self._router.types.now) / YEAR).to(x.dtype)[:, None]
+
     def _decoded(self, rows: np.ndarray) -> torch.Tensor:
         return self._as(rows, self.dtype)
 
     def _as(self, rows: np.ndarray, wanted: torch.dtype) -> torch.Tensor:
         pieces = np.split(rows, np.cumsum([size for _, size in self._runs[:-1]], dtype=int), axis=1)
-        wide = wanted if self._scales is None else torch.promote_types(wanted, torch.float32)
+        is_as_stored = self._scales is None and not self.ages
+        wide = wanted if is_as_stored else torch.promote_types(wanted, torch.float32)
         columns = [
             tensor((piece.copy() if len(pieces) > 1 else piece).view(kind)).to(wide)
             for piece, (kind, _) in zip(pieces, self._runs, strict=True)
         ]
         x = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
-        return x if self._scales is None else x.mul_(self._scales.to(wide)).to(wanted)
+        if self.ages:
+            x[:, self.ages] = (self._router.types.now - x[:, self.ages]) / YEAR
+        return (x if self._scales is None else x.mul_(self._scales.to(wide))).to(wanted)
+
+
+def _check_holds(dtype: torch.dtype, name: str, entry: TypeEntry, has_ages: bool) -> None:
+    """Refuse a type that would change a category's code, or wrap an age."""
+    transforms = [form["transform"] for form in entry["features"].values() if "transform" in form]
+    codes = torch.arange(max([0, *(len(t.get("categories", ())) for t in transforms)]) + 1)
+    if not codes.to(dtype).long().equal(codes) or (has_ages and not dtype.is_floating_point):
+        raise InputError(f"{dtype} cannot hold the categories or ages of {name}. Use float32.")
 
 
 def features_by_type(

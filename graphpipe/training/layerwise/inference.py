@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from graphpipe.format.arrays import EdgePaths, NodePaths
 from graphpipe.reading.arrays import tensor
 from graphpipe.reading.run import Run, files_of
 from graphpipe.reading.types import EdgeTypeName, Types
-from graphpipe.reading.visibility import Visibility
+from graphpipe.reading.visibility import LATEST, Visibility
 from graphpipe.reading.world import Holding, World
 from graphpipe.sampling.sampler import Roots, Sample, Sampler
 from graphpipe.sampling.stored import NONE
-from graphpipe.training.fetch.features import features_by_type
+from graphpipe.training.fetch.features import Features, features_by_type
 from graphpipe.training.fetch.router import RankRouter, check_owned
 from graphpipe.training.layerwise.adjacency import no_beta_warning
 from graphpipe.training.layerwise.spilling import Spill
+from graphpipe.training.loaders import conditions
 from graphpipe.training.loaders.batch import Batch, Triple, fields_of
 
 Rows = torch.Tensor | Mapping[str, torch.Tensor]
@@ -69,6 +71,7 @@ def infer(
     folder: str | os.PathLike[str] | None = None,
     parts: Iterable[int] | None = None,
     held_out: Iterable[str] | None = None,
+    time: int | date | np.datetime64 | None = None,
     device: torch.device | str = "cpu",
     group: Any = None,
 ) -> tuple[Any, Any]:
@@ -77,12 +80,20 @@ def infer(
     A layer takes a batch, and returns rows that begin with its seeds'. The first gets the
     features, or `x`, which has a row per owned vertex. Each layer's rows go to a temporary file
     in `folder`, and are mapped from there. On a typed graph, all rows and ids are dicts by type.
+    With a `time`, a vertex sees only the edges and the neighbours from before it.
     """
     if batch_edges < 1 or not layers:
         raise InputError("Give at least one layer, and a batch_edges of at least 1.")
     holding = Holding(files_of(run), parts, World(group))
     types, world, router = holding.types, holding.world, RankRouter(holding)
-    batches = _Batches(router, Visibility.of(types.edges, held_out), batch_edges, folder)
+    visible, moment = Visibility.of(types.edges, held_out), None
+    if time is not None:
+        conditions.check_has_times(types, "time=")
+        times, are_numbers = conditions.checked_times(types, time, None)
+        if are_numbers:
+            conditions.check_unit(holding, times)
+        visible, moment = visible.until(LATEST) if held_out is None else visible, int(times)
+    batches = _Batches(router, visible, batch_edges, folder, moment)
     given = x if isinstance(x, Mapping) else {} if x is None else {types.node(None): x}
     for name, rows in given.items():
         world.together(functools.partial(check_owned, holding, types.node(name), "x", rows))
@@ -141,10 +152,12 @@ class _Batches:
         visible: Visibility,
         most: int,
         folder: str | os.PathLike[str] | None,
+        time: int | None,
     ) -> None:
         self._router, self._holding, self._types = router, router.holding, router.types
-        self._most, self._folder = most, folder
-        self._sampler = Sampler(self._router, [-1], visible)
+        self._most, self._folder, self._time = most, folder, time
+        self._sampler = Sampler(self._router, [-1], visible, by_time=time is not None)
+        self._stored: dict[str, Fetch] = {}
         self._edge_features = features_by_type(self._router, EdgePaths)
         self._holding.world.together(self._check_edges)
 
@@ -156,12 +169,18 @@ class _Batches:
 
     def stored(self, without: Container[str]) -> dict[str, Fetch]:
         """Return what fetches the features of each node type that has any."""
-        holding, found = self._holding, dict[str, Fetch]()
+        holding, found = self._holding, self._stored
         for name, features in features_by_type(self._router, NodePaths).items():
             if name not in without:
                 holding.world.together(functools.partial(features.check_whole, holding.files))
-                found[name] = functools.partial(features.of_vertices, name)
-        return found
+                found[name] = functools.partial(self._at_the_time, features, name)
+        return dict(found)
+
+    def _at_the_time(self, features: Features, name: str, ids: np.ndarray) -> torch.Tensor:
+        x = features.of_vertices(name, ids)
+        if self._time is not None and features.ages:
+            features.take_ages_to(x, torch.tensor([self._time]))
+        return x
 
     def _seeds(self, name: str) -> Iterator[np.ndarray]:
         """Each has about `most` vertices and edges, or is one vertex with more."""
@@ -188,7 +207,9 @@ class _Batches:
         """Every step is a collective, so a rank that has finished gets empty batches."""
         types = self._types
         for seeds in itertools.chain(self._seeds(name), itertools.repeat(NONE)):
-            (sample,) = self._sampler.sample([Roots({name: seeds}, 0)], owned=True)
+            times = None if self._time is None else np.array([self._time])
+            (sample,) = self._sampler.sample([Roots({name: seeds}, 0, times=times)], owned=True)
+            sample.subgraphs.clear()  # All are in the same.
             sample = _without_repeats(sample, types)
             if not (longest := self._router.most(max(map(len, sample.nodes.values())))):
                 return
@@ -199,10 +220,13 @@ class _Batches:
                     for n, values in inputs.items()
                 },
                 in_degree_dict={
-                    types.triple(n): tensor(rows.lengths(sample.nodes[name]))
+                    types.triple(n): tensor(rows.lengths(sample.nodes[name], time=self._time))
                     for n, rows in self._sampler.rows.items()
                     if rows.node_type == rows.neighbor_type == name
                 },
                 batch_size=len(seeds),
                 seed_type=name,
+                category_columns={
+                    n: [*types.categories(n)] for n in inputs if inputs[n] is self._stored.get(n)
+                },
             )

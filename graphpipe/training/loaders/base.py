@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -18,6 +19,7 @@ from graphpipe.reading.visibility import LATEST, Visibility
 from graphpipe.reading.world import Holding, World, is_initialized
 from graphpipe.sampling.columns import Column
 from graphpipe.sampling.demand import Demand, demand
+from graphpipe.sampling.memory import places_of
 from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Roots, Sampler, by_edge_type
@@ -120,6 +122,12 @@ class Loader(ABC):
             for name, entry in types.edges.items()
             if self._is_temporal and "time" in entry
         }
+        self._node_times = {
+            name: Column(self._router, NodePaths(name).time)
+            for name, entry in types.nodes.items()
+            if self._is_temporal and "time" in entry
+        }
+        self._categories = {name: [*types.categories(name)] for name in self._features}
         self._prepare(world)
         self._allowance = allowance(world)
         keep_freed_memory()
@@ -135,17 +143,21 @@ class Loader(ABC):
         fields = {IDS: NONE if given is None else given}
         if self._seed_time is not None and self._seed_time.ndim:
             fields["seed_time"] = self._seed_time
+        fields["input_id"] = np.arange(len(fields[IDS]))
         digest = given is not None and self._was_early and _digest(fields)
         if len(set(world.gather(digest))) == 1 and digest and world.size > 1:
             by_owner = np.argsort(fields[IDS].T[-1] if fields[IDS].ndim > 1 else fields[IDS])
             fields = HeldSeeds(fields).read(np.array_split(by_owner, world.size)[world.rank])
         fields |= self._of_given(fields[IDS])
-        held = world.together(lambda: self._stored(holding) if given is None else HeldSeeds(fields))
+        listed = self._listed(holding) if given is None else fields
+        held = world.together(lambda: HeldSeeds(listed) if listed else self._stored(holding))
         counts, are_stored = zip(*world.gather((held.count, given is None)), strict=True)
         moves = all(are_stored) and max(counts) - min(counts) > 1
         self._seeds: Seeds = EvenShare(held, list(counts), world) if moves else held
         most = -(-sum(counts) // world.size) if moves else max(counts)
-        self._steps = -(-most // self._options.batch_size)
+        least = sum(counts) // world.size if moves else min(counts)
+        size = self._options.batch_size
+        self._steps = least // size if self._options.drop_last else -(-most // size)
         pairs = self._options.batch_size * (1 + self._negatives) + self._pool
         self._stride = min(world.gather(-(-_PAIRS_AT_ONCE // pairs)))
         self._ahead: tuple[tuple[int, int], Fields] | None = None
@@ -162,11 +174,15 @@ class Loader(ABC):
     def _stored(self, holding: Holding) -> Seeds:
         """Return the seeds in this rank's parts, with their `y` and `seed_time`."""
 
+    def _listed(self, holding: Holding) -> Fields | None:
+        """A collective. Return the seeds in this rank's parts, if the run does not store them."""
+        return None
+
     def _of_given(self, ids: np.ndarray) -> Fields:
         """A collective. Return what the run stores about seeds that were given."""
         return {}
 
-    def _drawn(self, ids: np.ndarray, batches: np.ndarray, seed: int) -> Fields:
+    def _drawn(self, fields: Fields, batches: np.ndarray, seed: int) -> Fields:
         """A collective. Return what else each seed starts from. `batches` numbers each one's."""
         return {}
 
@@ -194,7 +210,7 @@ class Loader(ABC):
         sizes = {name: int(share * holding.owned(name)) for name in self._features}
         most, seed = max(_LEAST_FOLLOWED, 4 * max(sizes.values(), default=0)), derive(self._seed)
         some = self._seeds.read(shuffled(0, min(count, most), count, seed))
-        some |= self._drawn(some[IDS], np.arange(len(some[IDS])) // self._options.batch_size, seed)
+        some |= self._drawn(some, np.arange(len(some[IDS])) // self._options.batch_size, seed)
         times = count / max(len(some[IDS]) * self._steps, 1)
         roots = {
             n: Demand(ids % max(types.nodes[n]["count"], 1), np.full(len(ids), times))
@@ -264,14 +280,15 @@ class Loader(ABC):
         """
         count, first = self._seeds.count, step - step % self._stride
         steps = first, step, step + 1, (last := min(first + self._stride, self._steps))
-        low, start, stop, high = (-(-step * count // self._steps) for step in steps)
+        used = self._steps * self._options.batch_size if self._options.drop_last else count
+        low, start, stop, high = (-(-step * used // self._steps) for step in steps)
         if not self._ahead or self._ahead[0] != (epoch_seed, first):
             shuffles = self._options.shuffle
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
-            sizes = np.diff([-(-step * count // self._steps) for step in range(first, last + 1)])
+            sizes = np.diff([-(-step * used // self._steps) for step in range(first, last + 1)])
             batches = np.arange(last - first).repeat(sizes)
-            fields |= self._drawn(fields[IDS], batches, derive(epoch_seed, first))
+            fields |= self._drawn(fields, batches, derive(epoch_seed, first))
             self._ahead = (epoch_seed, first), fields
         return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}
 
@@ -302,16 +319,26 @@ class Loader(ABC):
             types.triple(name): column.at_each([sample.places[name] for sample in samples])
             for name, column in self._edge_times.items()
         }
-        return [
+        births = {
+            name: column.at_each([places_of(types.offsets(name), s.nodes[name]) for s in samples])
+            for name, column in self._node_times.items()
+        }
+        batches = [
             Batch(
                 **sampled,
                 **of_seeds[number],
                 x_dict={name: rows[number] for name, rows in x.items()},
                 edge_time_dict={kind: tensor(rows[number]) for kind, rows in times.items()},
+                node_time_dict={name: tensor(rows[number]) for name, rows in births.items()},
                 seed_type=self._seed_type,
+                category_columns=self._categories,
             )
             for number, sampled in enumerate(fields_of(samples, types, self._edge_features))
         ]
+        for batch, (name, features) in itertools.product(batches, self._features.items()):
+            if batch.seed_time is not None and features.ages:
+                features.take_ages_to(batch.x_dict[name], batch.seed_time[batch.batch_dict[name]])
+        return batches
 
 
 def _digest(fields: Fields) -> bytes:

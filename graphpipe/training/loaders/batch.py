@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.reading.arrays import tensor
+from graphpipe.reading.arrays import choose, tensor
 from graphpipe.reading.types import Types
 from graphpipe.sampling.sampler import Sample
 from graphpipe.training.fetch.features import Features
@@ -50,6 +50,32 @@ class Batch:
     batch_dict: dict[str, torch.Tensor] = field(default_factory=dict)
     """The subgraph of each vertex."""
     edge_time_dict: dict[Triple, torch.Tensor] = field(default_factory=dict)
+    node_time_dict: dict[str, torch.Tensor] = field(default_factory=dict)
+    """When each vertex came to be, for the types that say so."""
+    input_id: torch.Tensor | None = None
+    """Each seed's row in a task or place in a tensor of ids. Otherwise a vertex's global id."""
+    category_columns: dict[str, list[int]] = field(default_factory=dict)
+    """Those of `x_dict`."""
+
+    def categories(self, node_type: str | None = None) -> torch.Tensor:
+        """Return the features that are categories, as int64 codes for an embedding."""
+        name = choose(node_type, list(self.x_dict), "node type with features")
+        return self.x_dict[name][:, self.category_columns.get(name, [])].long()
+
+    def numbers(self, node_type: str | None = None) -> torch.Tensor:
+        """Return the other features."""
+        x = self.x_dict[name := choose(node_type, list(self.x_dict), "node type with features")]
+        taken = self.category_columns.get(name)
+        return x[:, sorted({*range(x.shape[1])} - {*taken})] if taken else x
+
+    @property
+    def num_nodes(self) -> int:
+        """Of all types."""
+        return sum(map(len, self.n_id_dict.values()))
+
+    @property
+    def node_time(self) -> Any:
+        return self._only(self.node_time_dict)
 
     @property
     def n_id(self) -> Any:
@@ -90,10 +116,10 @@ class Batch:
         is_plain = len(self.n_id_dict) == len(self.edge_index_dict) == 1
         data = Data() if is_plain else HeteroData()
         for name, value in vars(self).items():
-            if isinstance(value, dict):
+            if name.endswith("_dict"):
                 for kind, entry in value.items():
                     (data if is_plain else data[kind])[name.removesuffix("_dict")] = entry
-            elif value is not None and name != "seed_type":
+            elif value is not None and name not in ("seed_type", "category_columns"):
                 (data if is_plain else data[self.seed_type])[name] = value
         for kind, ids in self.n_id_dict.items():
             (data if is_plain else data[kind]).num_nodes = len(ids)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from graphpipe.errors import InputError
-from graphpipe.format.arrays import EdgePaths
-from graphpipe.format.times import dwarfs, microseconds
+from graphpipe.format.arrays import EdgePaths, NodePaths, TypePaths
+from graphpipe.format.manifest import TimeEntry
+from graphpipe.format.times import ALWAYS, dwarfs, microseconds
 from graphpipe.reading.arrays import choose
 from graphpipe.reading.types import Types
 from graphpipe.reading.visibility import check_one_unit
@@ -21,14 +22,28 @@ def way_of(types: Types, sampler: str, temporal: str | None, weight: str | None)
     if temporal is None:
         return sampler
     choose(temporal, ["uniform", "last"], "temporal sampling")
-    if not any("time" in entry for entry in types.edges.values()):
-        raise InputError("temporal= needs edges with times. Run the job with --time.")
-    check_one_unit(types.edges)
+    check_has_times(types, "temporal= or a Task")
     if sampler == "labor":
         raise InputError("Temporal subgraphs share no vertices. Leave out sampler='labor'.")
     if temporal == "last" and weight:
         raise InputError("temporal='last' draws nothing. Leave out weight=, or use 'uniform'.")
     return temporal
+
+
+def _timed(types: Types) -> dict[TypePaths, TimeEntry]:
+    found: dict[TypePaths, TimeEntry] = {
+        EdgePaths(n): e["time"] for n, e in types.edges.items() if "time" in e
+    }
+    return found | {NodePaths(n): e["time"] for n, e in types.nodes.items() if "time" in e}
+
+
+def check_has_times(types: Types, subject: str) -> None:
+    if not (timed := _timed(types)):
+        raise InputError(f"{subject} needs times. Run the job with --time or --vertex-time.")
+    check_one_unit({paths.name: {"time": entry} for paths, entry in timed.items()})
+    has_dates = any("unit" in form for e in types.nodes.values() for form in e["features"].values())
+    if has_dates and not all(entry["unit"] for entry in timed.values()):
+        raise InputError("Dates have no age at a time that is an integer. Give that a time_unit.")
 
 
 def check_weights(holding: Holding, weight: str) -> None:
@@ -52,7 +67,7 @@ def checked_times(types: Types, seed_time: Any, given: int | None) -> tuple[np.n
     """Return one time, or one for each of the `given` seeds. Also say if they were numbers."""
     times = _as_array(seed_time)
     if are_dates := times.dtype.kind == "M":
-        if not all(entry["time"]["unit"] for entry in types.edges.values() if "time" in entry):
+        if not all(entry["unit"] for entry in _timed(types).values()):
             raise InputError("This run's times are integers, so give seed_time as integers too.")
         if np.isnat(times).any():
             raise InputError("seed_time has missing values. Give every seed a time.")
@@ -86,16 +101,17 @@ def _moment(day: datetime.date) -> np.datetime64:
 
 def check_unit(holding: Holding, numbers: np.ndarray) -> None:
     """A collective. Refuse times in another unit, which would show every edge or none."""
-    timed = [name for name, entry in holding.types.edges.items() if "time" in entry]
+    timed = _timed(holding.types)
 
     def extremes() -> list[int]:
-        arrays = (files.array(EdgePaths(name).time) for files in holding.files for name in timed)
-        return [int(end) for array in arrays if len(array) for end in (array.min(), array.max())]
+        arrays = (files.array(paths.time) for files in holding.files for paths in timed)
+        ends = (int(end) for array in arrays if len(array) for end in (array.min(), array.max()))
+        return [end for end in ends if end != ALWAYS]
 
     def check(first: int, last: int) -> None:
         for number in map(int, (numbers.min(), numbers.max()) if numbers.size else ()):
             if dwarfs(number, max(-first, last)) or dwarfs(first, number):
-                are_moments = holding.types.edges[timed[0]]["time"]["unit"]
+                are_moments = any(entry["unit"] for entry in timed.values())
                 raise InputError(
                     f"The seed_time {number} lies far outside this run's times, {first} to {last}. "
                     f"Give {'dates, or microseconds since 1970' if are_moments else 'their unit'}."

@@ -25,9 +25,11 @@ from graphpipe.sampling.numbering import relabel
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.sampler import Fanouts
 from graphpipe.sampling.stored import NONE, StoredEdges
+from graphpipe.training.loaders import conditions
 from graphpipe.training.loaders.base import Loader
 from graphpipe.training.loaders.options import Options, Times
 from graphpipe.training.loaders.seeds import IDS, Fields, Readers, Seeds, StoredSeeds
+from graphpipe.training.loaders.tasks import Task, TaskRows
 
 _LARGEST_POOL = 2**20
 
@@ -35,8 +37,8 @@ _LARGEST_POOL = 2**20
 class NeighborLoader(Loader):
     """Batches around seed vertices. All ranks must make it together.
 
-    `seeds` is a split's name, this rank's own tensor of global ids, or None for every vertex.
-    A split or None gives the ranks even shares, from their own parts as far as can be.
+    `seeds` is a split's name, a mask, rows of a `Task`, this rank's own tensor of global ids, or
+    None for every vertex. All but ids give the ranks even shares, from their own parts if they can.
     docs/sampling.md explains the other arguments.
     """
 
@@ -44,7 +46,7 @@ class NeighborLoader(Loader):
         self,
         run: Run,
         fanouts: Fanouts,
-        seeds: str | torch.Tensor | None = None,
+        seeds: str | torch.Tensor | Task | TaskRows | None = None,
         *,
         node_type: str | None = None,
         batch_size: int = 1024,
@@ -63,12 +65,47 @@ class NeighborLoader(Loader):
         temporal: Literal["uniform", "last"] | None = None,
         seed_time: Times | None = None,
         merge_leaves: bool = False,
+        drop_last: bool = False,
     ) -> None:
+        seeds = TaskRows(seeds, None) if isinstance(seeds, Task) else seeds
+        self._rows, self._mask = seeds if isinstance(seeds, TaskRows) else None, None
+        if isinstance(seeds, TaskRows):
+            task = seeds.task
+            if task.run.manifest != run.manifest or node_type not in (None, task.node_type):
+                raise InputError("This task was made for another run or node type.")
+            node_type, temporal, seeds = task.node_type, temporal or "uniform", None
+        elif not isinstance(seeds, str | None) and _is_mask(seeds):
+            self._mask, seeds = torch.as_tensor(seeds).cpu().numpy().copy(), None
         self._node_type = self._seed_type = files_of(run).types.node(node_type)
         self._merges_leaves = merge_leaves
         super().__init__(run, seeds, Options.among(locals()))
 
+    def _has_own_times(self) -> bool:
+        return self._rows is not None
+
+    def _listed(self, holding: Holding) -> Fields | None:
+        if self._rows:
+            fields = self._rows.task.fields(self._rows.split)
+            if self._rows.task.has_numbers:
+                conditions.check_unit(holding, fields["seed_time"])
+            return fields
+        if self._mask is None:
+            return None
+        ids = holding.world.together(lambda: self._masked(holding.owned_ids(self._node_type)))
+        return {IDS: ids, "input_id": ids, **self._of_given(ids)}
+
+    def _masked(self, owned: np.ndarray) -> np.ndarray:
+        mask, count = np.asarray(self._mask), self._types.nodes[self._node_type]["count"]
+        if mask.shape not in ((count,), owned.shape):
+            raise InputError(
+                f"A mask has an entry for each of the {count:,} vertices, or for each of the "
+                f"{len(owned):,} that this rank owns. This one has the shape {mask.shape}."
+            )
+        return np.asarray(owned[mask[owned] if len(mask) == count else mask])
+
     def _prepare(self, world: World) -> None:
+        if self._merges_leaves and (self._node_times or any(self._categories.values())):
+            raise InputError("merge_leaves=True cannot merge categories or vertices' times.")
         for name, features in self._features.items() if self._merges_leaves else ():
             if not features.dtype.is_floating_point:
                 raise InputError(
@@ -99,8 +136,14 @@ class NeighborLoader(Loader):
         return {"y": labels.of_vertices(self._node_type, ids)} if labels else {}
 
     def _roots(self, seeds: Fields) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        ids = seeds.pop(IDS)
+        seeds.setdefault("input_id", ids := seeds.pop(IDS))
         return {self._node_type: self._keys(ids, self._node_type, len(ids))}, {}
+
+
+def _is_mask(seeds: Any) -> bool:
+    return bool(
+        (seeds.dtype == torch.bool) if torch.is_tensor(seeds) else np.asarray(seeds).dtype == bool
+    )
 
 
 def _ids_at(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -143,6 +186,7 @@ class LinkLoader(Loader):
         weight: str | None = None,
         temporal: Literal["uniform", "last"] | None = None,
         seed_time: Times | None = None,
+        drop_last: bool = False,
     ) -> None:
         if negatives < 0:
             raise InputError(f"negatives must be at least 0, not {negatives}.")
@@ -221,9 +265,12 @@ class LinkLoader(Loader):
             seen = seen.until(max(times))
         return seen.showing(split if is_held else None)
 
-    def _drawn(self, ids: np.ndarray, batches: np.ndarray, seed: int) -> Fields:
+    def _drawn(self, fields: Fields, batches: np.ndarray, seed: int) -> Fields:
+        ids, times = fields[IDS], fields.get("seed_time", self._seed_time)
+        if times is not None:
+            times = np.broadcast_to(times, len(ids)).repeat(self._negatives)
         seeds, batches = (rows.repeat(self._negatives, 0) for rows in (ids, batches))
-        targets, is_true = self._drawer.draw(seeds, batches, seed)
+        targets, is_true = self._drawer.draw(seeds, batches, seed, times)
         shape = len(ids), self._negatives
         return {"negatives": targets.reshape(shape), "is_true": is_true.reshape(shape)}
 

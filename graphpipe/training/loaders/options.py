@@ -33,6 +33,7 @@ class Options(NamedTuple):
     weight: str | None
     temporal: str | None
     seed_time: Times | None
+    drop_last: bool
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
