@@ -11,7 +11,7 @@ from scipy import stats
 import graphpipe
 from graphpipe import InputError
 from graphpipe.training import FullGraph, LinkLoader, rank_all, rank_sampled
-from graphpipe.training.ranking import candidates
+from graphpipe.training.ranking import candidates, scoring
 from tests.training.ranks import own_copies
 
 WRITES, BUYS = ("user", "writes", "user"), ("user", "buys", "item")
@@ -79,8 +79,8 @@ def among_all(rank, group, copies, kind, exclude):
     graph = FullGraph(run, group=group)
     rows = [vectors(run, name)[graph.global_ids(name)] for name in kind[::2]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(candidates, "_LINKS", 100)
-        patch.setattr(candidates, "_CANDIDATES", 16)
+        patch.setattr(candidates, "SOURCES", 100)
+        patch.setattr(scoring, "TILE", 16)
         return rank_all(run, *rows, edge_type=kind, exclude=exclude, ks=[1, 5], group=group)
 
 

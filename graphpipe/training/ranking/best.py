@@ -98,10 +98,10 @@ class Index:
     def search(self, sources: np.ndarray, queries: torch.Tensor, k: int, effort: int) -> Best:
         """As `exactly`, which serves the sources that the index leaves short."""
         candidates, lists = self._candidates, 4 * effort
-        if 4 * lists > self.lists or not len(sources):
+        if 2 * lists > self.lists or not len(sources):
             return exactly(candidates, sources, queries, k)
         self._index.nprobe, count = lists, len(candidates.rows)
-        slots = self._index.search(self._padded(queries), round(2 * k * effort**0.25))[1]
+        slots = self._index.search(self._padded(queries), round(2 * k * effort**0.4))[1]
         which, masked = candidates.masked(sources)
         keys = np.arange(len(sources))[:, None] * count + slots
         is_masked = find(np.sort(which * count + masked), keys.ravel()).reshape(keys.shape) >= 0

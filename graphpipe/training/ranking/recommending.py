@@ -128,7 +128,7 @@ class _Search:
             sums = np.sum(self._world.gather([hits.sum(), (truth.targets[half] >= 0).sum()]), 0)
             return float(sums[0] / sums[1]) if sums[1] else 1.0
 
-        while 16 * effort <= self._router.most(index.lists):
+        while 8 * effort <= self._router.most(index.lists):
             find = functools.partial(index.search, effort=effort)
             if 1 - recall(find, slice(0, None, 2)) <= (1 - wanted) * (1 - _MARGIN):
                 return find, recall(find, slice(1, None, 2))

@@ -16,7 +16,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding
 from graphpipe.training.fetch.router import RankRouter, check_owned
 
-SOURCES, TILE = 1024, 1024
+SOURCES, TILE = 1024, 2048
 """So many sources and candidates are compared at once."""
 
 
