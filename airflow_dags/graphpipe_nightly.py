@@ -1,6 +1,7 @@
 """An Airflow DAG: statistics, partition, verify, publish and prune, for one output folder.
 
 With `refresh`, one task replaces the first two. It renews the latest run's features.
+With `train`, a second DAG runs that command whenever the first has published.
 
 It runs in Airflow's own environment, so it imports neither graphpipe nor Spark. It is configured
 by the file that GRAPHPIPE_DAG_CONFIG names, or else by graphpipe_nightly.yaml beside it.
@@ -10,6 +11,7 @@ import hashlib
 import os
 import re
 import string
+import subprocess
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ from airflow.providers.common.compat.sdk import (
     AirflowNotFoundException,
     Asset,
     BaseHook,
+    BaseOperator,
     Context,
     chain,
 )
@@ -34,7 +37,7 @@ _FINAL = {"2": "bad options or input", "3": "refused by a gate"}
 _READING = {"stats", "partition", "refresh"}
 
 
-class Config(BaseModel, extra="forbid", hide_input_in_errors=True):
+class Config(BaseModel, extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True):
     home: str
     settings: str
     output: str
@@ -47,6 +50,15 @@ class Config(BaseModel, extra="forbid", hide_input_in_errors=True):
     keep: int = Field(7, ge=1)
     retries: int = Field(2, ge=0)
     retry_minutes: float = Field(5, ge=0)
+    train: list[str] = []
+
+    @property
+    def bin_folder(self) -> str:
+        return self.bin or f"{self.home}/.venv/bin"
+
+    @property
+    def retrying(self) -> dict[str, Any]:
+        return {"retries": self.retries, "retry_delay": timedelta(minutes=self.retry_minutes)}
 
 
 def graphpipe_run_id(airflow_run_id: str) -> str:
@@ -87,6 +99,32 @@ class GraphpipeOperator(SparkSubmitOperator):
             context["outlet_events"][asset].extra = {"run_id": run_id}
 
 
+class TrainOperator(BaseOperator):
+    """Runs a command in graphpipe's clone and environment, with no shell."""
+
+    def __init__(self, *, config: Config, **options: Any) -> None:
+        super().__init__(**options)
+        self.config = config
+
+    def execute(self, context: Context) -> None:
+        path = os.pathsep.join([os.path.abspath(self.config.bin_folder), os.environ["PATH"]])
+        with subprocess.Popen(
+            self.config.train,
+            cwd=self.config.home,
+            env=os.environ | {"PATH": path},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as self._process:
+            for line in self._process.stdout or ():
+                self.log.info("%s", line.rstrip())
+        if status := self._process.returncode:
+            raise AirflowException(f"The command ended with status {status}; see the log above.")
+
+    def on_kill(self) -> None:
+        self._process.terminate()
+
+
 def _task(config: Config, job: str, arguments: list[str], **options: Any) -> GraphpipeOperator:
     return GraphpipeOperator(
         task_id=job,
@@ -94,10 +132,9 @@ def _task(config: Config, job: str, arguments: list[str], **options: Any) -> Gra
         conn_id=config.connection,
         application=f"{config.home}/jobs/{job}.py",
         application_args=arguments,
-        bin_folder=config.bin or f"{config.home}/.venv/bin",
+        bin_folder=config.bin_folder,
         properties_file=config.properties_file,
-        retries=config.retries,
-        retry_delay=timedelta(minutes=config.retry_minutes),
+        **config.retrying,
         **options,
     )
 
@@ -133,5 +170,20 @@ def build(config: Config) -> DAG:
     return dag
 
 
+def build_training(config: Config) -> DAG:
+    """It is given no run id: after a backfill, `LATEST` is still the run to train on."""
+    with DAG(
+        f"{config.dag_id}_training",
+        schedule=[_asset(config)],
+        start_date=datetime(2020, 1, 1),
+        catchup=False,
+        max_active_runs=1,
+    ) as dag:
+        TrainOperator(task_id="train", config=config, **config.retrying)
+    return dag
+
+
 _file = Path(os.environ.get("GRAPHPIPE_DAG_CONFIG") or Path(__file__).with_suffix(".yaml"))
-dag = build(Config.model_validate(yaml.safe_load(_file.read_bytes())))
+_config = Config.model_validate(yaml.safe_load(_file.read_bytes()))
+dag = build(_config)
+training = build_training(_config) if _config.train else None

@@ -28,12 +28,13 @@ def airflow(request, tmp_path_factory):
     """
     home = tmp_path_factory.mktemp("airflow")
 
-    def run(date, master="local[*]", **config):
+    def run(date, master="local[*]", dag="", **config):
         usual = {"home": ROOT, "bin": Path(sys.executable).parent, "retry_minutes": 0}
         (home / "dag.yaml").write_text(json.dumps(usual | config, default=str))
         names = {
             "GRAPHPIPE_AIRFLOW_HOME": str(home),
             "GRAPHPIPE_AIRFLOW": request.param,
+            "GRAPHPIPE_DAG": dag,
             "GRAPHPIPE_MASTER": master,
             "GRAPHPIPE_DAG_CONFIG": str(home / "dag.yaml"),
         }
@@ -113,6 +114,19 @@ def test_the_refresh_switch_replaces_the_first_two_tasks(spark, airflow, tmp_pat
     assert status == 0, log
     assert tasks(query) == dict.fromkeys(["refresh", *TASKS[2:]], ("success", 1))
     assert graphpipe.open(output).part(0).label().tolist() == [1, 1]
+
+
+def test_training_follows_the_asset_and_is_retried(airflow, tmp_path):
+    (run, query), made = airflow, tmp_path / "$HOME {{ ds }}; 'x"
+    code = "import graphpipe, os, sys; os.path.isdir(p := sys.argv[1]) or os.mkdir(p) or exit(7)"
+    options = {"settings": "unread", "output": tmp_path, "train": ["python", "-c", code, made]}
+    status, log = run("2026-06-01", dag="graphpipe_nightly_training", **options)
+    assert (status, tasks(query), made.is_dir()) == (0, {"train": ("success", 2)}, True), log
+    kind = "asset" if query("SELECT 1 FROM sqlite_master WHERE name = 'asset'") else "dataset"
+    both = f"dag_schedule_{kind}_reference a JOIN task_outlet_{kind}_reference b USING ({kind}_id)"
+    assert query(f"SELECT a.dag_id, b.task_id FROM {both}") == [
+        ("graphpipe_nightly_training", "publish")
+    ]
 
 
 BACKFILL = """import datetime, sys, types
