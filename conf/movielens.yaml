@@ -1,9 +1,11 @@
-# For examples/train_links.py. Each table has src and dst: a user and a movie, or a movie and a genre.
+# For examples/train_links.py. The table has src, dst and timestamp: a user, a movie, and seconds.
 output: graphs/movielens
 parts: 4
+previous: latest
 edges:
   - type: [user, rates, movie]
     table: lake/ratings
-    split: {train: 0.8, test: 0.2}
     reverse: rated_by
-  - {type: [movie, has, genre], table: lake/genres, reverse: of}
+    time: timestamp
+    time_unit: s
+    time_split: [train, 80%, val, 90%, test]

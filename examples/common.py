@@ -26,6 +26,7 @@ def process_group() -> Iterator[torch.device]:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     yield device
+    dist.barrier()
     dist.destroy_process_group()
 
 
