@@ -15,8 +15,8 @@ from graphpipe.format import layout
 from graphpipe.storage.checksummed import CHECKSUM, is_intact, with_checksum
 from graphpipe.storage.location import Location
 
-FORMAT_VERSION = 2
-"""The newest that is read. It is version 1 with scaled features, so that needs no migration."""
+FORMAT_VERSION = 3
+"""The newest that is read. Each only adds to the one before, so none needs a migration."""
 
 
 class FileRecord(TypedDict):
@@ -162,11 +162,11 @@ def _validator() -> TypeAdapter[Manifest]:
     return TypeAdapter(Manifest)
 
 
-def version_for(*groups: Mapping[str, TypeEntry]) -> int:
-    """Return the lowest whose readers understand these types. Version 1 knows of no scale."""
-    features = [
-        f for types in groups for entry in types.values() for f in entry["features"].values()
-    ]
+def version_for(nodes: Mapping[str, TypeEntry], edges: Mapping[str, TypeEntry]) -> int:
+    """Return the lowest whose readers understand these types."""
+    features = [f for own in (*nodes.values(), *edges.values()) for f in own["features"].values()]
+    if any("time" in own for own in nodes.values()) or any("unit" in f for f in features):
+        return 3
     return 2 if any("scale" in feature.get("transform", ()) for feature in features) else 1
 
 

@@ -93,6 +93,7 @@ def predicted(rank, group, copies, folder, table):
 def test_each_row_sees_only_its_past_and_goes_back_as_itself(ranks, shop, tmp_path):
     run, copies = shop.run, own_copies(shop.folder / "out", tmp_path, 3)
     assert_whole(shop.folder / "out", run)
+    assert run.manifest["format_version"] == 3
     found = ranks.run(predicted, copies, shop.folder, tmp_path / "t", size=3)
     wanted = shop.task[shop.task.split == "train"]
     written = read_delta(tmp_path / "t").sort_by("seen")
