@@ -126,7 +126,7 @@ def test_each_row_sees_only_its_past_and_goes_back_as_itself(ranks, shop, tmp_pa
         orders = run.user_ids(batch.n_id_dict["order"], "order").to_pylist()
         assert (
             batch.node_time_dict["order"].tolist()
-            == shop.order["at"][orders].astype("int64").tolist()
+            == shop.order["at"][orders].to_numpy("M8[us]").astype(int).tolist()
         )
 
 
