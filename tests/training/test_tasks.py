@@ -171,6 +171,7 @@ def test_infer_is_held_to_a_moment(shop):
     assert rows["product"][:, 0].sum() == (shop.product["at"][shop.like[0]] < days(30)).sum()
 
 
+@pytest.mark.short
 def test_without_a_time_a_date_is_an_age_at_the_runs_moment(shop):
     graph, now = FullGraph(shop.run), np.datetime64(shop.run.manifest["as_of"][:19])
     born = shop.customer.born[

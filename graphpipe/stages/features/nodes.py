@@ -88,7 +88,9 @@ def _with_integer_times(
             Times(span.are_moments),
         )
     dates = [name for name, kind in frame.dtypes if kind.startswith("struct")]
-    return frame.withColumns({name: F.col(f"{name}.moment") for name in dates}), dates, found
+    for name in dates:
+        frame = frame.withColumn(name, F.col(f"{name}.moment"))
+    return frame, dates, found
 
 
 def check_timeline(name: str, node: Attributes, edges: Iterable[bool]) -> None:
