@@ -11,12 +11,19 @@ import pyarrow as pa
 
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import SIDES, EdgePaths, NodePaths
-from graphpipe.format.manifest import ArrayEntry, Manifest
+from graphpipe.format.manifest import ArrayEntry, Manifest, TypeEntry
 from graphpipe.format.times import microseconds
 from graphpipe.reading.arrays import choose
 
 EdgeTypeName = str | tuple[str, str, str] | None
 """`src__relation__dst`, or the three as a tuple, or None where a run has one edge type."""
+
+
+def places_in_x(entry: TypeEntry) -> Iterator[tuple[int, ArrayEntry]]:
+    """Yield where each feature starts when they stand side by side, and its form."""
+    forms = entry["features"].values()
+    widths = (math.prod(form["shape"]) for form in forms)
+    return zip(itertools.accumulate(widths, initial=0), forms, strict=False)
 
 
 class Types:
@@ -99,15 +106,9 @@ class Types:
             )
         return form
 
-    def places_in_x(self, node_type: str) -> Iterator[tuple[int, ArrayEntry]]:
-        """Yield where each feature starts when they stand side by side, and its form."""
-        forms = self.nodes[node_type]["features"].values()
-        widths = (math.prod(form["shape"]) for form in forms)
-        return zip(itertools.accumulate(widths, initial=0), forms, strict=False)
-
     def categories(self, node_type: str) -> dict[int, int]:
         """Return how many codes each category has, with 0, by its place in `x`."""
-        forms = ((at, form.get("transform")) for at, form in self.places_in_x(node_type))
+        forms = ((at, form.get("transform")) for at, form in places_in_x(self.nodes[node_type]))
         return {at: len(t["categories"]) + 1 for at, t in forms if t and "categories" in t}
 
     def split_file(self, split: str, node_type: str | None) -> str:

@@ -38,12 +38,10 @@ class Negatives:
         """
         self._given = None if given is None else np.sort(_keys(*given.T))
         self._router, self._pool = router, pool
-        self._count = router.types.nodes[router.types.end(name, "in")]["count"]
-        target = router.types.end(name, "in")
-        self._births = (
-            Column(router, NodePaths(target).time) if "time" in router.types.nodes[target] else None
-        )
-        self._target = target
+        self._target = router.types.end(name, "in")
+        entry = router.types.nodes[self._target]
+        self._count = entry["count"]
+        self._births = Column(router, NodePaths(self._target).time) if "time" in entry else None
         self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
         self._counted = StoredEdges(router, name, by_degree) if by_degree else None
         if self._counted:

@@ -14,6 +14,7 @@ from graphpipe.format.manifest import TypeEntry
 from graphpipe.format.times import YEAR
 from graphpipe.limits import ID_BITS
 from graphpipe.reading.arrays import find, tensor
+from graphpipe.reading.types import places_in_x
 from graphpipe.sampling.columns import Columns, row_bytes
 from graphpipe.sampling.memory import address_of, places_of
 from graphpipe.sampling.merging import MERGED, Bags, leaves_of, merge
@@ -48,8 +49,7 @@ class Features(Columns[torch.Tensor]):
         widths = [math.prod(form["shape"]) for form in forms]
         is_scaled = set(scales) != {1} and dtype != STORED
         self._width = sum(widths)
-        starts = zip(itertools.accumulate(widths, initial=0), forms, strict=False)
-        self.ages = [at for at, form in starts if "unit" in form and dtype != STORED]
+        self.ages = [at for at, form in places_in_x(entry) if "unit" in form and dtype != STORED]
         """The columns that are dates, and come as years before the run's moment."""
         _check_holds(self.dtype, paths.name, entry, bool(self.ages))
         self._of_means = torch.float64 if self.dtype == torch.float64 else torch.float32
