@@ -88,14 +88,14 @@ def test_the_traffic_is_that_of_the_shards(reported):
 
 
 def test_a_thousand_parts_and_a_year_of_runs(reported, show, tmp_path):
-    output, _, (manifest, (parts, profile, _), *_) = reported
+    output, _, (manifest, figures, *_) = reported
     rng, (row,) = np.random.default_rng(0), table(output, "runs").to_dict("records")
-    parts = {name: rng.integers(900, 1000, 1000) for name in parts}
+    parts = {name: rng.integers(900, 1000, 1000) for name in figures.parts}
     runs = [
         row | {"run_id": f"scheduled-2026-01-01T00-00-00-{n}", "edges": 10**11} for n in range(365)
     ]
-    traffic = rng.integers(10**7, size=(125, 125))
-    html = render(manifest | {"parts": 1000}, (parts, profile, traffic), runs, ["--max-messages"])
+    figures = figures._replace(parts=parts, traffic=rng.integers(10**7, size=(125, 125)))
+    html = render(manifest | {"parts": 1000}, figures, runs, ["--max-messages"])
     (tmp_path / "report.html").write_text(html, "utf-8")
     assert len(html) < 10**6
     assert "8 by 8 parts" in show(tmp_path / "report.html").locator("#traffic").inner_text()
