@@ -32,9 +32,8 @@ class MappedCsr(NamedTuple):
     parts: np.ndarray
     hubs: np.ndarray
     """The global ids of the split rows, ascending."""
-    part_hubs: np.ndarray
     hub_pieces: np.ndarray
-    """These two are bounds: of each part's hubs, and of each hub's pieces."""
+    """The bounds of each hub's pieces."""
     pieces: np.ndarray
     piece_starts: np.ndarray
     """The kept edges in all pieces before each."""
@@ -47,12 +46,26 @@ def field(parts: int, part: int, which: int) -> int:
     return int(int64_at(parts + 8 * (part * FIELDS + which)))
 
 
+@inline
+def pieces_of(csr: MappedCsr, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds of the pieces of some owned vertices' rows."""
+    ids, firsts = np.empty(len(places), np.int64), np.zeros(len(places), np.int64)
+    for i in range(len(places)):
+        ids[i] = csr.offsets[places[i] >> ID_BITS] + (places[i] & ID_MASK)
+    find_ranges(start_of(csr.hubs), len(csr.hubs), ids, 0, firsts)
+    lasts = np.zeros(len(places), np.int64)
+    for i in range(len(places) if len(csr.hubs) else 0):
+        hub = np.uint64(firsts[i])
+        firsts[i] = csr.hub_pieces[hub]
+        lasts[i] = csr.hub_pieces[hub + np.uint64(csr.hubs[hub] == ids[i])]
+    return firsts, lasts
+
+
 @kernel
 def spans_of(csr: MappedCsr, places: np.ndarray) -> np.ndarray:
     """Take the places of owned vertices."""
     spans = np.empty((len(places), SPAN), np.int64)
-    parts = start_of(csr.parts)
-    hubs = start_of(csr.hubs)
+    parts, (firsts, lasts) = start_of(csr.parts), pieces_of(csr, places)
     for i in range(len(places)):
         later = places[min(i + AHEAD, len(places) - 1)]
         prefetch_at(field(parts, later >> ID_BITS, INDPTR) + 8 * (later & ID_MASK))
@@ -63,11 +76,7 @@ def spans_of(csr: MappedCsr, places: np.ndarray) -> np.ndarray:
         count = field(parts, part, HELD_COUNT)
         low = search(held, 0, count, start, 8)
         high = search(held, low, min(count, low + stop - start), stop, 8)
-        vertex, end, first, last = csr.offsets[part] + row, csr.part_hubs[part + 1], 0, 0
-        hub = search(hubs, csr.part_hubs[part], end, vertex, 8)
-        if hub < end and csr.hubs[hub] == vertex:
-            first, last = csr.hub_pieces[hub], csr.hub_pieces[hub + 1]
-        kept = stop - start - (high - low)
+        first, last, kept = firsts[i], lasts[i], stop - start - (high - low)
         spans[i, PART], spans[i, START], spans[i, KEPT] = part, start, kept
         spans[i, HELD_LOW], spans[i, HELD_HIGH] = low, high
         spans[i, FIRST_PIECE], spans[i, LAST_PIECE] = first, last

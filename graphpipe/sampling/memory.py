@@ -16,6 +16,8 @@ from graphpipe.limits import ID_BITS, ID_MASK
 
 _NOTHING = np.zeros(1, np.int64)
 _LINE = 64
+_UNCACHED, _WIDE = 2**23, 8 * _LINE
+"""A result of more bytes would not stay in the cache, so rows that are this wide go past it."""
 _MOST_ADVISED = 2**16
 """Linux reads only so far ahead for one call: 128 KiB, unless the disk allows more."""
 
@@ -93,6 +95,43 @@ def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64, types.int64), code
+
+
+@instruction
+def _stream_line(_: Any, target: Any, source: Any) -> Any:
+    """Fill an aligned line by a non-temporal store, which does not read it first."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(64), _LINE // 8).as_pointer()
+        into, out = (builder.inttoptr(address, kind) for address in arguments)
+        store = builder.store(builder.load(out, align=1), into, align=_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), code
+
+
+@instruction
+def _fence(_: Any) -> Any:
+    """Until this, another thread may not see such stores."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), code
+
+
+@inline
+def _stream(target: int, source: int, size: int, later: int) -> None:
+    """Copy at least a line, and begin to load as much at `later`."""
+    head = -target & _LINE - 1
+    tail = head + (size - head & -_LINE)
+    for at in range(head, tail, _LINE):
+        prefetch_at(later + at)
+        _stream_line(target + at, source + at)
+    _copy(target, source, head)
+    _copy(target + tail, source + tail, size - tail)
 
 
 @instruction
@@ -193,7 +232,15 @@ def copy_rows(
         size, table = sizes[column], start_of(addresses[column])
         for i in range(count):
             later = _row_at(table, places[min(i + AHEAD // 2, count - 1)], size, held, width)
-            for line in range(0, min(size, 4 * _LINE), _LINE):
-                prefetch_at(later + line)
-            _copy(target + i * width, _row_at(table, places[i], size, held, width), size)
+            into, row = target + i * width, _row_at(table, places[i], size, held, width)
+            if size >= _WIDE and count * width > _UNCACHED:
+                prefetch_at(into + AHEAD // 2 * width + size)
+                prefetch_at(later)
+                prefetch_at(later + size - 1)
+                _stream(into, row, size, later)
+            else:
+                for line in range(0, min(size, 4 * _LINE), _LINE):
+                    prefetch_at(later + line)
+                _copy(into, row, size)
         target, held = target + size, (held[0] + size, held[1] + size)
+    _fence()

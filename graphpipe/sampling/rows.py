@@ -50,7 +50,6 @@ class Rows(Addressing):
         self._piece_parts = pieces[:, 1].copy()
         self._pieces: dict[str, Any] = {
             "hubs": hubs,
-            "part_hubs": np.searchsorted(hubs, types.offsets(self.node_type)),
             "hub_pieces": np.append(firsts, len(pieces)),
             "pieces": spans[:, : kernels.KEPT].copy(),
             "piece_starts": offsets_of(spans[:, kernels.KEPT]),

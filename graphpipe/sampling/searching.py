@@ -21,6 +21,7 @@ from graphpipe.sampling.kernels import (
     MappedCsr,
     field,
     neighbor_at,
+    pieces_of,
     place_in_range,
     range_of,
 )
@@ -124,20 +125,18 @@ def have(
 ) -> np.ndarray:
     """`rows` are places. `piece_parts` store the pieces. `offsets` are of the neighbours' type."""
     found, parts = np.zeros(len(rows), np.bool_), start_of(csr.parts)
+    firsts, lasts = pieces_of(csr, rows)
     for i in range(len(rows)):
         part, row = rows[i] >> ID_BITS, rows[i] & ID_MASK
         indptr = field(parts, part, INDPTR) + 8 * row
         start, stop = part << ID_BITS | int64_at(indptr), part << ID_BITS | int64_at(indptr + 8)
         found[i] = _lists(parts, start, stop, neighbors[i], offsets[part], offsets[part + 1])
-        vertex, end = csr.offsets[part] + row, csr.part_hubs[part + 1]
-        hub = search(start_of(csr.hubs), csr.part_hubs[part], end, vertex, 8)
-        if hub < end and csr.hubs[hub] == vertex:
-            for piece in range(csr.hub_pieces[hub], csr.hub_pieces[hub + 1]):
-                start = csr.pieces[piece, PART] << ID_BITS | csr.pieces[piece, START]
-                stop = start + csr.piece_starts[piece + 1] - csr.piece_starts[piece]
-                stop += csr.pieces[piece, HELD_HIGH] - csr.pieces[piece, HELD_LOW]
-                first, last = offsets[piece_parts[piece]], offsets[piece_parts[piece] + 1]
-                found[i] |= _lists(parts, start, stop, neighbors[i], first, last)
+        for piece in range(firsts[i], lasts[i]):
+            start = csr.pieces[piece, PART] << ID_BITS | csr.pieces[piece, START]
+            stop = start + csr.piece_starts[piece + 1] - csr.piece_starts[piece]
+            stop += csr.pieces[piece, HELD_HIGH] - csr.pieces[piece, HELD_LOW]
+            first, last = offsets[piece_parts[piece]], offsets[piece_parts[piece] + 1]
+            found[i] |= _lists(parts, start, stop, neighbors[i], first, last)
     return found
 
 

@@ -85,11 +85,9 @@ class StoredEdges(Addressing):
 
     def csr(self) -> kernels.MappedCsr:
         """Return it with no weights, and without the pieces of split rows."""
-        offsets, bounds = self._types.offsets(self.row_type), np.zeros(self._types.parts + 1, int)
+        offsets, bounds = self._types.offsets(self.row_type), np.zeros(1, np.int64)
         pieces = NONE.reshape(0, kernels.KEPT)
-        return kernels.MappedCsr(
-            offsets, self.mapped[0], NONE, bounds, bounds[:1], pieces, bounds[:1], 0
-        )
+        return kernels.MappedCsr(offsets, self.mapped[0], NONE, bounds, pieces, bounds, 0)
 
     def values(self, key: int, places: np.ndarray) -> np.ndarray:
         """Read one of the fields `beside` the edges."""
