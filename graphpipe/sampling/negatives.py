@@ -10,6 +10,7 @@ from graphpipe.reading.arrays import find
 from graphpipe.reading.visibility import Visibility
 from graphpipe.sampling import kernels, searching
 from graphpipe.sampling.columns import Column
+from graphpipe.sampling.numbering import shuffled
 from graphpipe.sampling.routing import Router
 from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import StoredEdges
@@ -30,17 +31,20 @@ class Negatives:
         excluded: Visibility | None,
         given: np.ndarray | None = None,
         pool: int = 0,
+        seed: int = 0,
     ) -> None:
         """Degrees count the edges that `by_degree` shows.
 
         Those that `excluded` shows are never drawn, nor with it the `given` pairs. With a
-        `pool`, each batch draws so many targets, and its negatives from among those.
+        `pool`, each batch gets so many targets, and draws its negatives from among those. Pools are
+        dealt from permutations by the `seed`: drawn at random, they would pass many targets over.
         """
         self._given = None if given is None else np.sort(_keys(*given.T))
-        self._router, self._pool = router, pool
+        self._router, self._pool, self._seed = router, pool, seed
         self._target = router.types.end(name, "in")
         entry = router.types.nodes[self._target]
-        self._count = entry["count"]
+        self._choices = max(entry["count"], 1)
+        """The targets or, by degree, their edges."""
         self._births = Column(router, NodePaths(self._target).time) if "time" in entry else None
         self._true = Rows(StoredEdges(router, name, excluded)) if excluded else None
         self._counted = StoredEdges(router, name, by_degree) if by_degree else None
@@ -48,12 +52,13 @@ class Negatives:
             parts, table = np.arange(router.types.parts), self._counted.mapped[0]
             kept = table[:, kernels.EDGES] - table[:, kernels.HELD_COUNT]
             self._bounds = offsets_of(router.to_parts(parts).ask(parts, kept.take))
-            if not self._bounds[-1]:
+            self._choices = int(self._bounds[-1])
+            if not self._choices:
                 raise InputError(f"{name} has no training edges, so no target has a degree.")
 
-    def _targets(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _targets(self, chosen: np.ndarray) -> np.ndarray:
         if not (stored := self._counted):
-            return rng.integers(max(self._count, 1), size=count)
+            return chosen
 
         def answer(asked: np.ndarray) -> np.ndarray:
             table, row_ranges = stored.mapped[0], np.zeros((len(asked), kernels.KEPT), np.int64)
@@ -61,9 +66,8 @@ class Negatives:
             row_ranges[:, kernels.HELD_HIGH] = table[asked[:, 0], kernels.HELD_COUNT]
             return stored.ends(searching.places_in_ranges(table, row_ranges, asked[:, 1]))[:, 1]
 
-        edges = rng.integers(self._bounds[-1], size=count)
-        parts = np.searchsorted(self._bounds, edges, side="right") - 1
-        questions = np.column_stack([parts, edges - self._bounds[parts]])
+        parts = np.searchsorted(self._bounds, chosen, side="right") - 1
+        questions = np.column_stack([parts, chosen - self._bounds[parts]])
         return self._router.to_parts(parts).ask(questions, answer)
 
     def _are_true(self, seeds: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -79,18 +83,21 @@ class Negatives:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return a target for each row of source and target, and which found none but true ones.
 
-        Those keep their own target, since any other may be held out. `batches` numbers each row's.
-        With `times`, a target that came to be no earlier is never drawn.
+        Those keep their own target, since any other may be held out. `batches` numbers each row's,
+        ascending, among those of all ranks and epochs. With `times`, a target that came to be no
+        earlier is never drawn.
         """
         rng = np.random.default_rng(seed)
         targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)
         if size := self._pool:
-            pools = self._targets((batches.max(initial=-1) + 1) * size, rng)
+            low, high = (batches[0] * size, (batches[-1] + 1) * size) if len(batches) else (0, 0)
+            pools = self._targets(shuffled(low, high, self._choices, self._seed))
 
         def candidates(of_batches: np.ndarray) -> np.ndarray:
             if not size:
-                return self._targets(len(of_batches), rng)
-            return np.asarray(pools[of_batches * size + rng.integers(size, size=len(of_batches))])
+                return self._targets(rng.integers(self._choices, size=len(of_batches)))
+            starts = of_batches * size - low
+            return np.asarray(pools[starts + rng.integers(size, size=len(starts))])
 
         births = None if times is None else self._births
         if not (self._true or births):

@@ -59,19 +59,25 @@ def _slot(vertex: int, bits: int) -> int:
 def shuffled(start: int, stop: int, count: int, seed: int) -> np.ndarray:
     """Return a range of a random permutation of `count`, which is never held whole.
 
-    It is a Feistel network, applied again until the result is in range.
+    It is a Feistel network, applied again until the result is in range. Past its end comes another.
     """
     half = 1
     while 1 << 2 * half < count:
         half += 1
-    mask, result = (1 << half) - 1, np.empty(stop - start, np.int64)
-    for i in range(stop - start):
-        value = start + i
-        while True:
-            for turn in range(6):
-                low = value & mask
-                value = low << half | ((value >> half) ^ mix(low, seed + turn) & mask)
-            if value < count:
-                break
-        result[i] = value
+    result, left = np.empty(stop - start, np.int64), np.arange(stop - start)
+    mask, keys, size = (1 << half) - 1, np.empty(stop - start, np.int64), stop - start
+    for i in range(size):
+        lap, result[i] = divmod(start + i, count)
+        keys[i] = seed + 6 * lap
+    values = result.copy()
+    while size:  # All take each turn together, in vector registers.
+        for turn in range(6):
+            for i in range(size):
+                low = values[i] & mask
+                values[i] = low << half | ((values[i] >> half) ^ mix(low, keys[i] + turn) & mask)
+        tried, size = size, 0
+        for i in range(tried):
+            result[left[i]], is_outside = values[i], values[i] >= count
+            values[size], keys[size], left[size] = values[i], keys[i], left[i]
+            size += is_outside
     return result

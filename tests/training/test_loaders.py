@@ -11,7 +11,7 @@ from torch_geometric.nn import SAGEConv
 
 import graphpipe
 from graphpipe import InputError
-from graphpipe.sampling import numbering
+from graphpipe.sampling import memory, numbering
 from graphpipe.training import LinkLoader, NeighborLoader
 from tests.training.ranks import own_copies
 from tests.training.stored import fields, links
@@ -126,7 +126,9 @@ def test_draws_follow_the_seed_and_the_epoch(plain):
 
 @given(st.integers(0, 300), st.integers(0, 2**32))
 def test_the_shuffle_is_a_permutation(count, seed):
-    assert sorted(numbering.shuffled(0, count, count, seed)) == list(range(count))
+    laps = numbering.shuffled(0, 2 * count, count, seed).reshape(2, count).tolist()
+    assert list(map(sorted, laps)) == [list(range(count))] * 2
+    assert count < 20 or laps[0] != laps[1]
 
 
 def both_modes(rank, group, whole, copies, kind, options):
@@ -267,3 +269,15 @@ def test_both_loaders_spell_out_the_same_options():
 
     ours, theirs = (inspect.signature(kind).parameters for kind in (NeighborLoader, LinkLoader))
     assert [ours[name] for name in Options._fields] == [theirs[name] for name in Options._fields]
+
+
+@pytest.mark.parametrize("widths", [[512], [2001], [3, 700, 1031]])
+def test_wide_rows_that_go_past_the_cache_are_copied_whole(widths):
+    rng = np.random.default_rng(0)
+    columns = [rng.integers(256, size=(99, width), dtype=np.uint8) for width in widths]
+    places = rng.integers(99, size=2**23 // sum(widths) + 1)
+    rows = np.zeros((len(places) + 2, sum(widths)), np.uint8)
+    addresses = np.array([[memory.address_of(column)] for column in columns])
+    memory.copy_rows(addresses, np.array(widths), places, (0, 0), memory.address_of(rows[1:]))
+    assert np.array_equal(rows[1:-1], np.hstack(columns)[places])
+    assert not rows[[0, -1]].any()

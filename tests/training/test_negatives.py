@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import graphpipe
 from graphpipe import InputError
 from graphpipe.training import LinkLoader
 from tests.runs import delta, partition
@@ -51,6 +52,22 @@ def test_shared_negatives_come_from_a_pool_of_each_batch(typed, by):
     assert max(map(len, pools)) == 12
     assert len(set(pools)) == len(pools)
     assert len(frozenset.union(*pools)) > 0.9 * typed.run.num_vertices("movie")
+
+
+def pooled(rank, group, output, size):
+    options = {"negatives": 40, "shared_negatives": size, "exclude": False, "batch_size": 100}
+    loader = LinkLoader(
+        graphpipe.open(output), [], "train", edge_type=RATES, group=group, **options
+    )
+    return [{target for _, target in pairs(b, RATES)[1]} for _ in range(2) for b in loader]
+
+
+@pytest.mark.parametrize("size", [1, 3, 11])
+def test_pools_give_every_target_its_turn_over_ranks_and_epochs(ranks, typed, size):
+    drawn = [t for own in ranks.run(pooled, typed.output, size, size=2) for p in own for t in p]
+    turns = np.bincount(drawn, minlength=typed.run.num_vertices("movie"))
+    assert turns.sum() > 10
+    assert np.ptp(turns) <= 1 + (size > 1)  # A pool may span two permutations.
 
 
 @pytest.mark.parametrize("size", [0, -1, 2**21])

@@ -263,17 +263,16 @@ class Loader(ABC):
         self._ready()
         epoch, first = self._within = self._next
         self._next, steps = (epoch + 1, 0), range(first, self._steps)
-        seed = derive(self._seed, epoch, self._world.rank)
         if self._prefetcher:
-            batches = self._prefetcher.map(functools.partial(self._made_ahead, seed), steps)
+            batches = self._prefetcher.map(functools.partial(self._made_ahead, epoch), steps)
         else:
-            batches = (self._batches(seed, [step])[0] for step in steps)
+            batches = (self._batches(epoch, [step])[0] for step in steps)
         for done, batch in enumerate(batches, first + 1):
             self._within = (epoch, done) if done < self._steps else None
             yield batch if self._options.device.type == "cpu" else batch.to(self._options.device)
         self._within = None
 
-    def _seeds_of(self, epoch_seed: int, step: int) -> Fields:
+    def _seeds_of(self, epoch: int, epoch_seed: int, step: int) -> Fields:
         """A rank spreads its seeds evenly over the steps.
 
         Those of several steps are read together, so that their negatives share round trips.
@@ -282,25 +281,27 @@ class Loader(ABC):
         steps = first, step, step + 1, (last := min(first + self._stride, self._steps))
         used = self._steps * self._options.batch_size if self._options.drop_last else count
         low, start, stop, high = (-(-step * used // self._steps) for step in steps)
-        if not self._ahead or self._ahead[0] != (epoch_seed, first):
+        if not self._ahead or self._ahead[0] != (epoch, first):
             shuffles = self._options.shuffle
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
             sizes = np.diff([-(-step * used // self._steps) for step in range(first, last + 1)])
-            batches = np.arange(last - first).repeat(sizes)
+            before = (epoch * self._world.size + self._world.rank) * self._steps
+            batches = before + np.arange(first, last).repeat(sizes)
             fields |= self._drawn(fields, batches, derive(epoch_seed, first))
-            self._ahead = (epoch_seed, first), fields
+            self._ahead = (epoch, first), fields
         return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}
 
-    def _made_ahead(self, epoch_seed: int, steps: range) -> Made[Batch]:
-        batches = self._batches(epoch_seed, steps)
+    def _made_ahead(self, epoch: int, steps: range) -> Made[Batch]:
+        batches = self._batches(epoch, steps)
         allowed = self._allowance // max(1, *map(bytes_of, batches))
         return batches, -self._router.most(-allowed)
 
-    def _batches(self, epoch_seed: int, steps: Iterable[int]) -> list[Batch]:
+    def _batches(self, epoch: int, steps: Iterable[int]) -> list[Batch]:
         types, roots, of_seeds = self._types, [], list[dict[str, Any]]()
+        epoch_seed = derive(self._seed, epoch, self._world.rank)
         for step in steps:
-            fields = self._seeds_of(epoch_seed, step)
+            fields = self._seeds_of(epoch, epoch_seed, step)
             size = len(fields[IDS])
             seeds, hidden = self._roots(fields)
             if (given := self._seed_time) is not None and not given.ndim:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.distributed import ProcessGroup
 
+from graphpipe.arrays.compiled import derive
 from graphpipe.errors import InputError
 from graphpipe.format.arrays import EdgePaths
 from graphpipe.format.attributes import is_labelled
@@ -244,6 +245,7 @@ class LinkLoader(Loader):
             true if any(world.gather(self._negatives)) else None,
             given if self._excludes_seen else None,
             self._pool,
+            derive(self._seed),
         )
 
     def _seen(self, world: World) -> Visibility:
