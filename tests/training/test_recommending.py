@@ -6,7 +6,7 @@ import torch
 import graphpipe
 from graphpipe import InputError
 from graphpipe.training import FullGraph, recommend
-from graphpipe.training.ranking import best, recommending, scoring
+from graphpipe.training.ranking import recommending, scoring
 from tests.runs import delta, partition, read_delta
 from tests.training.ranks import own_copies
 from tests.training.stored import links
@@ -26,7 +26,6 @@ def written(rank, group, copies, kind, table, options):
         for module, name, size in [
             (recommending, "SOURCES", 90),
             (scoring, "TILE", 70),
-            (best, "TILE", 70),
         ]:
             patch.setattr(module, name, size)
         return recommend(run, *rows, table, edge_type=kind, group=group, **options)

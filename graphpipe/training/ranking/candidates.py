@@ -20,7 +20,13 @@ from graphpipe.sampling.rows import Rows
 from graphpipe.sampling.stored import StoredEdges
 from graphpipe.training.fetch.router import RankRouter
 from graphpipe.training.ranking.metrics import Standing, checked_ks, metrics
-from graphpipe.training.ranking.scoring import SOURCES, Candidates, check_rows, excluded_pairs
+from graphpipe.training.ranking.scoring import (
+    SOURCES,
+    Candidates,
+    check_rows,
+    excluded_pairs,
+    tiles,
+)
 
 
 @torch.no_grad()
@@ -90,7 +96,8 @@ def _standing(
     ids, counts = world.from_all(tensor(sources))
     queries, true_scores = world.from_all(queries)[0], world.from_all(true_scores)[0][:, None]
     found = torch.zeros(len(ids), 2, dtype=torch.int64, device=queries.device)
-    for scores in map(torch.Tensor.float, strangers.tiles(ids.numpy(), queries)):
+    masked = strangers.masked(ids.numpy())
+    for scores in map(torch.Tensor.float, tiles(queries, strangers.rows, *masked)):
         found += torch.stack([(scores > true_scores).sum(1), (scores == true_scores).sum(1)], 1)
     back = world.exchange(found, counts, [len(sources)] * world.size)
     return back.view(world.size, len(sources), 2).sum(0).cpu().numpy()

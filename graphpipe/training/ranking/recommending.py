@@ -1,6 +1,5 @@
 """Write each source's best unseen targets to a Delta table."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,13 +18,16 @@ from graphpipe.storage.delta_tables import opened
 from graphpipe.storage.location import Location
 from graphpipe.training.fetch.directory import UserIds
 from graphpipe.training.fetch.router import RankRouter
-from graphpipe.training.ranking.best import Best, Index, exactly
+from graphpipe.training.ranking.best import Best, exactly
+from graphpipe.training.ranking.index import Index
 from graphpipe.training.ranking.scoring import SOURCES, Candidates, check_rows, excluded_pairs
 from graphpipe.training.results import write_rows
 
-Finder = Callable[[np.ndarray, torch.Tensor, int], Best]
+Finder = Callable[[np.ndarray, torch.Tensor], Best]
 _COLUMNS = ["src", "dst", "rank", "score", "run_id"]
 _MOST = 1024
+_ANSWERS = 2**20
+"""That the index looks for at once. The more sources share a list, the quicker each is served."""
 _MARGIN = 0.25
 """The share of the misses that the index is allowed, which is held back for the sample's error."""
 
@@ -60,12 +62,11 @@ def recommend(
     world.together(lambda: check_rows(holding, name, sources, targets))
     world.together(lambda: None if world.rank else _check_replaceable(folder))
     candidates = Candidates(router, dst, targets, excluded_pairs(holding, name, exclude))
-    search = _Search(router, name, sources, targets.device, k)
-    find, found = functools.partial(exactly, candidates), 1.0
-    if recall < 1:
-        find, found = search.tuned(find, world.together(lambda: Index(candidates)), recall)
+    search = _Search(router, name, sources, candidates, k)
     with torch.autocast(targets.device.type, enabled=False):
-        scores, ids = search.best(find, np.arange(len(sources)))
+        index = world.together(lambda: Index(candidates)) if recall < 1 else None
+        probes, found = search.tuned(index, recall) if index else (0, 1.0)
+        scores, ids = search.best(np.arange(len(sources)), index, probes)
     slots, places = np.nonzero(ids >= 0)
     columns = [
         UserIds(router, src).own.take(slots),
@@ -89,25 +90,36 @@ class _Search:
     """Every method is a collective."""
 
     def __init__(
-        self, router: RankRouter, name: str, sources: torch.Tensor, device: torch.device, k: int
+        self, router: RankRouter, name: str, sources: torch.Tensor, candidates: Candidates, k: int
     ) -> None:
         src, _, dst = router.types.triple(name)
         self._router, self._world, self._k = router, router.holding.world, k
-        self._sources, self._device, self._ids = sources, device, router.holding.owned_ids(src)
+        self._sources, self._candidates = sources, candidates
+        self._ids = router.holding.owned_ids(src)
         self._targets = np.append(router.holding.owned_ids(dst), -1)
 
-    def best(self, find: Finder, slots: np.ndarray) -> Best:
-        """Return global ids for some of this rank's sources."""
+    def best(self, slots: np.ndarray, index: Index | None, probes: int) -> Best:
+        """Return global ids for some of this rank's sources. With no `probes` they are exact."""
+
+        def find(ids: np.ndarray, queries: torch.Tensor) -> Best:
+            if index and probes:
+                scores, rows = index.search(ids, queries, self._k, probes)
+            else:
+                scores, rows = exactly(self._candidates, ids, queries, self._k)
+            return Best(scores, self._targets[rows])
+
+        return self._on_all_ranks(find, slots, _ANSWERS // max(self._k, 32) if probes else SOURCES)
+
+    def _on_all_ranks(self, find: Finder, slots: np.ndarray, at_once: int) -> Best:
         world, best = self._world, Best.none(len(slots), self._k)
-        step = max(SOURCES // world.size, 1)
+        step, device = max(at_once // world.size, 1), self._candidates.rows.device
         for start in range(0, self._router.most(len(slots)), step):
             some = slots[block := slice(start, start + step)]
             ids, counts = world.from_all(tensor(self._ids[some]))
-            queries = world.from_all(self._sources[tensor(some)].to(self._device).float())[0]
-            here = find(ids.numpy(), queries, self._k)
+            queries = world.from_all(self._sources[tensor(some)].to(device).float())[0]
             theirs = (
                 world.exchange(tensor(rows), counts, [len(some)] * world.size)
-                for rows in (here.scores, self._targets[here.targets])
+                for rows in find(ids.numpy(), queries)
             )
             by_source = (torch.cat(rows.tensor_split(world.size), 1).numpy() for rows in theirs)
             best.scores[block], best.targets[block] = Best.none(len(some), self._k).among(
@@ -115,22 +127,27 @@ class _Search:
             )
         return best
 
-    def tuned(self, exact: Finder, index: Index, wanted: float) -> tuple[Any, float]:
-        """Raise the effort until a sample has the recall, and measure that on another."""
-        count = -(-SOURCES * len(self._ids) // max(sum(self._world.gather(len(self._ids))), 1))
+    def tuned(self, index: Index, wanted: float) -> tuple[int, float]:
+        """Return the probes that give a sample the recall, and what they give another.
+
+        With over half of the lists, the exact search is as quick.
+        """
+        world = self._world
+        count = -(-SOURCES * len(self._ids) // max(sum(world.gather(len(self._ids))), 1))
         chosen = np.random.default_rng(0).permutation(len(self._ids))[:count]
-        truth, effort = self.best(exact, chosen), 1
 
-        def recall(find: Finder, half: slice) -> float:
-            """A target that ties with the last of the exact answer is as good as that."""
-            bars, found = truth.scores[half, -1:], self.best(find, chosen[half])
-            hits = (found.targets >= 0) & (found.scores >= bars - 1e-6 * np.abs(bars))
-            sums = np.sum(self._world.gather([hits.sum(), (truth.targets[half] >= 0).sum()]), 0)
-            return float(sums[0] / sums[1]) if sums[1] else 1.0
+        def with_depths(ids: np.ndarray, queries: torch.Tensor) -> Best:
+            scores, rows = exactly(self._candidates, ids, queries, self._k)
+            return Best(scores, index.depths(queries, rows) * queries.any(1, True).cpu().numpy())
 
-        while 8 * effort <= self._router.most(index.lists):
-            find = functools.partial(index.search, effort=effort)
-            if 1 - recall(find, slice(0, None, 2)) <= (1 - wanted) * (1 - _MARGIN):
-                return find, recall(find, slice(1, None, 2))
-            effort += -(-effort // 3)
-        return exact, 1.0
+        scores, depths = self._on_all_ranks(with_depths, chosen, SOURCES)
+        needed = np.concatenate([[1], *world.gather(depths[::2][depths[::2] >= 0])])
+        share = 1 - (1 - wanted) * (1 - _MARGIN)
+        probes = max(int(np.quantile(needed, share, method="higher")), 1)
+        if 2 * probes > self._router.most(index.lists):
+            return 0, 1.0
+        # A target that ties with the last of the exact answer is as good as that.
+        bars, found = scores[1::2, -1:], self.best(chosen[1::2], index, probes)
+        hits = (found.targets >= 0) & (found.scores >= bars - 1e-6 * np.abs(bars))
+        sums = np.sum(world.gather([hits.sum(), (depths[1::2] >= 0).sum()]), 0)
+        return probes, float(sums[0] / sums[1]) if sums[1] else 1.0

@@ -16,7 +16,7 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding
 from graphpipe.training.fetch.router import RankRouter, check_owned
 
-SOURCES, TILE = 1024, 2048
+SOURCES, TILE = 1024, 1024
 """So many sources and candidates are compared at once."""
 
 
@@ -60,16 +60,21 @@ class Candidates:
             np.arange(len(which)) + (low - offsets_of(high - low)[:-1])[which]
         ]
 
-    def tiles(self, sources: np.ndarray, queries: torch.Tensor) -> Iterator[torch.Tensor]:
-        """Yield scores of the `queries`' type, with NaN where masked. Each overwrites the last."""
-        which, slots = self.masked(sources)
-        order, bounds = group(slots // TILE, -(-len(self.rows) // TILE))
-        which, columns = tensor(np.stack([which, slots % TILE])[:, order]).to(queries.device)
-        room = queries.new_empty(len(queries) * TILE)
-        for tile, first in enumerate(range(0, len(self.rows), TILE)):
-            rows = self.rows[first : first + TILE].to(queries.dtype)
-            scores = room[: len(queries) * len(rows)].view(len(queries), len(rows))
-            torch.mm(queries, rows.T, out=scores)
-            if (start := bounds[tile]) < (stop := bounds[tile + 1]):
-                scores[which[start:stop], columns[start:stop]] = math.nan
-            yield scores
+
+def tiles(
+    queries: torch.Tensor, rows: torch.Tensor, which: np.ndarray, slots: np.ndarray
+) -> Iterator[torch.Tensor]:
+    """Yield scores of the `queries`' type. Each tile overwrites the last.
+
+    It has NaN for each pair of `which` query and one of the rows' `slots`.
+    """
+    order, bounds = group(slots // TILE, -(-len(rows) // TILE))
+    asking, columns = tensor(np.stack([which, slots % TILE])[:, order]).to(queries.device)
+    room = queries.new_empty(len(queries) * min(TILE, len(rows)))
+    for tile, first in enumerate(range(0, len(rows), TILE)):
+        some = rows[first : first + TILE].to(queries.dtype)
+        scores = room[: len(queries) * len(some)].view(len(queries), len(some))
+        torch.mm(queries, some.T, out=scores)
+        if (start := bounds[tile]) < (stop := bounds[tile + 1]):
+            scores[asking[start:stop], columns[start:stop]] = math.nan
+        yield scores
