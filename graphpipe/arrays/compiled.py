@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
@@ -36,6 +36,12 @@ def elementwise(function: F) -> F:
     return cast(F, register_jitable(function))
 
 
+class Changed(NamedTuple):
+    """A contiguous array that a kernel writes to, where a copy would cost too much."""
+
+    array: np.ndarray
+
+
 def kernel(function: F) -> F:
     """Compile a function that reads its array arguments and returns new arrays. It frees the GIL.
 
@@ -58,10 +64,10 @@ def kernel(function: F) -> F:
 
 
 def _read_only(value: Any) -> Any:
-    if hasattr(value, "_make"):  # A NamedTuple.
-        return value._make(map(_read_only, value))
     if not isinstance(value, np.ndarray):
-        return value
+        if isinstance(value, Changed):
+            return value.array
+        return value._make(map(_read_only, value)) if hasattr(value, "_make") else value
     view = np.ascontiguousarray(value).view()
     view.flags.writeable = False
     return view

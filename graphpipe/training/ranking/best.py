@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from graphpipe.arrays.compiled import kernel
+from graphpipe.arrays.compiled import Changed, kernel
 from graphpipe.training.ranking.scoring import Candidates, tiles
 
 _RUN = 128
@@ -23,37 +23,46 @@ class Best(NamedTuple):
     def none(cls, sources: int, k: int) -> "Best":
         return cls(np.full((sources, k), -np.inf, np.float32), np.full((sources, k), -1))
 
-    def among(self, scores: np.ndarray, targets: np.ndarray) -> "Best":
-        """Also take in rows of scores, and their `targets` in rows or in one for all."""
-        return Best(*_merged(self.scores, self.targets, scores, targets))
+    def take_in(
+        self, scores: np.ndarray, targets: np.ndarray, sources: np.ndarray | None = None
+    ) -> None:
+        """The `scores` have a row for each of the `sources`, by default all.
 
-    def among_tiles(self, scored: Iterable[torch.Tensor], targets: np.ndarray) -> "Best":
+        Their `targets` come in such rows, or in one for all.
+        """
+        sources = np.arange(len(scores)) if sources is None else sources
+        _merge(Changed(self.scores), Changed(self.targets), sources, scores, targets)
+
+    def take_tiles(
+        self, scored: Iterable[torch.Tensor], targets: np.ndarray, sources: np.ndarray | None = None
+    ) -> "Best":
         """The tiles lie side by side, and have a column for each of the `targets`."""
-        best, k = self, self.scores.shape[1]
+        sources, left = np.arange(len(self.scores)) if sources is None else sources, targets[None]
         for scores in scored:
-            columns, targets = targets[None, : scores.shape[1]], targets[scores.shape[1] :]
+            width = scores.shape[1]
+            columns, left = left[:, :width], left[:, width:]
             if not scores.is_cpu:  # Only a tile's best leave the device.
-                scores, chosen = scores.nan_to_num_(-math.inf).topk(min(k, scores.shape[1]))
-                columns = columns[0, chosen.cpu().numpy()]
-            best = best.among(scores.cpu().numpy(), columns)
-        return best
+                top = scores.nan_to_num_(-math.inf).topk(min(self.scores.shape[1], width))
+                scores, columns = top.values.cpu(), columns[0, top.indices.cpu().numpy()]
+            self.take_in(scores.numpy(), columns, sources)
+        return self
 
 
 @kernel
-def _merged(
-    old_scores: np.ndarray, old_targets: np.ndarray, scores: np.ndarray, targets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _merge(
+    best: Any, chosen: Any, sources: np.ndarray, scores: np.ndarray, targets: np.ndarray
+) -> None:
     """Of equal scores the earlier wins, and NaN never. Most runs are passed over in one test."""
-    best, chosen, last = old_scores.copy(), old_targets.copy(), old_scores.shape[1] - 1
-    width = scores.shape[1]
-    for source in range(len(scores)):
+    last, width = best.shape[1] - 1, scores.shape[1]
+    for row in range(len(scores)):
+        source = sources[row]
         bar = best[source, last]
         for start in range(0, width, _RUN):
             count, is_above = min(_RUN, width - start), False
             for i in range(count):  # Of a constant count, it would be unrolled and not vectorised.
-                is_above |= scores[source, np.uint64(start + i)] > bar
+                is_above |= scores[row, np.uint64(start + i)] > bar
             for column in range(start, start + count * is_above):
-                score = scores[source, np.uint64(column)]
+                score = scores[row, np.uint64(column)]
                 if score > bar:
                     at = last
                     for place in range(last, 0, -1):
@@ -63,12 +72,11 @@ def _merged(
                         chosen[source, place] = chosen[source, place - 1]
                         at = place - 1
                     best[source, at] = score
-                    chosen[source, at] = targets[source % len(targets), column]
+                    chosen[source, at] = targets[row % len(targets), column]
                     bar = best[source, last]
-    return best, chosen
 
 
 def exactly(candidates: Candidates, sources: np.ndarray, queries: torch.Tensor, k: int) -> Best:
     """The targets are rows of the `candidates`."""
     scored = tiles(queries, candidates.rows, *candidates.masked(sources))
-    return Best.none(len(sources), k).among_tiles(scored, np.arange(len(candidates.rows)))
+    return Best.none(len(sources), k).take_tiles(scored, np.arange(len(candidates.rows)))

@@ -76,8 +76,7 @@ class Index:
                 pairs[own] - bounds[number],
                 self._place_of[slots[own]],
             )
-            so_far = Best(best.scores.take(some, 0), best.targets.take(some, 0))
-            best.scores[some], best.targets[some] = so_far.among_tiles(scored, members)
+            best.take_tiles(scored, members, some)
         if len(short := np.flatnonzero(best.targets[:, -1] < 0)):
             whole = exactly(candidates, sources[short], queries[tensor(short)], k)
             best.scores[short], best.targets[short] = whole
@@ -86,7 +85,7 @@ class Index:
 
 def _nearest(rows: torch.Tensor, centres: torch.Tensor, count: int) -> np.ndarray:
     scored = tiles(rows, centres, NONE, NONE)
-    return Best.none(len(rows), count).among_tiles(scored, np.arange(len(centres))).targets
+    return Best.none(len(rows), count).take_tiles(scored, np.arange(len(centres))).targets
 
 
 def _with_lengths(queries: torch.Tensor) -> torch.Tensor:

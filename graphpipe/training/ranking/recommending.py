@@ -122,9 +122,7 @@ class _Search:
                 for rows in find(ids.numpy(), queries)
             )
             by_source = (torch.cat(rows.tensor_split(world.size), 1).numpy() for rows in theirs)
-            best.scores[block], best.targets[block] = Best.none(len(some), self._k).among(
-                *by_source
-            )
+            Best(best.scores[block], best.targets[block]).take_in(*by_source)
         return best
 
     def tuned(self, index: Index, wanted: float) -> tuple[int, float]:

@@ -68,13 +68,16 @@ def tiles(
 
     It has NaN for each pair of `which` query and one of the rows' `slots`.
     """
-    order, bounds = group(slots // TILE, -(-len(rows) // TILE))
-    asking, columns = tensor(np.stack([which, slots % TILE])[:, order]).to(queries.device)
+    numbers, columns = np.divmod(slots, TILE)
+    order, bounds = group(numbers, -(-len(rows) // TILE))
+    widths = np.minimum(TILE, len(rows) - TILE * numbers)
+    masked = tensor((which * widths + columns)[order]).to(queries.device)
     room = queries.new_empty(len(queries) * min(TILE, len(rows)))
-    for tile, first in enumerate(range(0, len(rows), TILE)):
-        some = rows[first : first + TILE].to(queries.dtype)
-        scores = room[: len(queries) * len(some)].view(len(queries), len(some))
-        torch.mm(queries, some.T, out=scores)
-        if (start := bounds[tile]) < (stop := bounds[tile + 1]):
-            scores[asking[start:stop], columns[start:stop]] = math.nan
+    scores = room.view(len(queries), min(TILE, len(rows)))
+    pieces = rows.T.split(TILE, 1), masked.split(np.diff(bounds).tolist())
+    for some, cells in zip(*pieces, strict=False):  # No rows split into one piece.
+        if (width := some.shape[1]) < TILE:
+            scores = room[: len(queries) * width].view(len(queries), width)
+        torch.mm(queries, some.to(queries.dtype), out=scores)
+        room.index_fill_(0, cells, math.nan)
         yield scores
