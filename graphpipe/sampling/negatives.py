@@ -84,8 +84,8 @@ class Negatives:
         """Return a target for each row of source and target, and which found none but true ones.
 
         Those keep their own target, since any other may be held out. `batches` numbers each row's,
-        ascending, among those of all ranks and epochs. With `times`, a target that came to be no
-        earlier is never drawn.
+        ascending, among those of all epochs. With `times`, a target that came to be no earlier is
+        never drawn.
         """
         rng = np.random.default_rng(seed)
         targets, is_true = np.zeros(len(seeds), np.int64), np.ones(len(seeds), bool)

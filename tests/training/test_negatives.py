@@ -63,11 +63,13 @@ def pooled(rank, group, output, size):
 
 
 @pytest.mark.parametrize("size", [1, 3, 11])
-def test_pools_give_every_target_its_turn_over_ranks_and_epochs(ranks, typed, size):
-    drawn = [t for own in ranks.run(pooled, typed.output, size, size=2) for p in own for t in p]
-    turns = np.bincount(drawn, minlength=typed.run.num_vertices("movie"))
-    assert turns.sum() > 10
-    assert np.ptp(turns) <= 1 + (size > 1)  # A pool may span two permutations.
+def test_a_ranks_pools_give_every_target_its_turn_over_the_epochs(ranks, typed, size):
+    first, second = ranks.run(pooled, typed.output, size, size=2)
+    assert first != second
+    for pools in (first, second):
+        drawn = [target for pool in pools for target in pool]
+        turns = np.bincount(drawn, minlength=typed.run.num_vertices("movie"))
+        assert np.ptp(turns) <= 1 + (size > 1)  # A pool may span two permutations.
 
 
 @pytest.mark.parametrize("size", [0, -1, 2**21])

@@ -286,8 +286,7 @@ class Loader(ABC):
             numbers = shuffled(low, high, count, epoch_seed) if shuffles else np.arange(low, high)
             fields = self._seeds.read(numbers)
             sizes = np.diff([-(-step * used // self._steps) for step in range(first, last + 1)])
-            before = (epoch * self._world.size + self._world.rank) * self._steps
-            batches = before + np.arange(first, last).repeat(sizes)
+            batches = epoch * self._steps + np.arange(first, last).repeat(sizes)
             fields |= self._drawn(fields, batches, derive(epoch_seed, first))
             self._ahead = (epoch, first), fields
         return {key: rows[start - low : stop - low].copy() for key, rows in self._ahead[1].items()}

@@ -245,7 +245,7 @@ class LinkLoader(Loader):
             true if any(world.gather(self._negatives)) else None,
             given if self._excludes_seen else None,
             self._pool,
-            derive(self._seed),
+            derive(self._seed, world.rank),  # A rank's sources are alike, and need all targets.
         )
 
     def _seen(self, world: World) -> Visibility:
