@@ -6,7 +6,7 @@ import torch
 import graphpipe
 from graphpipe import InputError
 from graphpipe.training import FullGraph, recommend
-from graphpipe.training.ranking import recommending, scoring
+from graphpipe.training.ranking import index, recommending, scoring
 from tests.runs import delta, partition, read_delta
 from tests.training.ranks import own_copies
 from tests.training.stored import links
@@ -95,3 +95,32 @@ def test_an_index_finds_the_share_that_it_reports_and_nothing_seen(spark, tmp_pa
     assert len(pd.merge(exact, near, on=["src", "dst"])) / len(exact) == pytest.approx(
         reported, abs=0.03
     )
+
+
+def through_an_index(rank, group, output, table, least):
+    """Sources of zeros tie everywhere, and lists are longer than a tile."""
+    run, generator = graphpipe.open(output), torch.Generator().manual_seed(0)
+    rows = torch.randn(run.num_vertices(), 3, generator=generator)
+    sources = rows * (torch.arange(len(rows))[:, None] % 5 > 0)
+    own = FullGraph(run, group=group).global_ids()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "_LEAST_INDEXED", least)
+        patch.setattr(index, "_TRAINED_ON", 4)
+        patch.setattr(recommending, "_ANSWERS", 32 * 150)
+        patch.setattr(scoring, "TILE", 8)
+        found = recommend(run, sources[own], rows[own], table, 5, recall=0.8, group=group)
+    return found, (sources @ rows.T).numpy()
+
+
+@pytest.mark.parametrize(("size", "least"), [(2, 1), (3, 150)])  # Then only one rank has lists.
+def test_an_index_on_several_ranks_gives_true_scores(ranks, plain, tmp_path, size, least):
+    reported, scores = ranks.run(through_an_index, plain.output, tmp_path, least, size=size)[0]
+    seen = np.array(links(plain.run, ("node", "to", "node"))).T
+    scores[tuple(seen)] = scores[np.diag_indices(len(scores))] = -np.inf
+    found = read_delta(tmp_path).to_pandas()
+    src, dst = (plain.run.global_ids(found[end]).numpy() for end in ("src", "dst"))
+    np.testing.assert_allclose(found.score, scores[src, dst], atol=1e-5)
+    assert len(found) == len(found.groupby(["src", "dst"])) == 5 * len(scores)
+    share = np.mean(scores[src, dst] >= np.sort(scores)[src, -5])
+    assert 0.8 <= share == pytest.approx(reported, abs=0.05)
+    assert reported < 1

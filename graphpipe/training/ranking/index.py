@@ -34,7 +34,7 @@ class Index:
         sample = rows[:: len(rows) // self.lists // _TRAINED_ON].float().cpu().contiguous()
         kmeans = faiss.Kmeans(rows.shape[1], self.lists, niter=10, spherical=True)
         kmeans.train(sample.numpy())
-        centres = tensor(kmeans.centroids).to(rows.device)
+        centres = torch.as_tensor(kmeans.centroids, device=rows.device)
         nearest = [_nearest(some.float(), centres, 1)[:, 0] for some in rows.split(SOURCES)]
         self._list_of = np.concatenate(nearest).clip(0)
         order, bounds = group(self._list_of, self.lists)
