@@ -1,5 +1,6 @@
 """A run's node and edge types, as its manifest gives them."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ class Types:
     def is_plain(self) -> bool:
         return len(self.nodes) == len(self.edges) == 1
 
-    @property
+    @functools.cached_property
     def now(self) -> int:
         """The moment that the run stands for."""
         return microseconds(datetime.fromisoformat(str(self._as_of)))
