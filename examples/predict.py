@@ -26,6 +26,8 @@ from graphpipe.training import Batch, NeighborLoader, Task
 WIDTH, FANOUTS, DAY = 64, [12, 1], 86_400e6
 LEAST_STEPS = 24
 """An epoch goes through a small task several times."""
+HALF_LIFE, LEAST_ROWS = 0.2, 2000
+"""The world drifts, so a row's weight halves in this share of training's time, or so many rows'."""
 RECENT = get_ema_multi_avg_fn(0.97)
 """The model that predicts has a mean of the latest steps' weights, which varies less."""
 
@@ -106,7 +108,11 @@ def main(args: argparse.Namespace, device: torch.device) -> float:
     options = {"temporal": "last", "batch_size": 128, "mode": "distributed", "device": device}
     train = NeighborLoader(run, FANOUTS, task["train"], **options)
     val, test = (list(NeighborLoader(run, FANOUTS, task[n], **options)) for n in ("val", "test"))
-    labels = next(iter(train)).y
+    bare = [(b.seed_time, b.y) for b in NeighborLoader(run, [], task["train"], **options)]
+    times, labels = map(torch.cat, zip(*bare, strict=True))
+    dist.all_reduce(bounds := torch.stack([-times.min(), times.max()]), dist.ReduceOp.MAX)
+    share = max(HALF_LIFE, LEAST_ROWS / int(common.total(labels.new_tensor(len(labels)))))
+    last, half_life = bounds[1], share * bounds.sum().clamp(min=1)
     is_number = labels.is_floating_point()
     scale = float(common.total(labels.abs().mean())) / dist.get_world_size() if is_number else 1
     loss = F.l1_loss if is_number else F.binary_cross_entropy_with_logits
@@ -119,7 +125,8 @@ def main(args: argparse.Namespace, device: torch.device) -> float:
         for _ in range(args.epochs):
             for batch in itertools.islice(batches, max(len(train), LEAST_STEPS)):
                 optimizer.zero_grad()
-                loss(parallel(batch), batch.y / scale, reduction="sum").backward()
+                weights = 0.5 ** ((last - batch.seed_time) / half_life)
+                (loss(parallel(batch), batch.y / scale, reduction="none") @ weights).backward()
                 optimizer.step()
                 mean.update_parameters(model)
             if (score := judged(predict(mean, val, scale))) > best:
