@@ -43,10 +43,10 @@ def accuracy(run: graphpipe.Run, seed: int, fast: bool) -> float:
 def recall(run: graphpipe.Run, seed: int, fast: bool) -> float:
     options = {"sampler": "labor", "shared_negatives": 64} if fast else {}
     options |= {"edge_type": LIKES, "negatives": 4, "mode": "distributed", "seed": seed}
-    loader = LinkLoader(run, [10], "train", **options)
+    loader = LinkLoader(run, [10], "train", batch_size=256, **options)
     tables = {name: Embedding(run, 64, name, std=0.05, seed=seed) for name in ("user", "item")}
-    optimizer = torch.optim.SparseAdam([table.weight for table in tables.values()], lr=0.02)
-    for batch in loader:
+    optimizer = torch.optim.Adagrad([table.weight for table in tables.values()], lr=0.1)
+    for batch in (batch for _ in range(2) for batch in loader):
         optimizer.zero_grad()
         x, h = {name: table(batch.n_id_dict[name]) for name, table in tables.items()}, []
         for (src, _, dst), (sources, targets) in sorted(batch.edge_index_dict.items()):
