@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -36,10 +36,13 @@ def elementwise(function: F) -> F:
     return cast(F, register_jitable(function))
 
 
-class Changed(NamedTuple):
-    """A contiguous array that a kernel writes to, where a copy would cost too much."""
-
-    array: np.ndarray
+def kernel_in_place(function: F) -> F:
+    """Compile a function that may write to its arguments. It frees the GIL."""
+    function.__qualname__ += f"_{_sources_digest()}"  # It names the cache's files.
+    try:
+        return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    except RuntimeError:  # No folder is writable.
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
 
 
 def kernel(function: F) -> F:
@@ -48,12 +51,7 @@ def kernel(function: F) -> F:
     Arguments are passed as read-only views. Arrays mapped from files are read-only anyway,
     and numba would compile once more for each mix of writable and read-only ones.
     """
-    name = function.__qualname__
-    function.__qualname__ = f"{name}_{_sources_digest()}"  # It names the cache's files.
-    try:
-        compiled = numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # No folder is writable.
-        compiled = numba.njit(function, nogil=True, error_model="numpy")
+    name, compiled = function.__qualname__, kernel_in_place(function)
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
@@ -65,8 +63,6 @@ def kernel(function: F) -> F:
 
 def _read_only(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
-        if isinstance(value, Changed):
-            return value.array
         return value._make(map(_read_only, value)) if hasattr(value, "_make") else value
     view = np.ascontiguousarray(value).view()
     view.flags.writeable = False

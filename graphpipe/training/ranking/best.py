@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from graphpipe.arrays.compiled import Changed, kernel
+from graphpipe.arrays.compiled import kernel_in_place
 from graphpipe.training.ranking.scoring import Candidates, tiles
 
 _RUN = 128
@@ -23,20 +23,17 @@ class Best(NamedTuple):
     def none(cls, sources: int, k: int) -> "Best":
         return cls(np.full((sources, k), -np.inf, np.float32), np.full((sources, k), -1))
 
-    def take_in(
-        self, scores: np.ndarray, targets: np.ndarray, sources: np.ndarray | None = None
-    ) -> None:
-        """The `scores` have a row for each of the `sources`, by default all.
-
-        Their `targets` come in such rows, or in one for all.
-        """
-        sources = np.arange(len(scores)) if sources is None else sources
-        _merge(Changed(self.scores), Changed(self.targets), sources, scores, targets)
+    def take_in(self, scores: np.ndarray, targets: np.ndarray) -> None:
+        """Both have a row for each source."""
+        _merge(*self, np.arange(len(scores)), scores, targets)
 
     def take_tiles(
         self, scored: Iterable[torch.Tensor], targets: np.ndarray, sources: np.ndarray | None = None
     ) -> "Best":
-        """The tiles lie side by side, and have a column for each of the `targets`."""
+        """The tiles lie side by side, and have a column for each of the `targets`.
+
+        They have a row for each of the `sources`, by default all.
+        """
         sources, left = np.arange(len(self.scores)) if sources is None else sources, targets[None]
         for scores in scored:
             width = scores.shape[1]
@@ -44,15 +41,22 @@ class Best(NamedTuple):
             if not scores.is_cpu:  # Only a tile's best leave the device.
                 top = scores.nan_to_num_(-math.inf).topk(min(self.scores.shape[1], width))
                 scores, columns = top.values.cpu(), columns[0, top.indices.cpu().numpy()]
-            self.take_in(scores.numpy(), columns, sources)
+            _merge(*self, sources, scores.numpy(), columns)
         return self
 
 
-@kernel
+@kernel_in_place
 def _merge(
-    best: Any, chosen: Any, sources: np.ndarray, scores: np.ndarray, targets: np.ndarray
+    best: np.ndarray,
+    chosen: np.ndarray,
+    sources: np.ndarray,
+    scores: np.ndarray,
+    targets: np.ndarray,
 ) -> None:
-    """Of equal scores the earlier wins, and NaN never. Most runs are passed over in one test."""
+    """Of equal scores the earlier wins, and NaN never. Most runs are passed over in one test.
+
+    The `targets` have a row for each of the `scores`, or one for all.
+    """
     last, width = best.shape[1] - 1, scores.shape[1]
     for row in range(len(scores)):
         source = sources[row]

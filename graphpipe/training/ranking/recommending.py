@@ -28,6 +28,8 @@ _COLUMNS = ["src", "dst", "rank", "score", "run_id"]
 _MOST = 1024
 _ANSWERS = 2**20
 """That the index looks for at once. The more sources share a list, the quicker each is served."""
+_SAMPLE = 512
+"""So many sources tune the index, and as many others measure it."""
 _MARGIN = 0.25
 """The share of the misses that the index is allowed, which is held back for the sample's error."""
 
@@ -131,7 +133,7 @@ class _Search:
         With over half of the lists, the exact search is as quick.
         """
         world = self._world
-        count = -(-SOURCES * len(self._ids) // max(sum(world.gather(len(self._ids))), 1))
+        count = -(-2 * _SAMPLE * len(self._ids) // max(sum(world.gather(len(self._ids))), 1))
         chosen = np.random.default_rng(0).permutation(len(self._ids))[:count]
 
         def with_depths(ids: np.ndarray, queries: torch.Tensor) -> Best:

@@ -16,8 +16,8 @@ from graphpipe.reading.visibility import Visibility
 from graphpipe.reading.world import Holding
 from graphpipe.training.fetch.router import RankRouter, check_owned
 
-SOURCES, TILE = 1024, 1024
-"""So many sources and candidates are compared at once."""
+SOURCES, TILE = 2048, 512
+"""So many sources and candidates are compared at once. More scores would leave the cache."""
 
 
 def check_rows(holding: Holding, name: str, sources: torch.Tensor, targets: torch.Tensor) -> None:
@@ -78,6 +78,6 @@ def tiles(
     for some, cells in zip(*pieces, strict=False):  # No rows split into one piece.
         if (width := some.shape[1]) < TILE:
             scores = room[: len(queries) * width].view(len(queries), width)
-        torch.mm(queries, some.to(queries.dtype), out=scores)
+        torch.mm(queries, some if rows.dtype == room.dtype else some.to(room.dtype), out=scores)
         room.index_fill_(0, cells, math.nan)
         yield scores
