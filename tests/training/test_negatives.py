@@ -66,6 +66,7 @@ def pooled(rank, group, output, size):
 def test_a_ranks_pools_give_every_target_its_turn_over_the_epochs(ranks, typed, size):
     first, second = ranks.run(pooled, typed.output, size, size=2)
     assert first != second
+    assert sum(map(len, first + second)) > 10
     for pools in (first, second):
         drawn = [target for pool in pools for target in pool]
         turns = np.bincount(drawn, minlength=typed.run.num_vertices("movie"))
